@@ -1,0 +1,46 @@
+"""Mistakes that the user can mend, and the wording that they share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """Bad input or options. The message names the file, row or key, and the way out."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
+    """The error for a name that is not among `choices`, with the nearest match."""
+    names = sorted(map(str, choices))
+    by_lower_case = {choice.lower(): choice for choice in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.6)
+    if nearest:
+        return UserError(f"Unknown {kind} '{name}'. Did you mean '{by_lower_case[nearest[0]]}'?")
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return UserError(f"Unknown {kind} '{name}'." + (f" Choose from: {listed}." if names else ""))
+
+
+def check_choice(kind: str, name: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    if name not in choices:
+        raise unknown(kind, name, choices)
+
+
+def check_at_least(minimum: float, **values: object) -> None:
+    """Refuse values below `minimum`. An integer minimum also asks for whole numbers."""
+    kind, types = ("a whole number", (int,)) if isinstance(minimum, int) else ("a number", (int, float))
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, types) or not value >= minimum:  # type: ignore[operator]
+            raise UserError(f"{name} must be {kind} of at least {minimum:g}, not {value!r}.")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"This needs {module.split('.')[0]}, which comes with the '{extra}' extra. "
+            f'In a checkout of lightning-lm, run: pip install ".[{extra}]"'
+        ) from error
