@@ -1,0 +1,47 @@
+"""The arithmetic of large batches: how many steps to accumulate, and at which learning rate."""
+
+import math
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+
+
+def accumulation_steps(global_batch_size: int, batch_size: int, world_size: int) -> int:
+    """How many batches each process accumulates, so that one optimizer step sees `global_batch_size` rows."""
+    check_at_least(1, global_batch_size=global_batch_size, batch_size=batch_size, world_size=world_size)
+    at_once = batch_size * world_size
+    steps, rest = divmod(global_batch_size, at_once)
+    if rest:
+        nearest = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)
+        raise UserError(
+            f"global_batch_size={global_batch_size} is not a multiple of {at_once} (batch_size {batch_size} on "
+            f"{world_size} device{'s' * (world_size > 1)}). Use {nearest}, or another batch_size."
+        )
+    return steps
+
+
+def scaled_lr(
+    lr: float,
+    global_batch_size: int,
+    rule: str | None,
+    base_batch_size: int | None,
+    max_lr: float | None = None,
+) -> float:
+    """The learning rate for `global_batch_size`, given that `lr` suits `base_batch_size`.
+
+    "linear" multiplies by the ratio of the two sizes and "sqrt" by its root, up to `max_lr`.
+    Without a rule, `lr` stands.
+    """
+    if rule is None:
+        return lr
+    check_choice("learning-rate scaling", rule, ("linear", "sqrt"))
+    if base_batch_size is None:
+        raise UserError(
+            f"'{rule}' learning-rate scaling needs base_batch_size, the batch that the rate suits."
+        )
+    check_at_least(1, global_batch_size=global_batch_size, base_batch_size=base_batch_size)
+    ratio = global_batch_size / base_batch_size
+    lr = lr * (ratio if rule == "linear" else math.sqrt(ratio))
+    if max_lr is None:
+        return lr
+    check_at_least(0.0, max_lr=max_lr)
+    return min(lr, max_lr)
