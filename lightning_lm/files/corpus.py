@@ -1,0 +1,112 @@
+"""Documents encoded once into a cached file, and memory-mapped from there.
+
+The file holds the documents' bytes, zeros up to a multiple of 8, the int64 offsets, and their count.
+"""
+
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from filelock import FileLock
+
+from lightning_lm.errors import UserError
+from lightning_lm.files import storage
+from lightning_lm.files.cells import cell_text
+from lightning_lm.files.columns import columns_by_part
+from lightning_lm.files.options import NO_OPTIONS, ReadOptions
+from lightning_lm.files.sources import Source, anchored
+from lightning_lm.files.tables import PlainText, Table, open_table
+from lightning_lm.files.texts import text_rows
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1  # Raise it when the layout changes, or what the readers make of a file.
+
+
+class Corpus:
+    """Document i is `data[offsets[i] : offsets[i + 1]]`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        size = path.stat().st_size
+        count = int(np.fromfile(path, np.int64, count=1, offset=size - 8)[0])
+        start = size - 8 * (count + 1)
+        self.offsets = np.memmap(path, np.int64, "r", offset=start, shape=(count,))
+        if self.offsets[0] != 0 or not 0 <= start - self.offsets[-1] < 8:
+            raise ValueError(f"{path} is not a whole corpus.")
+        self.data = np.memmap(path, np.uint8, "r", shape=(int(self.offsets[-1]),))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __reduce__(self) -> tuple[type["Corpus"], tuple[Path]]:
+        return Corpus, (self.path,)  # A spawned process maps the file; it is not sent a copy.
+
+
+def prepare_corpus(
+    source: Source,
+    options: ReadOptions = NO_OPTIONS,
+    *,
+    encode: Callable[[str], bytes] = str.encode,
+    encoding_key: str = "utf-8",
+) -> Corpus:
+    """A document for each table row or line of text. `encoding_key` stands for `encode` in the cache."""
+    table = open_table(source, options)
+    # One folder for each source and settings, so that a changed source replaces its older corpus.
+    folder = storage.cache_folder("corpora") / _digest([_VERSION, anchored(source), options, encoding_key])
+    folder.mkdir(exist_ok=True)
+    content = ((os.path.basename(part.name), part.fingerprint()) for part in table.parts)
+    path = folder / f"{_digest(content)}.bin"
+    with FileLock(folder / "lock"):
+        with suppress(OSError, ValueError, IndexError, OverflowError):
+            corpus = Corpus(path)
+            logger.info("Reading %s from the cache: %s.", table.name, _size(corpus))
+            return corpus
+        for stale in [*folder.glob("*.bin"), *folder.glob(f".*{storage.PARTIAL}")]:
+            stale.unlink()
+        with storage.atomic_file(path) as file:
+            if not _write(map(encode, _documents(table, options)), file, folder):
+                raise UserError(f"{table.name} holds no text.")
+        corpus = Corpus(path)
+    logger.info("Prepared %s: %s.", table.name, _size(corpus))
+    return corpus
+
+
+def _documents(table: Table, options: ReadOptions) -> Iterator[str]:
+    for part, columns in columns_by_part(table, options, labels=False, pairs=False):
+        texts = (cell_text(row.get(columns.text)) for row in text_rows(part, columns))
+        yield from filter(None, texts) if isinstance(part, PlainText) else texts
+
+
+def _write(documents: Iterable[bytes], file: IO[bytes], scratch: Path) -> int:
+    """Write a corpus, and give the number of bytes in its documents."""
+    size, offsets = 0, array("q", [0])
+    with tempfile.TemporaryFile(dir=scratch) as index:
+        for document in documents:
+            size += file.write(document)
+            offsets.append(size)
+            if len(offsets) == 1 << 16:
+                index.write(offsets)
+                del offsets[:]
+        index.write(offsets)
+        index.write(array("q", [index.tell() // 8]))
+        index.seek(0)
+        file.write(bytes(-size % 8))
+        shutil.copyfileobj(index, file)
+    return size
+
+
+def _digest(items: Iterable[object]) -> str:
+    return hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:32]
+
+
+def _size(corpus: Corpus) -> str:
+    return f"{len(corpus):,} documents, {len(corpus.data):,} bytes"

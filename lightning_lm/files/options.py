@@ -1,0 +1,70 @@
+"""What a user can say about a data file where the reader cannot tell. `None` means: find it."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lightning_lm.errors import UserError, check_choice
+
+FORMATS = ("csv", "tsv", "json", "jsonl", "text", "parquet", "xlsx")
+_FORMAT_ALIASES = {"txt": "text", "ndjson": "jsonl", "excel": "xlsx"}
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Typed as `data.text_column=`, `data.encoding=` and so on in every verb."""
+
+    text_column: str | None = None
+    pair_column: str | None = None
+    label_column: str | Sequence[str] | None = None
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    subset: str | None = None
+
+    def __post_init__(self) -> None:
+        # A config parser turns `sheet=2024` into a number and a list into its own container.
+        for key in ("text_column", "pair_column", "format", "encoding", "separator", "sheet", "subset"):
+            if getattr(self, key) is not None:
+                self._set(key, str(getattr(self, key)))
+        if isinstance(self.label_column, str | int | float):
+            self._set("label_column", str(self.label_column))
+        elif self.label_column is not None:
+            self._set("label_column", tuple(map(str, self.label_column)) or None)
+
+        if self.format is not None:
+            name = self.format.lower().lstrip(".")
+            self._set("format", _FORMAT_ALIASES.get(name, name))
+            check_choice("data.format", self.format, FORMATS)
+        if self.separator is not None:
+            separator = SEPARATORS.get(self.separator.lower(), self.separator).replace("\\t", "\t")
+            if len(separator) != 1 or separator in '"\r\n':
+                raise UserError(
+                    f"data.separator must be one character or one of {', '.join(SEPARATORS)}, "
+                    f"not {self.separator!r}."
+                )
+            self._set("separator", separator)
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise UserError(
+                    f"Unknown data.encoding '{self.encoding}'. Common ones are utf-8, utf-16 and cp1252."
+                ) from None
+            self._set("encoding", codecs.lookup(self.encoding).name)
+        if self.header is not None and not isinstance(self.header, bool):
+            raise UserError(f"data.header must be true or false, not {self.header!r}.")
+
+    def _set(self, key: str, value: object) -> None:
+        object.__setattr__(self, key, value)
+
+    @property
+    def named_columns(self) -> list[str]:
+        labels = [self.label_column] if isinstance(self.label_column, str) else self.label_column or []
+        return [name for name in (self.text_column, self.pair_column, *labels) if name is not None]
+
+
+NO_OPTIONS = ReadOptions()

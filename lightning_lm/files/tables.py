@@ -1,0 +1,121 @@
+"""Any data source as one stream of rows."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from lightning_lm.errors import UserError
+from lightning_lm.files.arrow_rows import HubSet, ParquetFile
+from lightning_lm.files.decoding import MAX_LINE, Text
+from lightning_lm.files.delimited import DelimitedFile, find_separator
+from lightning_lm.files.folders import folder_contents, is_folder
+from lightning_lm.files.json_rows import JsonFile, looks_like_json
+from lightning_lm.files.options import NO_OPTIONS, ReadOptions
+from lightning_lm.files.parts import FilePart, Part, Row
+from lightning_lm.files.sheets import Sheet
+from lightning_lm.files.sources import Source, describe, expand, is_hub
+from lightning_lm.files.streams import Input
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_FOREIGN = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as .xlsx or CSV",
+    rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive. Unpack it and name the file or folder to read",
+    rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|\x93NUMPY|ARROW1|SQLite format|\x1f\x8b|\x80[\2-\5]": (
+        "not text or a table. Give CSV, TSV, JSON, plain text, Parquet or xlsx"
+    ),
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
+}
+
+
+class Table:
+    """The rows of one or more files, read afresh on each pass."""
+
+    def __init__(self, name: str, parts: list[Part]) -> None:
+        self.name = name
+        self.parts = parts
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for part in self.parts for column in part.columns))
+
+    @cached_property
+    def files(self) -> list[str]:
+        return [file for part in self.parts for file in part.files]
+
+    def rows(self) -> Iterator[Row]:
+        """Every row, in order. A JSON row, or a row of one file among several, has only its own keys."""
+        return (row for part in self.parts for _, row in part.records())
+
+    def location(self, index: int) -> str:
+        """Where the row with this index stands, as in "reviews.csv, line 7". It reads up to that row."""
+        places = ((part, number) for part in self.parts for number, _ in part.records())
+        part, number = next(islice(places, index, None))
+        return part.place(number)
+
+
+class PlainText(FilePart):
+    """One row a line. Blank lines between texts are kept, so that results line up with the input."""
+
+    def __init__(self, text: Text) -> None:
+        super().__init__(text.source)
+        self._text = text
+        self.layout = f"plain text, {text.encoding}"
+
+    @property
+    def columns(self) -> list[str]:
+        return ["text"]
+
+    def records(self) -> Iterator[tuple[int, Row]]:
+        last = 0
+        for number, line in enumerate(self._text.lines(MAX_LINE), 1):
+            if not line.isspace() and line != "\x1a":
+                for blank in range(last + 1, number):
+                    yield blank, {"text": ""}
+                yield number, {"text": line.rstrip("\r\n")}
+                last = number
+
+
+def open_table(source: Source, options: ReadOptions = NO_OPTIONS) -> Table:
+    parts: list[Part] = []
+    for location in expand(source):
+        if is_hub(location):
+            parts.append(HubSet(location, options))
+        elif not is_folder(location):
+            parts.append(_open_file(location, options))
+        elif isinstance(contents := folder_contents(location, options), list):
+            parts.extend(_open_file(file, options) for file in contents)
+        else:
+            parts.append(contents)
+    return Table(describe(source), parts)
+
+
+def _open_file(location: str, options: ReadOptions) -> Part:
+    """Content decides the format; the extension only says how much evidence a table needs."""
+    source = Input(location)
+    if options.format == "parquet" or re.match(rb"PAR1[\x00-\x1f]", source.head):
+        return ParquetFile(source)
+    if options.format == "xlsx" or source.head.startswith(b"PK\3\4"):
+        return Sheet(source, options)
+    for magic, problem in _FOREIGN.items():
+        if re.match(magic, source.head):
+            raise UserError(f"{source.name} is {problem}.")
+    if options.format is None and source.extension in (".parquet", ".pq"):
+        return ParquetFile(source)
+
+    text = Text(source, options.encoding)
+    lines = text.first_lines()
+    if sum(line.count("\0") for line in lines) > 8 + sum(map(len, lines)) // 500:
+        raise UserError(f"{source.name} holds binary data, not text. If it is text, set data.encoding=.")
+    if options.format == "text":
+        return PlainText(text)
+    if options.format in ("json", "jsonl"):
+        return JsonFile(text)
+    if options.format is None and (source.extension in _JSON or looks_like_json(lines)):
+        return JsonFile(text)
+    if options.format == "tsv":
+        return DelimitedFile(text, options.separator or "\t", options)
+    names_columns = options.header or set(options.named_columns) - {"text"}
+    is_table = options.format == "csv" or source.extension in (".csv", ".tsv", ".tab") or bool(names_columns)
+    separator = find_separator(lines, options, is_table=is_table)
+    return DelimitedFile(text, separator, options) if separator else PlainText(text)
