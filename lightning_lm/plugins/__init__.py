@@ -1,15 +1,22 @@
 """Precision, optimizer and distribution plugins that work with any LightningModule."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_lm.plugins.fused_adam import FusedAdam
+    from lightning_lm.plugins.loss_scaler import LossScaler
+    from lightning_lm.plugins.precision import ScaledPrecision
+    from lightning_lm.plugins.strategy import LargeBatchDDPStrategy
 
-__all__ = ["FusedAdam"]
+__all__ = ["FusedAdam", "LargeBatchDDPStrategy", "LossScaler", "ScaledPrecision"]
 
 _MODULES = {
     "FusedAdam": "fused_adam",
+    "LargeBatchDDPStrategy": "strategy",
+    "LossScaler": "loss_scaler",
+    "ScaledPrecision": "precision",
 }
 
 
@@ -21,3 +28,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if "lightning.pytorch" in sys.modules:  # Its import is paid for, so registering the strategy's name is free.
+    importlib.import_module(f"{__name__}.strategy")

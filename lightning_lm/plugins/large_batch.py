@@ -1,6 +1,10 @@
 """The arithmetic of large batches: how many steps to accumulate, and at which learning rate."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
+
+from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 
@@ -13,8 +17,9 @@ def accumulation_steps(global_batch_size: int, batch_size: int, world_size: int)
     if rest:
         nearest = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)
         raise UserError(
-            f"global_batch_size={global_batch_size} is not a multiple of {at_once} (batch_size {batch_size} on "
-            f"{world_size} device{'s' * (world_size > 1)}). Use {nearest}, or another batch_size."
+            f"global_batch_size={global_batch_size} is not a multiple of {at_once} "
+            f"(batch_size {batch_size} on {world_size} device{'s' * (world_size > 1)}). "
+            f"Use {nearest}, or another batch_size."
         )
     return steps
 
@@ -45,3 +50,25 @@ def scaled_lr(
         return lr
     check_at_least(0.0, max_lr=max_lr)
     return min(lr, max_lr)
+
+
+def peak_lr(optimizer: Optimizer) -> float:
+    """The largest rate that the optimizer was set up with, whatever a warm-up has made of it since."""
+    return max(
+        float(group.get("max_lr", group.get("initial_lr", group["lr"]))) for group in optimizer.param_groups
+    )
+
+
+def multiply_lr(optimizer: Optimizer, schedulers: Iterable[Any], factor: float) -> None:
+    """Scale the rates of a new optimizer, and the copies of them that its schedulers have taken."""
+    for group in optimizer.param_groups:
+        for key in group.keys() & {"lr", "initial_lr", "max_lr", "min_lr", "swa_lr"}:
+            group[key] = group[key] * factor
+    pending = [scheduler for scheduler in schedulers if scheduler.optimizer is optimizer]
+    while pending:
+        fields = vars(pending.pop())
+        pending.extend(fields.get("_schedulers", ()))  # SequentialLR and ChainedScheduler
+        for key in fields.keys() & {"base_lrs", "max_lrs", "min_lrs", "_last_lr", "base_values"}:
+            fields[key] = [rate * factor for rate in fields[key]]
+        if "eta_min" in fields:
+            fields["eta_min"] *= factor

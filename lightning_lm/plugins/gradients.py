@@ -1,0 +1,76 @@
+"""Putting the loss scale on gradients, taking it off, and measuring them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+def gradients_of(params: Iterable[Tensor]) -> list[Tensor]:
+    return [grad for param in params if (grad := param.grad) is not None]
+
+
+@torch.no_grad()
+def rescale(params: Iterable[Tensor], scale: float) -> None:
+    """Undo `widen` and `unscale`, so that another backward pass can add to the gradients."""
+    for param in params:
+        if (grad := param.grad) is None:
+            continue
+        if scale != 1:
+            grad.mul_(scale)
+        if grad.dtype != param.dtype:
+            param.grad = grad.to(param.dtype)
+
+
+def widen(params: Iterable[Tensor]) -> None:
+    """Give fp16 parameters fp32 gradients, which can be unscaled without underflow."""
+    for param in params:
+        if param.grad is not None and param.grad.dtype == torch.float16:
+            # `.grad =` insists on the parameter's dtype and `.data =` does not. The old tensor may be DDP's.
+            param.grad = grad = param.grad.detach()
+            grad.data = grad.float()
+
+
+@torch.no_grad()
+def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tensor:
+    """Divide by `scale` in place. Returns a scalar on `device`: 0 if all values are finite, else 1."""
+    overflow = torch.zeros((), dtype=torch.float32, device=device)
+    by_device = defaultdict(list)
+    for grad in grads:
+        if grad.dtype == torch.float32 and not grad.is_sparse:
+            by_device[grad.device].append(grad)
+        else:
+            overflow.masked_fill_(~is_finite(grad.div_(scale)).to(device), 1)
+    for place, group in by_device.items():
+        overflow = overflow.to(place)
+        inverse = torch.full((), 1 / scale, dtype=torch.float32, device=place)
+        torch._amp_foreach_non_finite_check_and_unscale_(group, overflow, inverse)
+    return overflow.to(device)
+
+
+def is_finite(grad: Tensor) -> Tensor:
+    return _values(grad).isfinite().all()
+
+
+@torch.no_grad()
+def peak(grads: Iterable[Tensor], device: torch.device) -> Tensor:
+    """The largest magnitude among the gradients, as a scalar on `device`."""
+    extremes = [torch.zeros((), device=device)]
+    for values in map(_values, grads):
+        if values.numel():
+            extremes.extend(extreme.to(device) for extreme in values.aminmax())
+    return torch.stack(extremes).abs().max().float()
+
+
+@torch.no_grad()
+def mark_overflow(grads: Iterable[Tensor]) -> None:
+    """Turn infinities into NaN, which clipping by value cannot hide."""
+    for grad in grads:
+        if not grad.is_sparse:
+            _values(grad).nan_to_num_(torch.nan, torch.nan, torch.nan)
+
+
+def _values(grad: Tensor) -> Tensor:
+    values = grad.coalesce().values() if grad.is_sparse else grad
+    return torch.view_as_real(values) if values.is_complex() else values

@@ -1,0 +1,191 @@
+"""Every use of Lightning's private parts. pyproject.toml pins the releases that this file fits."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loops import _EvaluationLoop
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric, _Sync
+from lightning.pytorch.utilities.data import _update_dataloader
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, DistributedSampler
+from torchmetrics import Metric
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    fields = vars(owner)
+    before = {name: fields[name]} if name in fields else {}
+    fields[name] = value
+    try:
+        yield
+    finally:
+        del fields[name]
+        fields.update(before)
+
+
+def precision_plugin_of(module: LightningModule) -> Precision | None:
+    return None if module._trainer is None else module.trainer.precision_plugin
+
+
+def run_hooks_and_clip(module: LightningModule, optimizer: Optimizer) -> None:
+    """`on_before_optimizer_step`, then gradient clipping."""
+    module.trainer.precision_plugin._after_closure(module, optimizer)
+
+
+def fresh_train_dataloader(trainer: Trainer) -> Any:
+    """Ask for the training data without starting on it, which would lose a resumed loader's position."""
+    return trainer.fit_loop._data_source.dataloader()
+
+
+@contextmanager
+def checkpoint_weights(trainer: Trainer, weights: Callable[[], dict[str, Any]]) -> Iterator[None]:
+    """Supply every checkpoint's `state_dict`. A plugin's own hook is not called for weights-only ones."""
+    with _replaced(trainer.strategy, "lightning_module_state_dict", weights):
+        yield
+
+
+@contextmanager
+def checkpoints_held_back(trainer: Trainer, condition: Callable[[], bool]) -> Iterator[None]:
+    """Keep each ModelCheckpoint from saving, and so from dropping older files, while `condition` holds."""
+
+    def should_skip(usual: Callable[[Trainer], bool], trainer: Trainer) -> bool:
+        return condition() or usual(trainer)
+
+    with ExitStack() as stack:
+        for callback in trainer.checkpoint_callbacks:
+            if isinstance(callback, ModelCheckpoint):
+                guarded = partial(should_skip, callback._should_skip_saving_checkpoint)
+                stack.enter_context(_replaced(callback, "_should_skip_saving_checkpoint", guarded))
+        yield
+
+
+def evaluate_exactly(trainer: Trainer) -> None:
+    for loop in (trainer.fit_loop.epoch_loop.val_loop, trainer.validate_loop, trainer.test_loop):
+        if type(loop) is _EvaluationLoop:
+            loop.__class__ = _ExactEvaluationLoop
+
+
+class _ExactEvaluationLoop(_EvaluationLoop):
+    """Evaluates each row once. Ranks may have unequal numbers of batches, or none.
+
+    Lightning pads the shards because its reductions need all ranks to log the same things in the same
+    order. Here nothing is exchanged until the last batch is done.
+    """
+
+    _nothing_on_any_rank = True
+
+    @property
+    def skip(self) -> bool:
+        return self._nothing_on_any_rank
+
+    def setup_data(self) -> None:
+        trainer, before = self.trainer, self._combined_loader
+        prepare = partial(_prepare_unpadded, trainer._data_connector._prepare_dataloader)
+        with (
+            _replaced(trainer._data_connector, "_prepare_dataloader", prepare),
+            _replaced(trainer.lightning_module, "allow_zero_length_dataloader_with_multiple_devices", True),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Using `DistributedSampler`|.*local rank has zero length")
+            super().setup_data()
+        if self._combined_loader is not before or trainer.state.fn != "fit":
+            self._nothing_on_any_rank = trainer.strategy.reduce_boolean_decision(sum(self._max_batches) == 0)
+
+    def _evaluation_step(self, *args: Any, **kwargs: Any) -> None:
+        usual = self._results.log
+        with _replaced(self._results, "log", lambda *a, **k: usual(*a, **{**k, "sync_dist": False})):
+            super()._evaluation_step(*args, **kwargs)
+
+    def _store_dataloader_outputs(self) -> None:
+        """Put off until `on_run_end`."""
+
+    def on_run_end(self) -> list[dict[str, Tensor]]:
+        borrowed = self._pool_results()
+        several = self._is_sequential and self.num_dataloaders > 1
+        for index in range(self.num_dataloaders) if several else [None]:
+            self._results.dataloader_idx = index
+            super()._store_dataloader_outputs()
+        outputs = super().on_run_end()
+        for key in borrowed:
+            del self._results[key]
+        return outputs
+
+    def _pool_results(self) -> list[str]:
+        """Give every rank the value, over all rows, of all that any rank logged. Returns the new keys."""
+        mine = {
+            key: _summary(result)
+            for key, result in self._results.items()
+            if result.meta.on_epoch and not result.has_reset and not result.meta.sync.rank_zero_only
+        }
+        everyones = _gather_objects(mine)
+        module = self.trainer.lightning_module
+        keys = dict.fromkeys(key for summaries in everyones for key in summaries)
+        borrowed = [key for key in keys if key not in self._results]
+        for key in keys:
+            metas, values, counts = zip(*(each[key] for each in everyones if key in each), strict=True)
+            meta, is_tensor = metas[0], values[0] is not None
+            result = self._results.setdefault(key, _ResultMetric(meta, is_tensor))
+            result.has_reset = False
+            if is_tensor:
+                stacked = torch.stack(values).double()
+                total = stacked.sum() / sum(counts) if meta.is_mean_reduction else meta.reduce_fx(stacked)
+                result._computed = total.to(module.device, values[0].dtype)
+            else:
+                result.value = result.value if key in mine else module.get_submodule(meta.metric_attribute)
+                result._computed = _compute(result.value, some_rank_is_empty=len(metas) < len(everyones))
+        return borrowed
+
+
+def _summary(result: _ResultMetric) -> tuple[Any, Tensor | None, int]:
+    meta = copy.copy(result.meta)
+    meta._sync = None
+    meta.sync = _Sync(fn=None)  # the original refers to the strategy, which must not travel
+    if not result.is_tensor:
+        return meta, None, 0
+    return meta, result.value.cpu(), int(result.cumulated_batch_size) if meta.is_mean_reduction else 0
+
+
+def _compute(metric: Metric, some_rank_is_empty: bool) -> Tensor:
+    if not some_rank_is_empty or metric.dist_sync_fn is not None:
+        return metric.compute()
+
+    def gather(state: Tensor, group: Any = None) -> list[Tensor]:
+        # For a list that is still empty, torchmetrics guesses a dtype and shape that the others may not have.
+        states = _gather_objects(state.cpu(), group)
+        return [each.to(state.device) for each in states if each.numel()] or [state]
+
+    with _replaced(metric, "dist_sync_fn", gather), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The ``compute`` method")
+        return metric.compute()
+
+
+def _gather_objects(mine: Any, group: Any = None) -> list[Any]:
+    everyones: list[Any] = [None] * dist.get_world_size(group)
+    with torch.inference_mode(False):
+        dist.all_gather_object(everyones, mine, group)
+    return everyones
+
+
+def _prepare_unpadded(usual: Callable[..., Any], original: Any, **options: Any) -> Any:
+    """The loader that Lightning would use, with a DistributedSampler that neither repeats nor drops rows."""
+    loader = usual(original, **options)
+    if loader is original:
+        if not isinstance(loader, DataLoader) or type(loader.sampler) is not DistributedSampler:
+            return loader
+        loader = _update_dataloader(loader, copy.copy(loader.sampler))  # the original may serve training too
+    for sampler in (loader.sampler, getattr(loader.batch_sampler, "sampler", None)):
+        if isinstance(sampler, DistributedSampler):
+            sampler.drop_last = False
+            sampler.total_size = len(sampler.dataset)  # type: ignore[arg-type]
+            sampler.num_samples = len(range(sampler.rank, sampler.total_size, sampler.num_replicas))
+    return loader

@@ -1,0 +1,71 @@
+"""What a skipped step must leave alone besides the optimizer: schedules and running statistics."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+
+class ScheduleHold:
+    """Makes per-step schedulers ignore `step()`, be it Lightning or the module that calls it."""
+
+    def __init__(self) -> None:
+        self._held: list[Any] = []
+
+    def hold(self, trainer: Trainer, optimizer: Optimizer) -> None:
+        for config in trainer.lr_scheduler_configs:
+            scheduler = config.scheduler
+            if trainer.lightning_module.automatic_optimization:
+                per_step = config.interval == "step"
+            else:
+                # Nothing is declared, but a per-epoch schedule moves at an epoch's end and counts only those.
+                per_step = (
+                    not trainer.is_last_batch or getattr(scheduler, "last_epoch", 0) > trainer.current_epoch
+                )
+            if per_step and scheduler.optimizer is optimizer and scheduler not in self._held:
+                # The class changes, because an attribute would end up in the scheduler's `state_dict`.
+                scheduler.__class__ = _standing_still(scheduler.__class__)  # type: ignore[arg-type]
+                self._held.append(scheduler)
+
+    def release(self, optimizer: Optimizer | None = None) -> None:
+        for scheduler in list(self._held):
+            if optimizer is None or scheduler.optimizer is optimizer:
+                scheduler.__class__ = scheduler.__class__.__base__
+                self._held.remove(scheduler)
+
+
+@cache
+def _standing_still(scheduler_class: type) -> type:
+    def stand_still(*args: Any, **kwargs: Any) -> None:
+        pass
+
+    # `step_update` is timm's name for a step.
+    return type(
+        scheduler_class.__name__, (scheduler_class,), {"step": stand_still, "step_update": stand_still}
+    )
+
+
+class RunningStatistics:
+    """A way back for batch-norm statistics, which one non-finite forward pass would spoil for good."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._layers = [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]
+        self._saved: list[Tensor] = []
+        self._in_step = False
+
+    def _buffers(self) -> list[Tensor]:
+        # `.data`, so that a graph which the module has retained stays valid.
+        return [buffer.data for layer in self._layers for buffer in (layer.running_mean, layer.running_var)]  # type: ignore[misc]
+
+    def begin_step(self) -> None:
+        if self._layers and not self._in_step:
+            self._saved = list(torch._foreach_mul(self._buffers(), 1))
+            self._in_step = True
+
+    def end_step(self, skipped: bool) -> None:
+        if skipped and self._saved:
+            torch._foreach_copy_(self._buffers(), self._saved)
+        self._in_step = False

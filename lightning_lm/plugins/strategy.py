@@ -1,0 +1,251 @@
+"""Data-parallel training that is described by its global batch."""
+
+import logging
+import re
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
+from lightning.pytorch.strategies import DDPStrategy, StrategyRegistry
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from torch import Tensor
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.nn.parallel import DistributedDataParallel
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.compression import PowerSGD
+from lightning_lm.plugins.heartbeat import ADVICE, Heartbeat
+from lightning_lm.plugins.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
+from lightning_lm.plugins.precision import ScaledPrecision
+
+log = logging.getLogger(__name__)
+
+_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer|gloo.*Broken pipe|ncclRemoteError")
+
+
+class LargeBatchDDPStrategy(DDPStrategy):
+    """DDP with a global batch, exact evaluation, gradient compression, and a quick end if a rank dies.
+
+    Args:
+        global_batch_size: Rows per optimizer step. Gradient accumulation follows from it.
+        batch_size: Rows per batch on one device. By default it is read from the training DataLoader.
+        lr_scaling: "linear" or "sqrt": how the module's learning rate, which suits `base_batch_size`,
+            grows with the global batch. `max_lr` caps the result.
+        compression: "fp16", or "powersgd" with factors of rank `powersgd_rank`.
+        exact_evaluation: False restores Lightning's evaluation, which repeats rows to even out the ranks.
+        heartbeat_timeout: Seconds after which a silent rank ends the job; None for never.
+        **kwargs: The arguments of `DDPStrategy`.
+    """
+
+    strategy_name = "large_batch_ddp"
+
+    def __init__(
+        self,
+        global_batch_size: int | None = None,
+        batch_size: int | None = None,
+        lr_scaling: str | None = None,
+        base_batch_size: int | None = None,
+        max_lr: float | None = None,
+        compression: str | None = None,
+        *,
+        powersgd_rank: int = 4,
+        exact_evaluation: bool = True,
+        heartbeat_timeout: float | None = 40.0,
+        **kwargs: Any,
+    ) -> None:
+        sizes = {
+            "global_batch_size": global_batch_size,
+            "batch_size": batch_size,
+            "powersgd_rank": powersgd_rank,
+        }
+        check_at_least(1, **{name: size for name, size in sizes.items() if size is not None})
+        scaled_lr(
+            1.0, 1, lr_scaling, base_batch_size, max_lr
+        )  # refuses bad arguments before ranks are started
+        if lr_scaling is None and (base_batch_size, max_lr) != (None, None):
+            raise UserError(
+                "base_batch_size and max_lr have no effect without lr_scaling ('linear' or 'sqrt')."
+            )
+        if heartbeat_timeout is not None:
+            check_at_least(1.0, heartbeat_timeout=heartbeat_timeout)
+        if compression is not None:
+            check_choice("gradient compression", compression, ("fp16", "powersgd"))
+            if kwargs.get("ddp_comm_hook") is not None:
+                raise UserError(
+                    "DDP takes one communication hook. Give compression or ddp_comm_hook, not both."
+                )
+        super().__init__(**kwargs)
+        self.global_batch_size, self.batch_size = global_batch_size, batch_size
+        self.lr_scaling, self.base_batch_size, self.max_lr = lr_scaling, base_batch_size, max_lr
+        self.compression, self.powersgd_rank = compression, powersgd_rank
+        self.exact_evaluation, self.heartbeat_timeout = exact_evaluation, heartbeat_timeout
+        self._user_hook = [kwargs.get(f"ddp_comm_{part}") for part in ("state", "hook", "wrapper")]
+        self._plan: dict[str, Any] = {}
+        self._resumed_plan: dict[str, Any] = {}
+        self._heartbeat: Heartbeat | None = None
+
+    def setup_environment(self) -> None:
+        super().setup_environment()
+        if self.heartbeat_timeout is not None and self.world_size > 1:
+            # A clone has its own connection, so it is not held up while torch waits on the store.
+            store = dist.group.WORLD.get_group_store().clone()  # type: ignore[union-attr]
+            prefix = f"heartbeat/{self.broadcast(store.add('heartbeats', 1))}"
+            self._heartbeat = Heartbeat(
+                dist.PrefixStore(prefix, store),
+                self.global_rank,
+                self.world_size,
+                self.heartbeat_timeout,
+                on_loss=self._end_children,
+            )
+
+    def setup(self, trainer: Trainer) -> None:
+        if self.exact_evaluation and self.world_size > 1:
+            lightning_internals.evaluate_exactly(trainer)
+        if trainer.training and (self.global_batch_size or self.lr_scaling):
+            self._plan_batches(trainer)
+        super().setup(trainer)
+
+    def _plan_batches(self, trainer: Trainer) -> None:
+        batch_size = self.batch_size or _batch_size_of(lightning_internals.fresh_train_dataloader(trainer))
+        steps = trainer.accumulate_grad_batches
+        if self.global_batch_size is not None:
+            steps = accumulation_steps(self.global_batch_size, batch_size, self.world_size)
+            scheduled = any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks)  # type: ignore[attr-defined]
+            if scheduled or trainer.accumulate_grad_batches not in (1, steps):
+                raise UserError(
+                    "global_batch_size sets the gradient accumulation. Do not set it on the Trainer too."
+                )
+            if steps > 1 and not trainer.lightning_module.automatic_optimization:
+                raise UserError(
+                    f"global_batch_size={self.global_batch_size} needs {steps} batches accumulated, "
+                    "which Lightning cannot do under manual optimization. Raise batch_size or add devices."
+                )
+            trainer.accumulate_grad_batches = steps
+        total = batch_size * self.world_size * steps
+        self._plan = {
+            "global_batch_size": total,
+            "batch_size": batch_size,
+            "world_size": self.world_size,
+            "accumulate_grad_batches": steps,
+        }
+        rank_zero_info(
+            f"Global batch {total} = {batch_size} rows x {self.world_size} devices x {steps} accumulated."
+        )
+        if (earlier := self._resumed_plan.get("global_batch_size", total)) != total:
+            rank_zero_warn(
+                f"The checkpoint had a global batch of {earlier}. Its learning rate stays in force."
+            )
+
+    def setup_optimizers(self, trainer: Trainer) -> None:
+        super().setup_optimizers(trainer)
+        if self.lr_scaling is None:
+            return
+        schedulers = [config.scheduler for config in self.lr_scheduler_configs]
+        rates = []
+        for optimizer in self.optimizers:
+            base = peak_lr(optimizer)
+            lr = scaled_lr(
+                base, self._plan["global_batch_size"], self.lr_scaling, self.base_batch_size, self.max_lr
+            )
+            multiply_lr(optimizer, schedulers, lr / base if base else 1.0)
+            rates.append(lr)
+            rank_zero_info(
+                f"Learning rate {lr:g}{' (the cap)' * (lr == self.max_lr)}: "
+                f"{self.lr_scaling} scaling of {base:g} at batch {self.base_batch_size}."
+            )
+        self._plan.update(
+            lr_scaling=self.lr_scaling, base_batch_size=self.base_batch_size, max_lr=self.max_lr, lr=rates
+        )
+
+    def configure_ddp(self) -> None:
+        super().configure_ddp()
+        assert isinstance(self.model, DistributedDataParallel)
+        state, hook, wrapper = self._user_hook
+        if self.compression == "fp16":
+            self.model.register_comm_hook(None, fp16_compress_hook)
+        elif self.compression == "powersgd":
+            self.model.register_comm_hook(PowerSGD(self.powersgd_rank, self._loss_scale()), PowerSGD.reduce)
+        elif hook is not None and self.root_device.type != "cuda":  # DDPStrategy registers it on CUDA only
+            self.model.register_comm_hook(state, wrapper(hook) if wrapper else hook)
+
+    def _loss_scale(self) -> Callable[[], float]:
+        plugin = self.precision_plugin
+        if isinstance(plugin, ScaledPrecision):
+            return lambda: plugin.scaler.scale
+        scaler = getattr(plugin, "scaler", None)  # Lightning's own MixedPrecision
+        return scaler.get_scale if scaler is not None else lambda: 1.0
+
+    def on_validation_start(self) -> None:
+        # DDP would send rank 0's buffers during the first batch, which not every rank may have.
+        if self.exact_evaluation and isinstance(self.model, DistributedDataParallel):
+            if self.model.will_sync_module_buffers():
+                self.model._sync_buffers()
+            self.model.require_forward_param_sync = False
+
+    def all_gather(self, tensor: Tensor, group: Any | None = None, sync_grads: bool = False) -> Tensor:
+        module = self.lightning_module
+        if self.exact_evaluation and module is not None and not module.trainer.training:
+            sizes = super().all_gather(torch.tensor(tensor.numel(), device=self.root_device), group)
+            if sizes.min() != sizes.max():
+                raise UserError(
+                    f"all_gather needs equal sizes, but the ranks have {sizes.tolist()} values, as no "
+                    "row is repeated in evaluation. Use torchmetrics.CatMetric, or exact_evaluation=False."
+                )
+        return super().all_gather(tensor, group, sync_grads)
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any | None = None
+    ) -> None:
+        if self._plan:
+            checkpoint["large_batch"] = self._plan
+        super().save_checkpoint(checkpoint, filepath, storage_options)
+
+    def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
+        checkpoint = super().load_checkpoint(checkpoint_path, weights_only)
+        self._resumed_plan = checkpoint.get("large_batch", {})
+        return checkpoint
+
+    def on_exception(self, exception: BaseException) -> None:
+        super().on_exception(exception)
+        self._stop_heartbeat(failed=True)
+        if isinstance(exception, RuntimeError) and _LOST_PEER.search(str(exception)):
+            message = f"Rank {self.global_rank} stops: it has lost its connection to another rank. {ADVICE}"
+            log.error(message)
+            exception.add_note(message)
+
+    def teardown(self) -> None:
+        self._stop_heartbeat(failed=False)
+        super().teardown()
+
+    def _stop_heartbeat(self, failed: bool) -> None:
+        if self._heartbeat is not None:
+            self._heartbeat.stop(failed)
+            self._heartbeat = None
+
+    def _end_children(self) -> None:
+        if self.launcher is not None and self.local_rank == 0:
+            self.launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def _batch_size_of(loader: Any) -> int:
+    size = getattr(loader, "batch_size", None) or getattr(
+        getattr(loader, "batch_sampler", None), "batch_size", None
+    )
+    if not isinstance(size, int):
+        raise UserError(
+            "The training data does not tell its batch size. Give LargeBatchDDPStrategy a batch_size."
+        )
+    return size
+
+
+StrategyRegistry.register(
+    LargeBatchDDPStrategy.strategy_name,
+    LargeBatchDDPStrategy,
+    description="DDP with exact evaluation and a quick end when a rank dies",
+    override=True,
+)
