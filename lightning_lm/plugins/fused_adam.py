@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
@@ -128,11 +129,12 @@ def _can_fuse(param: Tensor, grad: Tensor, moment: Tensor) -> bool:
 
 
 def _choose_backend(wanted: str, device: torch.device) -> str:
+    say = log.debug if dist.is_available() and dist.is_initialized() and dist.get_rank() else log.info
     reason = "as asked" if wanted == "torch" else f"the parameters are on {device.type}, and Apex needs CUDA"
     if wanted == "apex" or (wanted == "auto" and device.type == "cuda"):
         status = apex_status(device)
         if status.usable:
-            log.info("FusedAdam uses Apex's kernel.")
+            say("FusedAdam uses Apex's kernel.")
             return "apex"
         if wanted == "apex":
             raise UserError(
@@ -140,7 +142,7 @@ def _choose_backend(wanted: str, device: torch.device) -> str:
                 f"Use backend 'auto', or build Apex for a CUDA device with: {BUILD_COMMAND}"
             )
         reason = str(status)
-    log.info(
+    say(
         "FusedAdam uses torch's %s kernel: %s.", "fused" if device.type in _FUSED_DEVICES else "plain", reason
     )
     return "torch"

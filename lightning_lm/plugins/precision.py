@@ -98,8 +98,7 @@ class ScaledPrecision(Precision):
     @contextmanager
     def forward_context(self) -> Iterator[None]:
         # Cached casts would go stale when manual optimization steps in the middle of `training_step`.
-        autocast = torch.autocast(self._device.type, _DTYPES[self.mode], cache_enabled=False)
-        with autocast, _without_onednn() if self._avoid_onednn else nullcontext():
+        with torch.autocast(self._device.type, _DTYPES[self.mode], cache_enabled=False), self._kernels():
             yield
 
     @contextmanager
@@ -112,7 +111,7 @@ class ScaledPrecision(Precision):
         self, tensor: Tensor, model: LightningModule, optimizer: Any, *args: Any, **kwargs: Any
     ) -> None:
         assert self._updates is not None
-        with self._outside_autocast():
+        with self._outside_autocast(), self._kernels():  # activation checkpoints run forward again
             self._updates.backward(tensor, *args, **kwargs)
 
     def optimizer_step(  # type: ignore[override]
@@ -123,6 +122,9 @@ class ScaledPrecision(Precision):
         with self._outside_autocast():
             self._updates.step(optimizer, **kwargs)
         return result
+
+    def _kernels(self) -> Any:
+        return _without_onednn() if self._avoid_onednn else nullcontext()
 
     def _outside_autocast(self) -> Any:
         """Manual optimization runs the backward pass and the optimizer from within `training_step`."""

@@ -145,10 +145,14 @@ class Scorer(L.LightningModule):
 ROW_COUNTS = [(1,), (2,), (7,), (12,), (10, 1), (2, 13)]
 
 
+class OwnBatches(BatchSampler):
+    pass
+
+
 def loader_of(count, world_size):
     ids = torch.arange(count)
     if count == 7:
-        return DataLoader(ids, batch_sampler=BatchSampler(SequentialSampler(ids), 3, drop_last=False))
+        return DataLoader(ids, batch_sampler=OwnBatches(SequentialSampler(ids), 3, drop_last=False))
     own_sampler = count == 10 and world_size > 1
     return DataLoader(ids, 3, sampler=DistributedSampler(ids, world_size, rank()) if own_sampler else None)
 
