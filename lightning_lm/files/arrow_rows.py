@@ -73,7 +73,7 @@ class HubSet(Part):
                 )
             split = "train" if "train" in loaded else next(iter(loaded))
             loaded = loaded[split]
-        self._set = loaded
+        self.dataset = loaded
         self._classes = {
             key: dict(enumerate(feature.names))
             for key, feature in loaded.features.items()
@@ -83,17 +83,17 @@ class HubSet(Part):
 
     @property
     def columns(self) -> list[str]:
-        return list(self._set.column_names)
+        return list(self.dataset.column_names)
 
     @property
     def files(self) -> list[str]:
         return [self.name]
 
     def fingerprint(self) -> str:
-        return str(self._set._fingerprint)
+        return str(self.dataset._fingerprint)  # What `datasets` keys its own cache by.
 
     def records(self) -> Iterator[tuple[int, Row]]:
-        batches = self._set.with_format("arrow").iter(_BATCH_ROWS)
+        batches = self.dataset.with_format("arrow").iter(_BATCH_ROWS)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             for key, names in self._classes.items():
                 row[key] = names.get(row[key])  # -1 marks an unlabelled row.

@@ -4,13 +4,12 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.files.cells import cell_text
 from lightning_lm.files.names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, plain, words
 from lightning_lm.files.options import NO_OPTIONS, ReadOptions
-from lightning_lm.files.parts import Part
+from lightning_lm.files.parts import SAMPLE_ROWS, Part
 from lightning_lm.files.tables import Table
 
 __all__ = ["Columns", "cell_text", "choose_columns", "columns_by_part"]
@@ -73,16 +72,16 @@ class _Chooser:
     def __init__(self, part: Part, options: ReadOptions) -> None:
         self.part, self.options = part, options
         self.free = list(part.columns)
-
-    @cached_property
-    def values(self) -> dict[str, list[str]]:
-        """Each column's first values that are not blank. Nested ones are neither text nor labels."""
-        values: dict[str, list[str]] = {column: [] for column in self.part.columns}
-        for row in self.part.sample():
+        self.values: dict[str, list[str]] = {column: [] for column in part.columns}  # the first, if not blank
+        self.nested: set[str] = set()
+        sample = part.sample()
+        self.size = len(sample)
+        for row in sample:
             for column, value in row.items():
-                if not isinstance(value, dict | list) and (text := cell_text(value).strip()):
-                    values[column].append(text)
-        return values
+                if isinstance(value, dict | list):
+                    self.nested.add(column)
+                elif text := cell_text(value).strip():
+                    self.values[column].append(text)
 
     def choose(self, labels: bool, pairs: bool | None) -> Columns:
         options = self.options
@@ -103,7 +102,13 @@ class _Chooser:
         if pairs and pair is None:
             pair = self._find_text("pair_column", second=True)
             self.free.remove(pair)
-        return Columns(text, pair, named or (self._find_labels() if labels else []))
+        columns = Columns(text, pair, named or (self._find_labels() if labels else []))
+        if nested := self.nested & {text, pair, *columns.labels}:
+            raise UserError(
+                f"{self.part.name}: {_listed(sorted(nested))} holds lists or objects. Give each row one "
+                "text, and several labels as 0/1 columns (data.text_column=, data.label_column=)."
+            )
+        return columns
 
     def _label_names(self) -> Sequence[str]:
         names = self.options.label_column
@@ -130,14 +135,23 @@ class _Chooser:
         for first, second in PAIR_NAMES:
             if first in by_name and by_name.get(second) in self.free:
                 return by_name[first], by_name[second]
+        # With no header: two columns of sentences, side by side and about as long.
+        prose = [column for column in self.part.columns if self._is_prose(column)]
+        if (
+            len(prose) == 2
+            and prose[1] in self.free
+            and all(re.fullmatch(r"column_\d+", name) for name in prose)
+        ):
+            short, long = sorted(map(self._length, prose))
+            if 2.5 * short > long and int(prose[1][7:]) == int(prose[0][7:]) + 1:
+                return prose[0], prose[1]
         return None
 
     def _find_text(self, option: str, *, second: bool = False) -> str:
-        if len(self.part.columns) == 1 and self.free and self.free[0] == "text":
-            return "text"
+        prose = [column for column in self.free if self._is_prose(column)]
         for names in TEXT_NAMES:
             named = [column for column in self.free if plain(column) in names]
-            if len(named) == 1 and (names is TEXT_NAMES[0] or self._length(named[0]) or len(self.free) == 1):
+            if len(named) == 1 and (names is TEXT_NAMES[0] or self._length(named[0]) or not prose):
                 if repeated := [column for column in self.free if column == f"{named[0]}_2"]:
                     raise self._ambiguous("text", named + repeated, option)
                 return named[0]
@@ -148,12 +162,12 @@ class _Chooser:
         if len(candidates) == 1 and not second and len(self.free) == 1:
             return candidates[0]
         lengths = {column: length for column in candidates if (length := self._length(column))}
-        if second or any(map(self._is_prose, lengths)):
-            lengths = {column: length for column, length in lengths.items() if self._is_prose(column)}
+        if second or lengths.keys() & set(prose):
+            lengths = {column: length for column, length in lengths.items() if column in prose}
         if not lengths:
             raise UserError(
-                f"{self.part.name} has no {'second ' * second}text column among {_listed(self.part.columns)}. "
-                f"Name it with data.{option}=."
+                f"{self.part.name} has no {'second ' * second}text column among "
+                f"{_listed(self.part.columns)}. Name it with data.{option}=."
             )
         close = [column for column, length in lengths.items() if 2 * length > max(lengths.values())]
         if len(close) > 1:
@@ -180,9 +194,12 @@ class _Chooser:
         if len(flags) > 1:
             return flags
         hinted = [column for column in candidates if frozenset().union(*LABEL_NAMES) & set(words(column))]
-        if len(hinted or candidates) > 1:
-            raise self._ambiguous("label", hinted or candidates, "label_column")
-        return hinted or candidates
+        varied = [column for column in candidates if len(set(self.values[column])) > 1]
+        # A file sorted by label may show only one in its first rows, so only a short file proves a constant.
+        found = hinted or (varied if varied and self.size < SAMPLE_ROWS else candidates)
+        if len(found) > 1:
+            raise self._ambiguous("label", found, "label_column")
+        return found
 
     def _length(self, column: str) -> float:
         """The mean length of a column's texts; 0 for numbers."""
@@ -193,7 +210,7 @@ class _Chooser:
         """Mostly different values of several words, or in a script that has no spaces."""
         values = self.values[column]
         wordy = sum(bool(re.search(r"[^\W\d]\W* |[\u0e00-\u0eff\u3040-\u9fff]", value)) for value in values)
-        return wordy >= len(values) / 2 and len(set(values)) > min(len(values) / 2, 20)
+        return wordy >= self.size / 2 and len(set(values)) > min(len(values) / 2, 20)
 
     def _is_label_like(self, column: str) -> bool:
         values = self.values[column]
@@ -205,8 +222,12 @@ class _Chooser:
         return max(map(len, values)) <= 60 and (few or len(set(values)) <= len(values) / 2)
 
     def _ambiguous(self, role: str, columns: Iterable[str], option: str) -> UserError:
+        shown = [
+            f"'{name}'" + "".join(f" ({value[:20]!r})" for value in self.values[name][:1]) for name in columns
+        ]
         return UserError(
-            f"{self.part.name}: the {role} could be in any of {_listed(columns)}. Name it with data.{option}=."
+            f"{self.part.name}: the {role} could be in any of {', '.join(shown[:12])}. "
+            f"Name it with data.{option}=."
         )
 
 

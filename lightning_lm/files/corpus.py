@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,12 +19,11 @@ from filelock import FileLock
 
 from lightning_lm.errors import UserError
 from lightning_lm.files import storage
-from lightning_lm.files.cells import cell_text
 from lightning_lm.files.columns import columns_by_part
 from lightning_lm.files.options import NO_OPTIONS, ReadOptions
-from lightning_lm.files.sources import Source, anchored
-from lightning_lm.files.tables import PlainText, Table, open_table
-from lightning_lm.files.texts import text_rows
+from lightning_lm.files.sources import Source, anchored, describe
+from lightning_lm.files.tables import PlainText, Table, find_inputs
+from lightning_lm.files.texts import texts_and_rows
 
 logger = logging.getLogger(__name__)
 
@@ -59,31 +58,45 @@ def prepare_corpus(
     encoding_key: str = "utf-8",
 ) -> Corpus:
     """A document for each table row or line of text. `encoding_key` stands for `encode` in the cache."""
-    table = open_table(source, options)
+    name, inputs = describe(source), find_inputs(source, options)
     # One folder for each source and settings, so that a changed source replaces its older corpus.
-    folder = storage.cache_folder("corpora") / _digest([_VERSION, anchored(source), options, encoding_key])
-    folder.mkdir(exist_ok=True)
-    content = ((os.path.basename(part.name), part.fingerprint()) for part in table.parts)
-    path = folder / f"{_digest(content)}.bin"
-    with FileLock(folder / "lock"):
-        with suppress(OSError, ValueError, IndexError, OverflowError):
+    settings = _digest([_VERSION, anchored(source), options, encoding_key])
+    content = _digest((os.path.basename(item.name), item.fingerprint()) for item in inputs)
+    with _locked(settings) as folder:
+        path = folder / f"{content}.bin"
+        with suppress(OSError, ValueError, IndexError, OverflowError):  # Absent or damaged: make it again.
             corpus = Corpus(path)
-            logger.info("Reading %s from the cache: %s.", table.name, _size(corpus))
+            logger.info("Reading %s from the cache: %s.", name, _size(corpus))
             return corpus
         for stale in [*folder.glob("*.bin"), *folder.glob(f".*{storage.PARTIAL}")]:
             stale.unlink()
         with storage.atomic_file(path) as file:
-            if not _write(map(encode, _documents(table, options)), file, folder):
-                raise UserError(f"{table.name} holds no text.")
+            if not _write(map(encode, _documents(Table(name, inputs, options), options)), file, folder):
+                raise UserError(f"{name} holds no text.")
         corpus = Corpus(path)
-    logger.info("Prepared %s: %s.", table.name, _size(corpus))
+    logger.info("Prepared %s: %s.", name, _size(corpus))
     return corpus
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[Path]:
+    try:
+        folder = storage.cache_folder("corpora") / name
+        folder.mkdir(exist_ok=True)
+        with FileLock(folder / "lock"):
+            yield folder
+    except OSError as error:
+        raise UserError(
+            f"Cannot cache the corpus: {error}. Set LIGHTNING_LM_CACHE to another folder."
+        ) from error
 
 
 def _documents(table: Table, options: ReadOptions) -> Iterator[str]:
     for part, columns in columns_by_part(table, options, labels=False, pairs=False):
-        texts = (cell_text(row.get(columns.text)) for row in text_rows(part, columns))
-        yield from filter(None, texts) if isinstance(part, PlainText) else texts
+        if isinstance(part, PlainText):
+            yield from (text for _, text in part.lines())
+        else:
+            yield from (text for text, _ in texts_and_rows(part, columns))
 
 
 def _write(documents: Iterable[bytes], file: IO[bytes], scratch: Path) -> int:

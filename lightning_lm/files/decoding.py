@@ -24,12 +24,20 @@ _MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16's.
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-# What other code pages look like when read as cp1252: unassigned bytes, whole words of accented letters,
-# a sign or an accented capital after a small letter within a word, or a word that ends in a rare capital.
+# What other code pages look like when read as cp1252: unassigned bytes, Turkish, Hungarian and Czech
+# letters, whole words of accented letters, an accented capital after a small letter, or a sign within a word.
 _NOT_WESTERN = re.compile(
-    r"\ufffd|[À-ÿ]{4}|[^\x00-\x7f…–—“”‘’«»•\xa0]{5}|[a-z][À-ÖØ-ÞŠŽŒŸ]"
+    r"[\ufffdýðþ]|õ(?!e)|ì[a-z]|[À-ÿ]{4}|[^\x00-\x7f…–—“”‘’«»•\xa0]{5}|[a-z][À-ÖØ-ÞŠŽŒŸ]"
     r"|[A-Za-z][¡-¬¯-³¶¸¹¼-¿ƒ†‡ˆ‰‚„˜][a-zà-ÿ]"
 )
+# A cp1252 letter before closing punctuation, as in Spaß“, is valid UTF-8 by chance.
+_CHANCE = re.compile(
+    rb"[\xc4-\xdf][\x85\x91-\x97\xa0\xab\xbb]|[\xe0\xe1\xe3-\xef][\x85\x91-\x97\xa0\xab\xbb]{2}"
+)
+_LATIN = ["cp1250", "cp1252", "cp1254", "cp1257", "mac_roman", "cp850"]
+_OTHER_ENCODINGS = [*_LATIN, "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
+_OTHER_ENCODINGS += ["cp932", "euc_jp", "gb18030", "cp950", "cp949"]
+_ESCAPED = re.compile(r"[\udc80-\udcff]")
 
 
 class Text:
@@ -78,7 +86,7 @@ class Text:
             yield io.TextIOWrapper(file, encoding, errors, newline="")
 
     def _first_bad_line(self) -> int:
-        codecs.register_error("lightning_lm.mark", lambda error: ("\udfff", error.end))  # type: ignore[attr-defined]
+        codecs.register_error("lightning_lm.mark", lambda error: ("\udfff", error.end))
         number = 1
         try:
             with self._open("lightning_lm.mark") as file:
@@ -102,36 +110,55 @@ def _wide_encoding(head: bytes) -> str | None:
 
 
 def _narrow_encoding(source: Input) -> str:
-    """Judge by the first stretch that is not ASCII, however late it comes."""
-    with source.open() as file:
-        while (block := file.read(_BLOCK)) and block.isascii():
-            pass
-        block += file.read(_BLOCK)
-    # A last character that the end of the block cuts in two is no fault; one that the file's end cuts is.
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(block, len(block) < _BLOCK)
+    """UTF-8 if the first stretch that is not ASCII is valid, however late it comes."""
+    block = next((block for block in _blocks(source) if not block.isascii()), b"")
     try:
-        text.encode()
+        block.decode()
         return "utf-8"
-    except UnicodeEncodeError:
-        bad = len(re.findall(r"[\udc80-\udcff]", text))
-        good = len(re.findall(r"[^\x00-\x7f\udc80-\udcff]", text))
-    western = not _NOT_WESTERN.search(block.decode("cp1252", "replace"))
-    # Western text is next to never valid UTF-8 by chance, though East Asian text often is in part.
-    if good >= bad or (good and western):
+    except UnicodeError:
+        pass
+    good = bad = chance = 0
+    for other in _blocks(source):
+        valid = other.decode(errors="ignore")
+        good += len(valid) - len(valid.encode("ascii", "ignore"))
+        bad += len(other) - len(valid.encode())
+        chance += len(_CHANCE.findall(other))
+    high = len(block) - len(block.decode("ascii", "ignore"))
+    western = len(_NOT_WESTERN.findall(block.decode("cp1252", "replace"))) <= high // 50
+    # Any real UTF-8 amid Western text means a mixed file. East Asian text is often valid UTF-8 in part.
+    if good - chance >= bad or good > 2 * bad or (western and good > chance):
         return "utf-8"  # Reading it then names the broken line.
     encoding = "cp1252" if western else _guess(source, block)
     logger.warning("%s is not UTF-8, so it is read as %s. If not, set data.encoding=.", source.name, encoding)
     return encoding
 
 
+def _blocks(source: Input) -> Iterator[bytes]:
+    """Blocks that do not end within a UTF-8 character."""
+    with source.open() as file:
+        rest = b""
+        while more := file.read(_BLOCK):
+            block = rest + more
+            cut = re.search(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z", block[-3:]) if len(more) == _BLOCK else None
+            rest = cut[0] if cut else b""
+            yield block[: len(block) - len(rest)]
+        yield rest
+
+
 def _guess(source: Input, block: bytes) -> str:
+    """Another alphabet's encoding, where there is enough text to be sure. Latin ones are too much alike."""
     from charset_normalizer import from_bytes
 
-    sample = b"\n".join(line for line in block.splitlines()[:-1] or [block] if not line.isascii())
-    best = from_bytes(sample[: 1 << 16].rpartition(b"\n")[0] or sample).best()
+    sample = b"\n".join([line for line in block.splitlines() if not line.isascii()][:500])
+    matches = from_bytes(sample, cp_isolation=_OTHER_ENCODINGS)
+    best = matches.best()
+    if best and best.encoding not in _LATIN and sum(byte > 127 for byte in sample) >= 200:
+        rivals = [match for match in matches if str(match) != str(best) and not best < match]
+        if best.chaos < 0.1 and (best.coherence > 0.1 or best.multi_byte_usage > 0) and not rivals:
+            return best.encoding
     with source.open() as file:
         lines = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
-        number = next(n for n, line in enumerate(lines, 1) if re.search(r"[\udc80-\udcff]", line))
+        number = next(n for n, line in enumerate(lines, 1) if _ESCAPED.search(line))
     hint = f" It may be {best.encoding}." if best else ""
     raise UserError(
         f"{source.name}, line {number}: this is not UTF-8, and its encoding is unclear.{hint} "

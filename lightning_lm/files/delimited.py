@@ -1,18 +1,21 @@
 """CSV, TSV and their kin: finding the separator and the quoting, and reading strictly."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.files.decoding import MAX_RECORD, Text, too_long
-from lightning_lm.files.grids import MAX_TITLE_ROWS, Cells, find_grid, known_names
+from lightning_lm.files.grids import MAX_COLUMNS, MAX_TITLE_ROWS, Cells, find_grid, known_names, unique_names
 from lightning_lm.files.names import is_number
 from lightning_lm.files.options import SEPARATORS, ReadOptions
 from lightning_lm.files.parts import FilePart, Row
+
+logger = logging.getLogger(__name__)
 
 ONE_COLUMN = "\uffff"  # A non-character, as the separator of a file that has none.
 _CANDIDATES = "\t;|,"  # A tie goes to the one that prose and decimal numbers hold least.
@@ -32,7 +35,7 @@ class Dialect:
             csv.field_size_limit(MAX_RECORD)
         if self.backslashes:  # The csv module's own escape character would also turn \n into n.
             lines = (re.sub(r'\\([\\"])', lambda m: '""' if m[1] == '"' else "\\", line) for line in lines)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         return csv.reader(
             lines, delimiter=self.separator, quoting=quoting, skipinitialspace=self.padded, strict=strict
         )
@@ -44,8 +47,13 @@ class DelimitedFile(FilePart):
         self._text = text
         first_lines = text.first_lines()
         self._hinted = bool(first_lines and _EXCEL_HINT.fullmatch(first_lines[0]))
+        self._tail = 0  # the width of rows that bring further fields, if the file has those
         self._dialect = self._find_dialect(first_lines[self._hinted :], separator, options)
-        self._grid = find_grid(list(islice(self._rows(self._dialect), 500)), options)
+        self._grid = find_grid(self._rows(self._dialect), options)
+        if self._tail:
+            logger.warning("%s: only some rows have %d fields. The others end early.", self.name, self._tail)
+            columns, widths = unique_names([""] * self._tail), range(self._grid.widths[0], self._tail + 1)
+            self._grid = replace(self._grid, columns=columns, kept=list(range(self._tail)), widths=widths)
         names = {value: f"{name}-separated" for name, value in SEPARATORS.items()} | {
             ONE_COLUMN: "one column"
         }
@@ -74,6 +82,11 @@ class DelimitedFile(FilePart):
 
         try:
             for cells in dialect.reader(lines(), strict=True):
+                if len(cells) > MAX_COLUMNS:
+                    raise UserError(
+                        f"{self.place(start)}: this row has more than the limit of {MAX_COLUMNS:,} fields. "
+                        "If the file is plain text, set data.format=text."
+                    )
                 yield start, cells
                 start, size = read + 1, 0
         except csv.Error as error:
@@ -86,10 +99,9 @@ class DelimitedFile(FilePart):
     def _find_dialect(self, lines: list[str], separator: str, options: ReadOptions) -> Dialect:
         if separator in ("\t", ONE_COLUMN):
             return Dialect(separator, quoted=self._uses_quotes(lines, separator, options))
-        split = [line for line in lines if separator in line]
-        bare = [_QUOTED.sub("q", line).rstrip() for line in split[:MAX_TITLE_ROWS]]
-        padded = bool(bare) and not any(re.search(re.escape(separator) + "[^ ]", line) for line in bare)
-        dialect = Dialect(separator, padded=padded and any(separator + " " in line for line in bare))
+        bare = "".join(_QUOTED.sub('"', line) for line in lines)
+        follows = set(re.findall(f'{re.escape(separator)}(?=([^"\r\n]))', bare)) - {separator}
+        dialect = Dialect(separator, padded=follows == {" "})
         if any('\\"' in line for line in lines):
             escaped = replace(dialect, backslashes=True)
             if self._first_fault(dialect) and not self._first_fault(escaped):
@@ -111,14 +123,16 @@ class DelimitedFile(FilePart):
 
         The wrong choice merges rows or eats quotes without any error, so the whole file is asked.
         """
-        grid = find_grid(list(enumerate(_split(lines, separator), 1 + self._hinted)), options)
-        ragged = stray = needed = wrapped = 0
+        grid = find_grid(enumerate(_split(lines, separator), 1 + self._hinted), options)
+        ragged = stray = needed = wrapped = doubled = 0
+        widths: Counter[int] = Counter()
         bare: set[int] = set()  # the columns that have a field with no quotes
         quoted: set[int] = set()
         for number, line in enumerate(self._text.lines(), 1):
             if number < grid.first or line.isspace():
                 continue
-            fields = line.rstrip("\r\n").split(separator)
+            fields = line.rstrip("\r\n").split(separator, MAX_COLUMNS)
+            widths[len(fields)] += 1
             if len(fields) not in grid.widths:
                 ragged = ragged or number
             for i, field in enumerate(fields):
@@ -128,18 +142,18 @@ class DelimitedFile(FilePart):
                 elif _QUOTED.fullmatch(field):
                     quoted.add(i)
                     wrapped += 1
-                    needed += number == grid.first or field == '""' or bool(re.search('[",;]', field[1:-1]))
+                    doubled += '"' in field[1:-1]
+                    needed += number == grid.first or field == '""' or bool(re.search("[,;]", field[1:-1]))
                 else:
                     stray += 1
-        if ragged or (stray and separator == ONE_COLUMN):  # Fields may hold line breaks or tabs.
+        # Many rows with the same extra fields, as in the STS benchmark, are no accident.
+        two_widths = grid.header is None and len(widths) == 2 and min(widths) == len(grid.columns) > 4
+        if two_widths and widths[max(widths)] >= max(20, widths.total() / 10):
+            self._tail, ragged = max(widths), 0
+        if ragged or (stray and (doubled or separator == ONE_COLUMN)):  # Fields may hold line breaks or tabs.
             fault = self._first_fault(Dialect(separator))
             return fault is None or 0 < ragged < fault
-        return not stray and (needed == wrapped or not quoted & bare or self._doubles_quotes(separator))
-
-    def _doubles_quotes(self, separator: str) -> bool:
-        return any(
-            '""' in line for line in self._text.lines() if separator in line or separator == ONE_COLUMN
-        )
+        return not stray and (doubled > 0 or needed == wrapped or not quoted & bare)
 
 
 def find_separator(lines: list[str], options: ReadOptions, *, is_table: bool) -> str | None:
@@ -157,7 +171,7 @@ def find_separator(lines: list[str], options: ReadOptions, *, is_table: bool) ->
 
 
 def _split(lines: list[str], separator: str) -> list[Cells]:
-    return [line.rstrip("\r\n").split(separator) for line in lines]
+    return [line.rstrip("\r\n").split(separator, MAX_COLUMNS) for line in lines]
 
 
 def _score(
@@ -187,7 +201,7 @@ def _score_rows(
     # A header stands first, or under titles and above rows of its own width.
     named = max(
         (
-            known_names(row, options)
+            known_names(row[:MAX_COLUMNS], options)
             for i, row in enumerate(rows[:MAX_TITLE_ROWS])
             if len(row) > 1 and (i == 0 or (len(row) == width and count > (len(rows) - i) / 2))
         ),

@@ -20,6 +20,7 @@ _TEXT = {".txt", ".text", ".md", ".rst", ".tokens", ".raw", ""}
 _TABLES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm"}
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation|dataset_infos?)(\.\w+)?", re.IGNORECASE)
 _SPLIT = re.compile(r"(train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?)(_matched|[-_]\d[\w-]*)?(\..*)?")
+_LONGEST_FIRST_TEXT = 250_000
 _UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 
 
@@ -28,7 +29,7 @@ def split_folders(source: Source) -> dict[str, str]:
     found = expand(source)
     if len(found) > 1 or not is_folder(found[0]):
         return {}
-    return {split: _one_source(paths) for split, paths in _splits(found[0]).items()}
+    return {split: _one_source(paths) for split, paths in _splits(*_listing(found[0])).items()}
 
 
 def is_folder(location: str) -> bool:
@@ -39,24 +40,25 @@ def is_folder(location: str) -> bool:
 
 def folder_contents(folder: str, options: ReadOptions) -> "ClassFolders | list[str]":
     """A folder of class folders, or else the data files in and below the folder."""
-    if len(splits := _splits(folder)) > 1:
-        names = ", ".join(os.path.basename(paths[0]) for paths in splits.values())
-        first = _one_source(splits.get("train") or next(iter(splits.values())))
-        raise UserError(
-            f"{folder} holds several splits ({names}), which must not mix. Name one, as in {first}."
-        )
     files, folders = _listing(folder)
     if len(folders) == 1 and not _data_files(files):
         return folder_contents(folders[0], options)
+    splits = _splits(files, folders)
+    if len(splits) > 1 or storage.join(folder, "train") in folders:
+        names = ", ".join(os.path.basename(paths[0]) for paths in splits.values())
+        first = _one_source(next(iter(splits.values())))
+        raise UserError(
+            f"{folder} is divided into splits ({names}), which must not mix. Name one, as in {first}."
+        )
     below = {child: list(_walk(child)) for child in folders}
     everything = files + [file for group in below.values() for file in group]
-    has_tables = any(extension(file) in _TABLES for file in _data_files(everything))
+    has_tables = any(extension(file) in _TABLES for file in _data_files(everything[len(files) :]))
     classes = {
         os.path.basename(child): texts
         for child, group in below.items()
         if (texts := [file for file in _data_files(group) if extension(file) in _TEXT])
     }
-    if len(classes) > 1 and not has_tables and options.format is None:
+    if len(classes) > 1 and not has_tables and options.format is None and not _are_shards(classes):
         part = ClassFolders(folder, classes, options)
         _report_skipped(folder, everything, part.files)
         return part
@@ -138,14 +140,26 @@ def _data_files(files: list[str], *, any_extension: bool = False) -> list[str]:
     return [file for file in files if any_extension or extension(file) in _TEXT or extension(file) in _TABLES]
 
 
+def _are_shards(groups: dict[str, list[str]]) -> bool:
+    """Whether files hold many documents each, as WikiExtractor's do, judging by each folder's first."""
+    for files in groups.values():
+        with Input(files[0]).open() as file:
+            start = file.read(_LONGEST_FIRST_TEXT + 1)
+        if len(start) <= _LONGEST_FIRST_TEXT and not start.startswith(b'{"'):
+            return False
+    return True
+
+
 def _report_skipped(folder: str, files: list[str], chosen: list[str]) -> None:
     if skipped := sorted(set(files) - set(chosen)):
         names = ", ".join(map(os.path.basename, skipped[:5])) + ", ..." * (len(skipped) > 5)
-        logger.info("%s: not read as data: %s", folder, names)
+        lost = [
+            file for file in _data_files(skipped) if not os.path.basename(file).startswith("urls_")
+        ]  # aclImdb
+        logger.log(logging.WARNING if lost else logging.INFO, "%s: not read as data: %s", folder, names)
 
 
-def _splits(folder: str) -> dict[str, list[str]]:
-    files, folders = _listing(folder)
+def _splits(files: list[str], folders: list[str]) -> dict[str, list[str]]:
     splits: dict[str, list[str]] = {"train": [], "val": [], "test": []}
     for path in folders + _data_files(files):
         if match := _SPLIT.fullmatch(os.path.basename(path).lower()):
@@ -157,9 +171,7 @@ def _one_source(paths: list[str]) -> str:
     """One path, or a glob for shards such as train-00000.parquet."""
     if len(paths) == 1:
         return paths[0]
-    if not all(re.search(r"[-_]\d", os.path.basename(path)) for path in paths):
-        raise UserError(
-            f"{' and '.join(paths)} could be the same split. Name the files rather than their folder."
-        )
-    stem = os.path.commonprefix(paths).rstrip("0123456789")
+    stem, *others = {re.sub(r"(?<=[-_])\d[^/]*$", "", path) for path in paths}
+    if others:
+        raise UserError(f"{' and '.join(paths[:3])} may be the same split. Name the files, not their folder.")
     return (stem if storage.is_url(stem) else glob.escape(stem)) + "[0-9]*"

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from lightning_lm.errors import UserError
@@ -16,6 +17,7 @@ from lightning_lm.files.parts import Part, Row
 logger = logging.getLogger(__name__)
 
 MAX_TITLE_ROWS = 20
+MAX_COLUMNS = 16_384  # as many as a sheet holds
 Cells = list[str]
 Numbered = tuple[int, Sequence[Any]]
 
@@ -32,7 +34,9 @@ class Grid:
     def records(self, rows: Iterable[Numbered], part: Part) -> Iterator[tuple[int, Row]]:
         columns, header, kept, size = self.columns, self.header, self.kept, len(self.columns)
         margins = bool(kept) and kept[-1] >= size
+        named = set(kept)
         repeats = 0
+        last: Numbered = (0, [])
         for number, cells in rows:
             if number < self.first or (number == self.first and header is not None):
                 continue
@@ -45,10 +49,15 @@ class Grid:
             if len(cells) not in self.widths:
                 raise self._misfit(part.place(number), len(cells))
             if margins or len(cells) != size:
-                if any(_filled(cell) for i, cell in enumerate(cells) if i not in kept):
+                if any(_filled(cell) for i, cell in enumerate(cells) if i not in named):
                     raise UserError(f"{part.place(number)}: a value stands in a column that has no name.")
                 cells = [cells[i] if i < len(cells) else None for i in kept]
+            last = number, cells
             yield number, dict(zip(columns, cells, strict=True))
+        if _is_total(last[1]):
+            logger.warning(
+                "%s looks like a total but is read as a row. If it is one, delete it.", part.place(last[0])
+            )
         if repeats:
             logger.info("%s: skipped %d repeats of the header.", part.name, repeats)
 
@@ -61,9 +70,13 @@ class Grid:
         )
 
 
-def find_grid(sample: Sequence[Numbered], options: ReadOptions, *, ragged: bool = False) -> Grid:
+def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: bool = False) -> Grid:
     """The layout that the first rows show. In a `ragged` grid a row ends at its last value."""
-    numbered = [(number, cells) for number, cells in sample if not _is_blank(cells)]
+    filled = (row for row in all_rows if not _is_blank(row[1]))
+    numbered = [
+        (number, [cell[:1000] if isinstance(cell, str) else cell for cell in cells])
+        for number, cells in islice(filled, 500)
+    ]
     if not numbered:
         return Grid([], None, 0, [], range(0), "empty")
     rows = [[cell_text(cell).strip() for cell in cells] for _, cells in numbered]
@@ -114,6 +127,11 @@ def _is_blank(cells: Sequence[Any]) -> bool:
     return not any(map(_filled, cells))
 
 
+def _is_total(cells: Sequence[Any]) -> bool:
+    first, *others = [cell_text(cell) for cell in cells if _filled(cell)] or [""]
+    return plain(first[:20]) in ("total", "totals", "grandtotal", "sum") and all(map(is_number, others))
+
+
 def _find_start(rows: list[Cells], numbers: list[int], options: ReadOptions) -> tuple[int, bool]:
     """The row where the table starts, below any title, and whether that row is a header."""
     if options.header is False:
@@ -125,17 +143,18 @@ def _find_start(rows: list[Cells], numbers: list[int], options: ReadOptions) -> 
             continue
         known = known_names(row, options)
         fits = len(row) == width or known > 1 or (known and start == 0)
-        # Notes such as "Exported,2024-03-01" are told from a header by the gap and the names below them.
+        # Notes such as "Exported,2024-03-01", or names of column groups, stand above better names.
         noted = any(
-            numbers[i] > numbers[i - 1] + 1 and known_names(rows[i], options) > max(known, 1)
+            known_names(rows[i], options) > max(known, 1) and _is_header(rows[i], rows[i + 1 :], options)
             for i in range(start + 1, min(len(rows), start + 6))
+            if rows[i] != row and (i == start + 1 or numbers[i] > numbers[i - 1] + 1)
         )
         if not fits or noted:
             continue
         if start == 0:
             break
         is_header = known > 1 or _is_header(row, rows[start + 1 :], options)
-        if is_header and (known or not (options.header or known_names(rows[0], options))):
+        if is_header and (known or not known_names(rows[0], options)):
             return start, True
         break
     if max(filled) == 1:  # One column: only a known name proves that what stands above it is a title.
@@ -160,7 +179,7 @@ def _is_header(top: Cells, body: list[Cells], options: ReadOptions) -> bool:
     if known or unlike_data or like_data:
         return 2 * known + unlike_data > like_data
     cells = [cell for cell in top if cell]
-    if any(len(words(cell)) > 4 or len(cell) > 40 or re.search(r"[.!…。！]$", cell) for cell in cells):
+    if any(len(cell.split()) > 3 or len(cell) > 40 or re.search(r"[.!…。！]$", cell) for cell in cells):
         return False
     if any(KNOWN_NAMES.intersection(words(cell)) for cell in cells):
         return True

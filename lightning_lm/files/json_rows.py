@@ -17,7 +17,9 @@ _TOKEN = re.compile(r"[^\s\ufeff\x1a]")
 
 
 def looks_like_json(lines: list[str]) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', "".join(lines)[:10_000]) is not None
+    """Whether the text starts with an object, or with an array of objects or strings."""
+    start = r'\s*(?:(?:\[\s*)?\{\s*STRING\s*:|\[\s*STRING\s*,\s*")'.replace("STRING", r'"(?:[^"\\]|\\.)*"')
+    return re.match(start, "".join(lines)[:10_000]) is not None
 
 
 class JsonFile(FilePart):
@@ -40,13 +42,13 @@ class JsonFile(FilePart):
                     value = {"text": value}
                 elif not isinstance(value, dict):
                     raise UserError(
-                        f'{self.place(number)}: a row must be an object such as {{"text": "..."}} or a string, '
-                        f"not {json.dumps(value)[:40]}."
+                        f"{self.place(number)}: a row must be a string or an object such as "
+                        f'{{"text": "..."}}, not {json.dumps(value)[:40]}.'
                     )
                 yield number, value
 
     def _values(self, scanner: "_Scanner") -> Iterator[tuple[int, Any]]:
-        first = True
+        first = self.source.extension not in (".jsonl", ".ndjson")
         while token := scanner.peek():
             if token == "[":
                 yield from scanner.items()
@@ -63,8 +65,6 @@ class JsonFile(FilePart):
     def _unwrap(self, whole: Row) -> list[Any]:
         """The rows of a file that is one object: {"data": [...]}, pandas' layouts, or a single row."""
         values = list(whole.values())
-        if any(isinstance(whole[key], str) and plain(key) in TEXT_NAMES[0] for key in whole):
-            return [whole]
         names, data = whole.get("columns"), whole.get("data")
         split = isinstance(names, list) and isinstance(data, list)
         if split and all(
@@ -72,6 +72,8 @@ class JsonFile(FilePart):
         ):
             return [dict(zip(map(str, whole["columns"]), row, strict=True)) for row in whole["data"]]
         tables = [key for key, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        if _has_text(whole) and not any(_has_text(whole[key][0]) for key in tables):
+            return [whole]
         if len(tables) > 1:
             raise UserError(f"{self.name} holds several tables ({', '.join(tables)}). Save each on its own.")
         if tables:
@@ -175,6 +177,10 @@ class _Scanner:
         return UserError(
             f"{self._place()}: values nest deeper than the limit of {MAX_NESTING}. Flatten them."
         )
+
+
+def _has_text(row: Row) -> bool:
+    return any(isinstance(row[key], str) and plain(key) in names for key in row for names in TEXT_NAMES)
 
 
 def _is_too_deep(value: Any) -> bool:

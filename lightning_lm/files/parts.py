@@ -9,6 +9,7 @@ from typing import Any
 from lightning_lm.files.streams import Input
 
 Row = dict[str, Any]
+SAMPLE_ROWS = 1000
 
 
 class Part(ABC):
@@ -30,10 +31,6 @@ class Part(ABC):
     def records(self) -> Iterator[tuple[int, Row]]:
         """Every row, after the number of the line or row where it starts."""
 
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """A string that changes whenever the content does."""
-
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 
@@ -41,7 +38,7 @@ class Part(ABC):
         """The first rows, to choose columns by."""
         return [
             {key: value[:500] if isinstance(value, str) else value for key, value in row.items()}
-            for _, row in islice(self.records(), 1000)
+            for _, row in islice(self.records(), SAMPLE_ROWS)
         ]
 
 
@@ -53,6 +50,3 @@ class FilePart(Part):
     @cached_property
     def files(self) -> list[str]:
         return [self.source.location]
-
-    def fingerprint(self) -> str:
-        return self.source.fingerprint()

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
 from typing import Any
 
 from lightning_lm.errors import UserError, unknown
@@ -31,10 +30,7 @@ class Sheet(FilePart):
                 ]
                 if not titles:
                     raise unknown(f"sheet of {self.name} in data.sheet", options.sheet, book.sheetnames)
-            grids = {
-                title: find_grid(list(islice(self._rows(book, title), 500)), options, ragged=True)
-                for title in titles
-            }
+            grids = {title: find_grid(self._rows(book, title), options, ragged=True) for title in titles}
         self._title = self._choose(grids, options)
         self._grid = grids[self._title]
         self.layout = f"sheet '{self._title}', {self._grid.note}"

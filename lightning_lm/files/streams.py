@@ -22,7 +22,6 @@ from lightning_lm.errors import UserError
 from lightning_lm.files import storage
 from lightning_lm.files.sources import STDIN, is_hidden
 
-HEAD_BYTES = 1 << 16
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip)$")
 
 
@@ -37,7 +36,7 @@ def fingerprint(location: str) -> str:
     if storage.is_url(location):
         fs, path = storage.filesystem(location)
         fs.invalidate_cache(path)
-        return str(fs.ukey(path))
+        return str(sorted(fs.info(path).items()))  # Not `ukey`: over HTTP that never changes.
     # The change time also catches an edit that keeps the size and puts the modification time back.
     status = os.stat(location)
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -64,15 +63,18 @@ class Input:
             shutil.copyfileobj(pipe, file)
 
     def fingerprint(self) -> str:
-        if self._path == self.location:
+        # A small file is hashed: it can be rewritten within one tick of the file system's clock.
+        if self._path == self.location and (
+            storage.is_url(self._path) or os.path.getsize(self._path) > 1 << 20
+        ):
             return fingerprint(self.location)
-        with open(self._path, "rb") as file:
+        with self._errors(), open(self._path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @cached_property
     def head(self) -> bytes:
         with self.open() as file:
-            return file.read(HEAD_BYTES)
+            return file.read(2048)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

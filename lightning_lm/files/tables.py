@@ -9,13 +9,16 @@ from lightning_lm.errors import UserError
 from lightning_lm.files.arrow_rows import HubSet, ParquetFile
 from lightning_lm.files.decoding import MAX_LINE, Text
 from lightning_lm.files.delimited import DelimitedFile, find_separator
-from lightning_lm.files.folders import folder_contents, is_folder
+from lightning_lm.files.folders import ClassFolders, folder_contents, is_folder
 from lightning_lm.files.json_rows import JsonFile, looks_like_json
+from lightning_lm.files.names import TEXT_NAMES
 from lightning_lm.files.options import NO_OPTIONS, ReadOptions
 from lightning_lm.files.parts import FilePart, Part, Row
 from lightning_lm.files.sheets import Sheet
 from lightning_lm.files.sources import Source, describe, expand, is_hub
 from lightning_lm.files.streams import Input
+
+Unread = Input | ClassFolders | HubSet
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _FOREIGN = {
@@ -31,9 +34,9 @@ _FOREIGN = {
 class Table:
     """The rows of one or more files, read afresh on each pass."""
 
-    def __init__(self, name: str, parts: list[Part]) -> None:
+    def __init__(self, name: str, inputs: list[Unread], options: ReadOptions) -> None:
         self.name = name
-        self.parts = parts
+        self.parts = [_open_file(item, options) if isinstance(item, Input) else item for item in inputs]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -68,31 +71,43 @@ class PlainText(FilePart):
 
     def records(self) -> Iterator[tuple[int, Row]]:
         last = 0
+        for number, text in self.lines():
+            for blank in range(last + 1, number):
+                yield blank, {"text": ""}
+            yield number, {"text": text}
+            last = number
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank."""
         for number, line in enumerate(self._text.lines(MAX_LINE), 1):
-            if not line.isspace() and line != "\x1a":
-                for blank in range(last + 1, number):
-                    yield blank, {"text": ""}
-                yield number, {"text": line.rstrip("\r\n")}
-                last = number
+            if not line.isspace() and line != "\x1a":  # DOS ends a file with Ctrl-Z.
+                yield number, line.rstrip("\r\n")
+
+    def sample(self) -> list[Row]:
+        return []  # With one column there is nothing to choose.
 
 
 def open_table(source: Source, options: ReadOptions = NO_OPTIONS) -> Table:
-    parts: list[Part] = []
+    return Table(describe(source), find_inputs(source, options), options)
+
+
+def find_inputs(source: Source, options: ReadOptions) -> list[Unread]:
+    """What a source holds, before any file is read for its layout."""
+    inputs: list[Unread] = []
     for location in expand(source):
         if is_hub(location):
-            parts.append(HubSet(location, options))
+            inputs.append(HubSet(location, options))
         elif not is_folder(location):
-            parts.append(_open_file(location, options))
+            inputs.append(Input(location))
         elif isinstance(contents := folder_contents(location, options), list):
-            parts.extend(_open_file(file, options) for file in contents)
+            inputs.extend(map(Input, contents))
         else:
-            parts.append(contents)
-    return Table(describe(source), parts)
+            inputs.append(contents)
+    return inputs
 
 
-def _open_file(location: str, options: ReadOptions) -> Part:
+def _open_file(source: Input, options: ReadOptions) -> Part:
     """Content decides the format; the extension only says how much evidence a table needs."""
-    source = Input(location)
     if options.format == "parquet" or re.match(rb"PAR1[\x00-\x1f]", source.head):
         return ParquetFile(source)
     if options.format == "xlsx" or source.head.startswith(b"PK\3\4"):
@@ -115,7 +130,9 @@ def _open_file(location: str, options: ReadOptions) -> Part:
         return JsonFile(text)
     if options.format == "tsv":
         return DelimitedFile(text, options.separator or "\t", options)
-    names_columns = options.header or set(options.named_columns) - {"text"}
-    is_table = options.format == "csv" or source.extension in (".csv", ".tsv", ".tab") or bool(names_columns)
+    names_columns = bool(options.header or set(options.named_columns) - {"text"})
+    if not source.extension and len(lines) > 1:  # A table of one column, on a pipe.
+        names_columns = names_columns or any(lines[0].strip().lower() in names for names in TEXT_NAMES)
+    is_table = options.format == "csv" or source.extension in (".csv", ".tsv", ".tab") or names_columns
     separator = find_separator(lines, options, is_table=is_table)
     return DelimitedFile(text, separator, options) if separator else PlainText(text)

@@ -71,30 +71,26 @@ def read_texts(
             raise UserError(
                 f"{first.name} has {columns}, but {part.name} has {own}. Give both the same columns."
             )
-        for row in text_rows(part, own):
-            texts.append(cell_text(row.get(own.text)))
+        for text, row in texts_and_rows(part, own):
+            texts.append(text)
             if own.pair is not None:
                 seconds.append(cell_text(row.get(own.pair)))
             label = tuple([cell_text(row.get(key)).strip() for key in keys]) or ("",) * len(columns.labels)
             raw_labels.append(shared.setdefault(label, label))
     if not texts:
-        raise UserError(
-            f"{table.name} has a header but no rows. If that line is data, set data.header=false."
-        )
+        raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
     return Texts(texts, None if columns.pair is None else seconds, raw_labels, columns)
 
 
-def text_rows(part: Part, columns: Columns) -> Iterator[Row]:
-    """The rows of a file, with a warning for those that lack the text's key."""
-    first = missing = 0
+def texts_and_rows(part: Part, columns: Columns) -> Iterator[tuple[str, Row]]:
+    """Each row of a file after its text, with one warning for those that have none."""
+    first = empty = 0
     for number, row in part.records():
-        if columns.text not in row:
-            first, missing = first or number, missing + 1
-        yield row
-    if missing:
-        logger.warning(
-            "%s has no '%s'. Rows read as empty texts: %d.", part.place(first), columns.text, missing
-        )
+        if not (text := cell_text(row.get(columns.text))):
+            first, empty = first or number, empty + 1
+        yield text, row
+    if empty:
+        logger.warning("%s has no text. Rows kept with an empty text: %d.", part.place(first), empty)
 
 
 def _label_keys(own: Columns, common: Columns) -> list[str] | None:

@@ -94,7 +94,7 @@ def _note_kinds(values: Any, path: tuple[str, ...], kinds: set[tuple[tuple[str, 
     for value in values:
         if value is None:
             continue
-        kind = type(value).__name__
+        kind = "float" if isinstance(value, float) else type(value).__name__
         if isinstance(value, dict):
             for key, item in value.items():
                 _note_kinds((item,), (*path, key), kinds)
@@ -102,7 +102,9 @@ def _note_kinds(values: Any, path: tuple[str, ...], kinds: set[tuple[tuple[str, 
             _note_kinds(value, (*path, "[]"), kinds)
         elif kind == "int" and abs(value) > 2**53:
             kind = "long"  # A float would round it.
-        elif isinstance(value, datetime.datetime | datetime.time) and value.tzinfo:
+        elif getattr(value, "nanosecond", 0) or (isinstance(value, datetime.time) and value.tzinfo):
+            raise TypeError("Arrow would drop the nanoseconds or the zone.")
+        elif isinstance(value, datetime.datetime) and value.tzinfo:
             kind += " with a zone"
         kinds.add((path, kind))
 
@@ -148,7 +150,7 @@ class SheetCells:
         text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", cell_text(value))
         if len(text) > MAX_SHEET_CELL // 2 and len(text.encode("utf-16-le")) > 2 * MAX_SHEET_CELL:
             raise self._too_big(
-                f"'{key}' of row {self._rows} is longer than the {MAX_SHEET_CELL:,} characters that a cell holds"
+                f"'{key}' of row {self._rows} is over a cell's limit of {MAX_SHEET_CELL:,} characters"
             )
         return text
 

@@ -71,12 +71,14 @@ class GridWriter:
     def __init__(self, cells: "Cells", columns: list[str], spool: IO[bytes]) -> None:
         self._cells, self._spool = cells, spool
         self._columns = dict.fromkeys(columns)
-        self._batches = 0
+        self._batches = self._halves = 0
 
     def write(self, rows: list[Row]) -> None:
         for row in rows:
             if not row.keys() <= self._columns.keys():
                 self._columns.update(dict.fromkeys(row))
+        texts = (value for row in rows for value in row.values() if isinstance(value, str))
+        self._halves += sum(not text.isascii() and cell_text(text) != text for text in texts)
         pickle.dump(self._cells.convert(rows), self._spool)
         self._batches += 1
 
@@ -85,6 +87,10 @@ class GridWriter:
         # The file has no name and only this object has written to it, so unpickling trusts nobody.
         rows = (row for _ in range(self._batches) for row in pickle.load(self._spool))
         self._cells.save(list(self._columns), rows)
+        if self._halves:
+            logger.warning(
+                "Only JSON can hold half a character. U+FFFD stands for it in %d cells.", self._halves
+            )
 
 
 class DelimitedCells:
@@ -149,7 +155,7 @@ def open_writer(
         if format in ("json", "jsonl"):
             writer = JsonWriter(file, array=format == "json")
         else:
-            spool = stack.enter_context(tempfile.TemporaryFile(dir=storage.cache_folder("outputs")))
+            spool = stack.enter_context(tempfile.TemporaryFile())
             writer = GridWriter(_cells(format, file, name), columns, spool)
         yield writer
         writer.finish()
