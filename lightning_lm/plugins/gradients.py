@@ -49,6 +49,15 @@ def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tens
     return overflow.to(device)
 
 
+@torch.no_grad()
+def unscale_and_clip(grads: list[Tensor], scale: float, max_norm: float, device: torch.device) -> Tensor:
+    """`unscale` and `clip_grad_norm_` with one write instead of two. The norm shows any overflow."""
+    norm = torch.nn.utils.get_total_norm(grads) / scale
+    if grads:
+        torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1.0).item() / scale)
+    return (~norm.isfinite()).to(device, torch.float32)
+
+
 def is_finite(grad: Tensor) -> Tensor:
     return _values(grad).isfinite().all()
 

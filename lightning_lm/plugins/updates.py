@@ -4,12 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -21,13 +21,15 @@ from lightning_lm.plugins.skipping import RunningStatistics, ScheduleHold
 
 log = logging.getLogger(__name__)
 
+_CLIPPING_HOOKS = ("on_before_optimizer_step", "configure_gradient_clipping", "clip_gradients")
+
 
 class ScaledUpdates:
     """What `ScaledPrecision` does and remembers during one `fit`.
 
     All gradients carry the scale, or none does. Where the module can look at them between a backward pass
     and the step, they are unscaled at once and rescaled for the next pass. Otherwise they are unscaled by
-    the pass that checks them for overflow.
+    the pass that checks them for overflow, and that clips them too if no hook comes in between.
     """
 
     def __init__(self, module: LightningModule, scaler: LossScaler, masters: MasterWeights | None) -> None:
@@ -35,12 +37,10 @@ class ScaledUpdates:
         self._trainer = trainer = module.trainer
         self._device = trainer.strategy.root_device
         self._distributed = trainer.world_size > 1 and dist.is_initialized()
-        self._module_params = list(module.parameters())
-        self._watched = (
-            not module.automatic_optimization
-            or is_overridden("on_after_backward", module)
-            or any(is_overridden("on_after_backward", each, Callback) for each in trainer.callbacks)  # type: ignore[attr-defined]
-        )
+        self._known_params: list[Tensor] = []
+        self._groups_outline: list[tuple[int, int]] = []
+        self._watched = not module.automatic_optimization or _has_hook(module, "on_after_backward")
+        self._clips_unseen = not self._watched and not _has_hook(module, *_CLIPPING_HOOKS)
         self._scaled = False
         self._in_training_step = False
         self._loss: Tensor | None = None
@@ -94,7 +94,8 @@ class ScaledUpdates:
 
     def step(self, optimizer: Optimizer, **kwargs: Any) -> None:
         params = [param for group in optimizer.param_groups for param in group["params"]]
-        overflow, peak = self._inspect(params)
+        max_norm = self._norm_limit()
+        overflow, peak = self._inspect(params, max_norm)
         self._outcomes.append((overflow, peak))
         self._statistics.end_step(skipped=overflow)
         if overflow:
@@ -102,32 +103,44 @@ class ScaledUpdates:
         else:
             self._skips_at_floor[optimizer] = 0
             self._schedules.release(optimizer)
-            lightning_internals.run_hooks_and_clip(self._module, optimizer)
+            if max_norm is None:
+                lightning_internals.run_hooks_and_clip(self._module, optimizer)
             with self._masters.lent_to(optimizer) if self._masters else nullcontext():
                 optimizer.step(**kwargs)
         if not self._in_training_step:
             self._conclude()
 
-    def _params(self) -> list[Tensor]:
-        groups = (group for optimizer in self._trainer.optimizers for group in optimizer.param_groups)
-        optimized = (param for group in groups for param in group["params"])
-        return list({id(param): param for param in (*self._module_params, *optimized)}.values())
+    def _norm_limit(self) -> float | None:
+        """The norm to clip to while unscaling, or None where Lightning's hooks must do the clipping."""
+        by_norm = self._trainer.gradient_clip_algorithm in (None, "norm")
+        limit = self._trainer.gradient_clip_val or 0
+        return limit if limit > 0 and by_norm and self._clips_unseen and not self._scaler.wants_peak else None
 
-    def _unscale(self, params: list[Tensor]) -> Tensor:
+    def _params(self) -> list[Tensor]:
+        """The module's parameters and the optimizers', whose groups may have changed since the last call."""
+        groups = [group["params"] for each in self._trainer.optimizers for group in each.param_groups]
+        if (outline := [(id(group), len(group)) for group in groups]) != self._groups_outline:
+            self._groups_outline = outline
+            self._known_params = list(dict.fromkeys(chain(self._module.parameters(), *groups)))
+        return self._known_params
+
+    def _unscale(self, params: list[Tensor], max_norm: float | None = None) -> Tensor:
         """Unscale every gradient, if that is still to do, and flag an overflow among those of `params`."""
         scale = 1.0
         if self._scaled:
             scale, self._scaled = self._scaler.scale, False
-            every_param, checked = self._params(), set(map(id, params))
+            every_param = self._params()
             if self._masters is not None:
                 gradients.widen(every_param)
-            if others := gradients.gradients_of(param for param in every_param if id(param) not in checked):
-                gradients.unscale(others, scale, self._device)
+            if len(params) < len(every_param):
+                gradients.unscale(gradients.gradients_of(set(every_param) - set(params)), scale, self._device)
+        if max_norm is not None:
+            return gradients.unscale_and_clip(gradients.gradients_of(params), scale, max_norm, self._device)
         return gradients.unscale(gradients.gradients_of(params), scale, self._device)
 
-    def _inspect(self, params: list[Tensor]) -> tuple[bool, float]:
+    def _inspect(self, params: list[Tensor], max_norm: float | None) -> tuple[bool, float]:
         """Whether any rank overflowed, and the largest gradient on any rank if the scaler wants it."""
-        findings = self._unscale(params).reshape(1)
+        findings = self._unscale(params, max_norm).reshape(1)
         if self._scaler.wants_peak:
             peak = gradients.peak(gradients.gradients_of(params), self._device)
             findings = torch.cat([findings, peak.nan_to_num().reshape(1)])
@@ -177,3 +190,15 @@ class ScaledUpdates:
     def _loss_is_bad(self) -> bool:
         bad = self._loss is not None and not self._loss.isfinite().all()
         return bool(self._largest_on_any_rank(torch.tensor(float(bad), device=self._device)))
+
+
+def _has_hook(module: LightningModule, *names: str) -> bool:
+    """Whether the module or a callback has its own version of one of these methods."""
+    callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
+    owners = [(module, LightningModule), *((callback, Callback) for callback in callbacks)]
+    return any(
+        getattr(getattr(owner, name), "__func__", None) is not getattr(base, name)
+        for owner, base in owners
+        for name in names
+        if hasattr(base, name)
+    )

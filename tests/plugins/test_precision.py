@@ -117,6 +117,23 @@ def test_clipping_works_with_a_fused_optimizer(mode):
     assert (weights(module) - weights(Regressor())).norm().item() == pytest.approx(0.01, rel=1e-3)
 
 
+@each_mode
+@pytest.mark.parametrize("limit", [0.1, 100.0])
+def test_clipping_while_unscaling_equals_clipping_after_a_hook(mode, limit):
+    def train(*callbacks):
+        module, plugin = (
+            Regressor(poison={2}, optimizer=torch.optim.SGD),
+            ScaledPrecision(mode, LossScaler(64)),
+        )
+        fit(module, plugin, steps=6, gradient_clip_val=limit, callbacks=list(callbacks))
+        return weights(module), plugin.scaler.skipped_steps
+
+    calls = []
+    hooked = train(LambdaCallback(on_before_optimizer_step=lambda *_: calls.append(1)))
+    assert_close(train(), hooked, rtol=0, atol=0)
+    assert (len(calls), hooked[1]) == (5, 1)
+
+
 class TwoOptimizers(Regressor):
     """Manual optimization as GANs do it: toggling, two passes for a step, and clipping by hand."""
 
