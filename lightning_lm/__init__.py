@@ -1,0 +1,48 @@
+"""PyTorch Lightning plugins and a model zoo. Names load on first use, so importing the package is free."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "MLSTM": "models.mlstm.layer",
+    "MLSTMClassifier": "models.mlstm.classifier",
+    "MLSTMLanguageModel": "models.mlstm.module",
+    "MLSTMTransfer": "models.mlstm.transfer",
+    "LanguageModelData": "models.mlstm.data",
+    "TextClassificationData": "training.labelled_data",
+    "SceneTextData": "models.scene_text.data",
+    "SceneTextHead": "models.scene_text.heads",
+    "SceneTextRecognizer": "models.scene_text.module",
+    "UserError": "errors",
+    "load": "inference.loading",
+    "register_family": "store.families",
+    "train": "cli.train",
+}
+__all__ = sorted(_HOMES)
+
+if TYPE_CHECKING:
+    from lightning_lm.cli.train import train as train
+    from lightning_lm.errors import UserError as UserError
+    from lightning_lm.inference.loading import load as load
+    from lightning_lm.models.mlstm.classifier import MLSTMClassifier as MLSTMClassifier
+    from lightning_lm.models.mlstm.data import LanguageModelData as LanguageModelData
+    from lightning_lm.models.mlstm.layer import MLSTM as MLSTM
+    from lightning_lm.models.mlstm.module import MLSTMLanguageModel as MLSTMLanguageModel
+    from lightning_lm.models.mlstm.transfer import MLSTMTransfer as MLSTMTransfer
+    from lightning_lm.models.scene_text.data import SceneTextData as SceneTextData
+    from lightning_lm.models.scene_text.heads import SceneTextHead as SceneTextHead
+    from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
+    from lightning_lm.store.families import register_family as register_family
+    from lightning_lm.training.labelled_data import TextClassificationData as TextClassificationData
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

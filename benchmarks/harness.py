@@ -1,0 +1,77 @@
+"""Timing against a peer: interleaved, by the median, in one process with the same threads.
+
+A suite is a file in this folder with `run(settings)`, which yields one `result` a case.
+"""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Any = None  # data.train=
+    quick: bool = False  # tiny sizes, to show that the suite runs
+    only: str | None = None  # cases=
+
+    def wants(self, *cases: str) -> bool:
+        return any(case.startswith(self.only or "") for case in cases)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{cpu} ({capability}), {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
+def median_seconds(
+    work: Mapping[str, Callable[[], Any]], rounds: int = 5, warm_up: int = 1
+) -> dict[str, float]:
+    """Each contender's median time. They take turns, and swap places from round to round."""
+    times: dict[str, list[float]] = {name: [] for name in work}
+    for number in range(warm_up + rounds):
+        for name in list(work)[:: -1 if number % 2 else 1]:
+            start = time.perf_counter()
+            work[name]()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(values[warm_up:]) for name, values in times.items()}
+
+
+def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:
+    """The most tensor memory that `work` holds at once, beyond what was there before."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]  # type: ignore[union-attr]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak / 1e6
+
+
+def result(
+    case: str, ours: float, peer: float, unit: str, *, lower_wins: bool = False, **notes: Any
+) -> Result:
+    """A ratio above 1 means that we win. A case that carries no target is named `info_*`."""
+    ratio = peer / ours if lower_wins else ours / peer
+    figures = {"ours": float(f"{ours:.5g}"), "peer": float(f"{peer:.5g}")}
+    return {"case": case, **figures, "unit": unit, "ratio": round(ratio, 3), **notes}

@@ -1,0 +1,10 @@
+defaults:
+  - _self_
+  - hardware: auto
+
+checkpoint: null   # a path or URL, a zoo name, or hf:OWNER/NAME
+model_class: null  # your subclass, as package.module.Class
+model: {}          # constructor arguments that replace the card's
+format: null
+output: null
+overwrite: false

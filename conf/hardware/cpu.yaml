@@ -1,0 +1,3 @@
+defaults: [auto, _self_]
+
+accelerator: cpu

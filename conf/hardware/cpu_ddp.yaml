@@ -1,0 +1,4 @@
+defaults: [auto, _self_]
+
+accelerator: cpu
+devices: 2

@@ -1,0 +1,4 @@
+defaults: [auto, _self_]
+
+accelerator: gpu
+precision: bf16

@@ -1,0 +1,4 @@
+defaults: [auto, _self_]
+
+devices: all
+num_nodes: 2

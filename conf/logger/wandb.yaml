@@ -1,0 +1,2 @@
+_target_: lightning.pytorch.loggers.WandbLogger
+project: lightning-lm

@@ -1,0 +1,7 @@
+_target_: lightning_lm.MLSTMLanguageModel
+hidden_size: 384  # the paper's is 4096
+embedding_size: 64
+num_layers: 1
+dropout: 0.0
+weight_norm: true
+cleaning: none    # none, nvidia, openai or tweet

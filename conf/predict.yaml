@@ -1,0 +1,15 @@
+defaults:
+  - _self_
+  - hardware: auto
+
+checkpoint: null   # a path or URL, a zoo name, or hf:OWNER/NAME
+model_class: null  # your subclass, as package.module.Class
+model: {}          # constructor arguments that replace the card's
+text: null         # one text
+pair: null         # its second text, for a model of pairs
+input: null        # or a file, folder, glob or URL; with neither, standard input
+data: {}           # text_column and the other reading options
+output: null       # .csv .tsv .json .jsonl .parquet .xlsx; by default JSON lines on stdout
+format: null       # of the output, where its name does not tell
+overwrite: false
+batch_size: null

@@ -1,0 +1,13 @@
+# @package _global_
+# L1 logistic regression on the frozen features of init_from=.
+defaults:
+  - override /model: mlstm_transfer
+  - override /data: labelled_text
+  - override /optimizer: null
+
+name: mlstm_transfer
+data:
+  batch_size: 128
+  shuffle: false
+trainer:
+  max_epochs: 1

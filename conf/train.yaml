@@ -1,0 +1,38 @@
+defaults:
+  - _self_
+  - model: null
+  - data: null
+  - optimizer: adam
+  - logger: csv
+  - recipe: mlstm_lm
+  - hardware: auto
+
+name: run              # names the default output_dir
+output_dir: null       # a folder or URL; by default a new folder in runs/
+overwrite: false
+init_from: null        # start from these weights
+resume: null           # go on with this run
+trust_code: false      # let a resumed run's config name your own classes
+seed: 0
+
+global_batch_size: null  # gradients accumulate until they cover this many rows
+lr_scaling:
+  rule: null             # linear or sqrt
+  base_batch_size: null  # the global batch that optimizer.lr suits
+  max_lr: null
+schedule:
+  name: constant         # constant, linear or cosine
+  warmup: 0              # steps, or a share of them
+early_stopping:
+  patience: null         # validations without a better score
+  min_delta: 0.0
+checkpointing:
+  every_steps: 100
+  every_minutes: 5
+  keep: 2
+  save_optimizer: true
+
+trainer:                 # any argument of Lightning's Trainer
+  num_sanity_val_steps: 0
+  log_every_n_steps: 10
+callbacks: {}            # name: {_target_: ...}

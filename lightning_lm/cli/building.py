@@ -1,0 +1,65 @@
+"""Objects from config nodes. Values stay plain data: Hydra's `instantiate` would interpolate them again."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from lightning_lm.errors import UserError
+from lightning_lm.signatures import check_keywords
+from lightning_lm.store.families import resolve_class
+
+
+def target_and_arguments(node: dict[str, Any], key: str) -> tuple[Any, dict[str, Any]]:
+    if not isinstance(node, dict) or not node.get("_target_"):
+        raise UserError(f"{key} names no class. Set {key}._target_, or choose a recipe.")
+    target = resolve_class(node["_target_"])
+    own = ("_target_", "_partial_")
+    arguments = {name: build(value, f"{key}.{name}") for name, value in node.items() if name not in own}
+    check_keywords(target, arguments, f"{key}.")
+    return target, arguments
+
+
+def build(node: Any, key: str) -> Any:
+    """The node, with each mapping that has a `_target_` replaced by that object."""
+    if isinstance(node, list):
+        return [build(item, key) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "_target_" not in node:
+        return {name: build(value, f"{key}.{name}") for name, value in node.items()}
+    target, arguments = target_and_arguments(node, key)
+    if node.get("_partial_"):
+        return partial(target, **arguments)
+    try:
+        return target(**arguments)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{key} needs a package that is not installed. {' '.join(str(error).split())}"
+        ) from error
+
+
+def _targets(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and "_target_" in node:
+        yield str(node["_target_"])
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _targets(child)
+
+
+def check_trusted(config: dict[str, Any], where: str) -> None:
+    """A saved config may build only our, torch's and Lightning's training classes.
+
+    The package alone proves nothing: `torch.load` and `torch.hub.load` run any code they are given.
+    """
+    import torch
+    from lightning import pytorch as pl
+
+    from lightning_lm.plugins import LossScaler
+
+    kinds = (torch.nn.Module, torch.optim.Optimizer, LossScaler, pl.LightningDataModule, pl.Callback)
+    kinds += (pl.loggers.Logger, pl.strategies.Strategy, pl.plugins.Precision, pl.profilers.Profiler)  # type: ignore[assignment]
+    homes = ("lightning_lm.", "lightning.pytorch.", "torch.nn.", "torch.optim.")
+    for name in _targets(config):
+        kind = resolve_class(name) if name.startswith(homes) and "__" not in name else None
+        if not (inspect.isclass(kind) and issubclass(kind, kinds) and kind.__module__.startswith(homes)):
+            raise UserError(f"{where} would run {name}. If you trust that code, add trust_code=true.")

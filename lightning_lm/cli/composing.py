@@ -1,0 +1,131 @@
+"""Running a verb under Hydra, and turning Hydra's complaints into short messages."""
+
+import importlib
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_lm.cli.overrides import GROUPS, key_of, literal, translate
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.files.bundled import bundled
+
+_FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
+_FLAGS_WITH_A_VALUE |= {"--config-dir", "-cd", "--info", "-i"}
+
+
+@dataclass
+class Request:
+    """One job: its config as plain data, the overrides as they were typed, and its number in a sweep."""
+
+    config: dict[str, Any]
+    overrides: list[str]
+    sweep_number: int | None = None
+
+    @property
+    def typed(self) -> set[str]:
+        return set(map(key_of, self.overrides))
+
+
+@contextmanager
+def process_state(arguments: list[str], **variables: str) -> Iterator[None]:
+    """Set sys.argv and environment variables, and afterwards undo whatever was done to either."""
+    argv, environment = sys.argv, dict(os.environ)
+    sys.argv = arguments
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def _plain(config: DictConfig) -> dict[str, Any]:
+    return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
+
+
+def compose(verb: str, overrides: Sequence[str]) -> Request:
+    with _explained(verb), hydra.initialize_config_dir(str(bundled("conf")), version_base="1.3"):
+        return Request(_plain(hydra.compose(verb, translate(verb, overrides))), list(overrides))
+
+
+def run_with_hydra(verb: str, arguments: list[str]) -> None:
+    flags: list[str] = []
+    typed: list[str] = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        (flags if argument.startswith("-") or before in _FLAGS_WITH_A_VALUE else typed).append(argument)
+    translated = translate(verb, typed)
+
+    def job(config: DictConfig) -> None:
+        state = HydraConfig.get()
+        overrides, number = typed, None
+        if state.mode == RunMode.MULTIRUN:  # each swept key is shown with this job's value
+            chosen = {key_of(override): override.partition("=")[2] for override in state.overrides.task}
+            overrides = [
+                f"{old.partition('=')[0]}={chosen.get(key_of(old))}"
+                if "," in new and "='" not in new
+                else old
+                for old, new in zip(typed, translated, strict=True)
+            ]
+            number = state.job.num
+        importlib.import_module(f"lightning_lm.cli.{verb}").run(Request(_plain(config), overrides, number))
+
+    # Hydra's own folders stay empty: a job's records are in its run folder.
+    with tempfile.TemporaryDirectory() as scratch, _explained(verb):
+        own = [f"hydra.run.dir={literal(scratch)}", f"hydra.sweep.dir={literal(scratch)}"]
+        own += ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+        own += [f"hydra.help.app_name='lightning-lm {verb}'", f"hydra.help.template={literal(_help(verb))}"]
+        with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
+            hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+
+
+def _help(verb: str) -> str:
+    from lightning_lm.cli.main import VERBS
+
+    groups = "Config groups (group=option):\n\n$APP_CONFIG_GROUPS\n" if verb in ("train", "bench") else ""
+    return f"usage: lightning-lm {verb} {VERBS[verb]}\n\n{groups}Keys and their defaults:\n\n$CONFIG"
+
+
+@contextmanager
+def _explained(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        raise unknown(group or "config", name, error.options or ()) from error
+    except OverrideParseException as error:
+        raise UserError(
+            f"Cannot read the override {error.override.lstrip('+')}. Put single quotes inside the shell's "
+            "quotes around a value with spaces, brackets or other signs."
+        ) from error
+    except (HydraException, OmegaConfBaseException) as error:
+        if key := re.match(r"Could not override '([^']*)'", str(error)):
+            raise unknown("key", key[1], _known_keys(verb)) from error
+        if "Ambiguous value" in str(error):
+            override = str(error).split("'")[1].lstrip("+")
+            raise UserError(
+                f"{override} lists several values. Add --multirun, or write a list as [a,b]."
+            ) from error
+        raise UserError(" ".join(str(error).split("\n\n")[0].split())) from error
+
+
+def _known_keys(verb: str) -> list[str]:
+    def keys(node: Any, prefix: str) -> Iterator[str]:
+        for name, value in node.items() if isinstance(node, dict) else ():
+            yield prefix + name
+            yield from keys(value, f"{prefix}{name}.")
+
+    return [*keys(compose(verb, []).config, ""), *(GROUPS if verb in ("train", "bench") else ())]

@@ -1,0 +1,55 @@
+"""`evaluate`: one JSON object of metrics."""
+
+from typing import Any
+
+from lightning_lm.cli.building import build
+from lightning_lm.cli.composing import Request
+from lightning_lm.cli.main import is_first_rank
+from lightning_lm.cli.using import check_output, require
+from lightning_lm.errors import UserError
+from lightning_lm.files.figures import save_figure
+from lightning_lm.files.sources import anchored
+from lightning_lm.signatures import check_keywords
+from lightning_lm.store.families import family_of, resolve_class
+
+
+def run(request: Request) -> None:
+    config = request.config
+    require(config, "checkpoint")
+    if config["data"]["test"] is None:
+        raise UserError("data.test= is missing: name the data to score.")
+    config["data"]["test"] = anchored(config["data"]["test"])
+    if config["output"] is not None and not config["output"].lower().endswith(".png"):
+        raise UserError(
+            "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
+        )
+    check_output(config, [])
+    score(config)
+
+
+def score(config: dict[str, Any]) -> None:
+    from lightning_lm.store.opening import open_model
+
+    model = open_model(config["checkpoint"])
+    from lightning_lm.cli.job import launching, make_trainer
+    from lightning_lm.training.run_writer import evaluate, to_json
+
+    family = family_of(model.card.family)
+    with launching({"verb": "evaluate", "config": config}):
+        kind, arguments = (
+            resolve_class(config["model_class"]) or family.part("module"),
+            build(config["model"], "model"),
+        )
+        check_keywords(kind, arguments, "model.")
+        module = kind.from_stored(model, config["checkpoint"], **arguments)
+        options = {"batch_size": config["batch_size"], **config["data"]}
+        data_class = resolve_class(options.pop("_target_", None)) or family.part("data")
+        check_keywords(data_class, options, "data.")
+        scores = evaluate(make_trainer(config), module, data_class(**options), "test")
+    if not is_first_rank():
+        return
+    print(to_json(scores))
+    if config["output"] is not None:
+        if not (pictures := module.pictures()):
+            raise UserError(f"A model of the family {model.card.family} has no picture of its results.")
+        save_figure(next(iter(pictures.values())), config["output"])

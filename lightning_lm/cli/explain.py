@@ -1,0 +1,17 @@
+"""`explain`: a page or picture of what a model attends to."""
+
+import logging
+
+from lightning_lm.cli.composing import Request
+from lightning_lm.cli.using import check_output, load_predictor, options_for, require
+
+log = logging.getLogger(__name__)
+
+
+def run(request: Request) -> None:
+    config = request.config
+    require(config, "checkpoint", "output")
+    check_output(config, [config["input"]] if isinstance(config["input"], str) else [])
+    predictor = load_predictor(config)
+    predictor.explain(config["output"], **options_for(predictor.explain, config, "output"))
+    log.info("Wrote %s", config["output"])

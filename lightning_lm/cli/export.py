@@ -1,0 +1,17 @@
+"""`export`: a model in another program's format."""
+
+import logging
+
+from lightning_lm.cli.composing import Request
+from lightning_lm.cli.using import check_output, load_predictor, options_for, require
+
+log = logging.getLogger(__name__)
+
+
+def run(request: Request) -> None:
+    config = request.config
+    require(config, "checkpoint", "format", "output")
+    check_output(config, [config["checkpoint"]])
+    exporter = load_predictor(config).exporter(config["format"])
+    exporter(config["output"], **options_for(exporter, config, "format", "output"))
+    log.info("Wrote %s", config["output"])

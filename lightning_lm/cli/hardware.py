@@ -1,0 +1,67 @@
+"""From the `hardware` node to a device, or to a Trainer's arguments."""
+
+import os
+from typing import Any
+
+import torch
+
+from lightning_lm.cli.building import build
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.signatures import check_keywords
+
+PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
+
+
+def find_accelerator(hardware: dict[str, Any]) -> str:
+    """The kind of device that this machine will use: "cpu" or "cuda"."""
+    accelerator = hardware["accelerator"]
+    check_choice("hardware.accelerator", accelerator, ("auto", "cpu", "gpu"))
+    check_choice("hardware.precision", hardware["precision"], PRECISIONS)
+    if hardware["threads"] is not None:
+        check_at_least(1, **{"hardware.threads": hardware["threads"]})
+        torch.set_num_threads(hardware["threads"])
+    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    if not torch.cuda.is_available():
+        reason = "no CUDA device is visible" if torch.backends.cuda.is_built() else "this torch has no CUDA"
+        raise UserError(f"This hardware needs a GPU, and {reason}. Use hardware=cpu.")
+    if isinstance(hardware["devices"], int) and hardware["devices"] > (count := torch.cuda.device_count()):
+        raise UserError(f"hardware.devices={hardware['devices']}, and this machine has {count} GPUs.")
+    if hardware["precision"] == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise UserError("This GPU has no bf16. Use hardware=gpu_fp16.")
+    return "cuda"
+
+
+def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]:
+    """Predicting uses one device, whatever the count."""
+    return find_accelerator(hardware), PRECISIONS[hardware["precision"]]
+
+
+def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """`overrides` is the `trainer` node, which wins wherever both speak."""
+    from lightning_lm.plugins import LossScaler, ScaledPrecision
+    from lightning_lm.training.checkpointing import AtomicCheckpointIO
+
+    accelerator, devices = find_accelerator(hardware), hardware["devices"]
+    if devices in ("all", "auto", -1):
+        devices = torch.cuda.device_count() if accelerator == "cuda" else 1
+    arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware["num_nodes"]}
+    arguments |= build(overrides, "trainer")
+    plugins = arguments.get("plugins") or []
+    plugins = [*(plugins if isinstance(plugins, list) else [plugins]), AtomicCheckpointIO()]
+    if hardware["precision"] != "fp32" and "precision" not in overrides:
+        check_keywords(LossScaler, hardware["loss_scale"], "hardware.loss_scale.")
+        scaler = LossScaler(**hardware["loss_scale"]) if hardware["loss_scale"] else None
+        plugins.append(ScaledPrecision(hardware["precision"], scaler))
+    devices = arguments["devices"]
+    several = arguments["num_nodes"] != 1 or (len(devices) if isinstance(devices, list) else devices) not in (
+        1,
+        "auto",
+    )
+    if several and "strategy" not in overrides:
+        arguments["strategy"] = build(hardware["strategy"], "hardware.strategy")
+    elif not several and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError(
+            "Several processes were launched for one device. Choose hardware=cpu_ddp or multi_gpu."
+        )
+    return {**arguments, "plugins": plugins}

@@ -1,0 +1,145 @@
+"""`train`: from a composed config to a finished one, and then to a run folder."""
+
+import logging
+import os
+import secrets
+import shlex
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from lightning_lm.cli.building import check_trusted
+from lightning_lm.cli.composing import Request, compose
+from lightning_lm.cli.main import is_first_rank, show_logs
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files import storage
+from lightning_lm.files.sources import anchored, expand
+from lightning_lm.store.families import resolve_class
+from lightning_lm.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+#: What a resumed run may change. None of it alters what is learned, short of training for longer.
+RESUME_KEYS = (
+    *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks"),
+    *("data.train", "data.val", "data.test", "data.batch_size", "data.eval_batch_size", "data.workers"),
+)
+_SWEEP_START = time.strftime("%Y%m%d-%H%M%S")
+
+
+def train(recipe: str | None = None, overrides: Sequence[str] = ()) -> Run:
+    """The `train` verb. The result has `folder`, `model` and `metrics`, and serves as a checkpoint."""
+    if isinstance(overrides, str):
+        raise UserError('overrides must be a list, like ["hardware=cpu", "seed=1"].')
+    show_logs()
+    return execute(compose("train", [*([f"recipe={recipe}"] if recipe else []), *overrides]))
+
+
+def run(request: Request) -> None:
+    finished = execute(request)
+    if is_first_rank():
+        from lightning_lm.training.run_writer import to_json
+
+        print(to_json({"run": finished.folder, **finished.metrics}))
+
+
+def execute(request: Request) -> Run:
+    resuming = request.config["resume"] is not None
+    config = _resumed(request) if resuming else _new(request)
+    from lightning_lm.cli import job  # Lightning takes seconds to import, so the quick checks come first
+
+    start = None if resuming else _starting_model(config, request.typed)
+    for first, second, unset in (("max_steps", "max_epochs", None), ("max_epochs", "max_steps", -1)):
+        if f"trainer.{first}" in request.typed and f"trainer.{second}" not in request.typed:
+            config["trainer"][second] = unset  # a length that the user gives replaces the recipe's
+    job.settle_batches(config, fixed_batch_size="data.batch_size" in request.typed)
+    finished = Run(config["output_dir"])
+    job.fit(config, _last_whole_checkpoint(finished) if resuming else None, resuming, start)
+    log.info("The run is in %s", finished.folder)
+    return finished
+
+
+def _anchor_sources(config: dict[str, Any]) -> None:
+    for stage in ("train", "val", "test"):
+        if (source := config["data"].get(stage)) is not None:
+            config["data"][stage] = anchored(source)
+
+
+def _new(request: Request) -> dict[str, Any]:
+    config = request.config
+    check_at_least(0, seed=config["seed"])
+    _anchor_sources(config)
+    for stage in ("train", "val", "test"):
+        if f"data.{stage}" in request.typed and config["data"].get(stage) is not None:
+            expand(config["data"][stage])
+    if config["init_from"] and storage.exists(config["init_from"]):
+        config["init_from"] = storage.absolute(config["init_from"])
+    folder = config["output_dir"]
+    if request.sweep_number is not None:
+        folder = storage.join(folder or f"runs/sweep-{_SWEEP_START}-{os.getpid()}", str(request.sweep_number))
+    fresh = f"runs/{config['name']}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    config["output_dir"] = storage.absolute(folder or fresh)
+    if is_first_rank():
+        Run(config["output_dir"]).check_free(config["overwrite"])
+    shown = [o for o in request.overrides if not o.startswith(("output_dir=", "overwrite="))]
+    config["command"] = shlex.join(["lightning-lm", "train", *shown])
+    return config
+
+
+def _starting_model(config: dict[str, Any], typed: set[str]) -> Any:
+    """Read `init_from`, and let its architecture stand wherever the user did not type another."""
+    if config["init_from"] is None:
+        return None
+    from lightning_lm.store.opening import open_model
+
+    start = open_model(config["init_from"])
+    for name in getattr(resolve_class(config["model"].get("_target_")), "architecture", ()):
+        if name in start.card.arguments and not any(f"{key}.".startswith(f"model.{name}.") for key in typed):
+            config["model"].pop(name, None)
+    return start
+
+
+def _resumed(request: Request) -> dict[str, Any]:
+    saved = Run(request.config["resume"])
+    config = saved.config
+    if not request.config["trust_code"]:
+        check_trusted(config, saved.path("config.yaml"))
+    for key in sorted(request.typed - {"resume", "trust_code"}):
+        if key.startswith("hydra"):
+            continue
+        if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUME_KEYS):
+            raise UserError(
+                f"{key} cannot change in a resumed run. Only these can: {', '.join(RESUME_KEYS)}. "
+                f"To start a new run from its weights, use init_from={saved.folder}"
+            )
+        *parents, name = key.split(".")
+        source, target = request.config, config
+        for parent in parents:
+            source, target = source[parent], target.setdefault(parent, {})
+        target.update({name: source[name]}) if name in source else target.pop(name, None)
+    _anchor_sources(config)
+    if "trainer.accumulate_grad_batches" not in request.typed:
+        config["trainer"].pop("accumulate_grad_batches", None)
+    return {**config, "output_dir": saved.folder, "global_batch_size": config["derived"]["global_batch_size"]}
+
+
+def _last_whole_checkpoint(resumed: Run) -> str | None:
+    from lightning_lm.store.pickles import read_pickle
+
+    checkpoints = resumed.checkpoints()
+    for path in reversed(checkpoints):
+        try:
+            read_pickle(path)
+        except UserError as error:
+            if path == checkpoints[0]:
+                raise
+            log.warning("Passing over a checkpoint. %s", error)
+        else:
+            log.info("Resuming from %s", path)
+            return path
+    if storage.exists(resumed.path("metrics.json")):
+        raise UserError(
+            f"{resumed.folder} is finished and has no checkpoints. Use init_from={resumed.folder}"
+        )
+    log.warning("%s has no checkpoint yet, so it starts from the beginning.", resumed.folder)
+    return None

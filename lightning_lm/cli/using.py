@@ -1,0 +1,56 @@
+"""What the verbs that use a trained model share."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from lightning_lm.cli.building import build
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.files import storage
+from lightning_lm.signatures import keywords
+
+_OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}
+
+
+def require(config: dict[str, Any], *keys: str) -> None:
+    for key in keys:
+        if config[key] is None:
+            raise UserError(f"{key}= is missing. See --help.")
+
+
+def load_predictor(config: dict[str, Any]) -> Any:
+    require(config, "checkpoint")
+    from lightning_lm.cli.hardware import inference_device
+    from lightning_lm.inference.loading import load
+
+    device, dtype = inference_device(config["hardware"])
+    arguments = build(config["model"], "model")
+    return load(
+        config["checkpoint"], device=device, dtype=dtype, model_class=config["model_class"], **arguments
+    )
+
+
+def options_for(method: Callable[..., Any], config: dict[str, Any], *used: str) -> dict[str, Any]:
+    """The keys that the verb has not `used` itself, checked against the method that gets them."""
+    options = {
+        key: value for key, value in config.items() if key not in {*_OWN_KEYS, *used} and value is not None
+    }
+    accepted = keywords(method)
+    for key in options:
+        if accepted is not None and key not in accepted:
+            raise unknown("key for this model", key, {*accepted, *_OWN_KEYS, *used} - {"texts"})
+    return options
+
+
+def check_output(config: dict[str, Any], inputs: list[str]) -> None:
+    """An input is never overwritten; any other file only when asked."""
+    output = config["output"]
+    if output in (None, "-") or not storage.exists(output):
+        return
+    for source in filter(storage.exists, inputs):
+        local = not storage.is_url(source) and not storage.is_url(output)
+        paths = storage.absolute(source), storage.absolute(output)
+        if os.path.samefile(*paths) if local else paths[0] == paths[1]:
+            raise UserError(f"output={output} is an input, which is never overwritten. Choose another name.")
+    if not config["overwrite"]:
+        raise UserError(f"{output} exists. Choose another output, or add overwrite=true.")

@@ -1,0 +1,42 @@
+"""`zoo`: the table of pretrained models, or one model's card."""
+
+import shutil
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lightning_lm.errors import UserError
+from lightning_lm.store.card import Card
+from lightning_lm.store.zoo import zoo_card, zoo_names
+
+
+def _size(card: Card) -> str:
+    size = sum(entry.get("size", 0) for entry in card.files.values())
+    remote = card.hub or any("url" in entry for entry in card.files.values())
+    return ", ".join([f"{size / 1e6:.{size < 1e7:d}f} MB"] * bool(size) + ["download"] * bool(remote))
+
+
+def _scores(card: Card) -> str:
+    """The first metric on each data set."""
+    lines = []
+    for entry in card.scores:
+        name, value = next(((k, v) for k, v in entry.items() if isinstance(v, float)), (None, None))
+        lines += [f"{entry.get('data')}: {name} {value:.3f}"] if name else []
+    return "\n".join(lines)
+
+
+def run(arguments: list[str]) -> None:
+    if len(arguments) > 1:
+        raise UserError("zoo takes one name, or none.")
+    if arguments:
+        print(zoo_card(arguments[0]).to_yaml(), end="")
+        return
+    table = Table("name", "task", "size", "scores", "licence", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.columns[0].no_wrap = True
+    for name in zoo_names():
+        card = zoo_card(name)
+        table.add_row(*map(Text, (name, card.task, _size(card), _scores(card), card.license or "")))
+    Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 200).print(table)

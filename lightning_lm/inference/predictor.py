@@ -1,0 +1,121 @@
+"""What every verb asks of a trained model. A family overrides the parts that it supports."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from lightning_lm.errors import UserError, check_choice
+from lightning_lm.files.options import ReadOptions
+from lightning_lm.files.sources import Source
+from lightning_lm.files.storage import Location
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import StoredModel
+
+
+@dataclass
+class Prediction:
+    prediction: Any
+    confidence: float | None = None
+    probabilities: dict[str, float] | None = None
+    error: str | None = None
+
+
+@dataclass
+class Inputs:
+    """The rows of a `predict` input, each with the value to hand to `Predictor.predict`."""
+
+    columns: list[str]
+    files: list[str]
+    rows: Iterator[tuple[dict[str, Any], Any]]
+
+
+class Predictor:
+    """Raw input to result, without Lightning.
+
+    The keyword options of `predict`, `generate`, `explain` and `export_FORMAT` are also the keys that those
+    verbs accept on the command line.
+    """
+
+    #: The fields of `Prediction` that this model fills.
+    fields: tuple[str, ...] = ("prediction", "confidence")
+    #: How many rows of a file `predict` is given at once.
+    rows_per_call: ClassVar[int] = 2048
+
+    def __init__(self, network: nn.Module, card: Card, forward: Callable[..., Any] | None = None) -> None:
+        """`forward` stands in for calling the network, so that a subclass's own `forward` is what runs."""
+        self.network: Any = network
+        self.card = card
+        self.forward = forward or network
+        self.compute_dtype: torch.dtype | None = None
+
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> nn.Module:
+        raise NotImplementedError
+
+    @classmethod
+    def from_stored(cls, model: StoredModel) -> Self:
+        try:
+            network = cls.build_network(model.card.arguments)
+            network.load_state_dict(model.network_weights)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise UserError(f"The card does not fit its weights: {' '.join(str(error).split())}") from error
+        return cls(network.eval(), model.card)
+
+    def to(self, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None) -> Self:
+        """Move the network. A half `dtype` means autocast: the weights stay in fp32."""
+        if isinstance(dtype, str):
+            check_choice("dtype", dtype, ("float32", "float64", "float16", "bfloat16"))
+            dtype = torch.__dict__[dtype]
+        if isinstance(dtype, torch.dtype):
+            half = dtype.itemsize == 2
+            self.compute_dtype = dtype if half else None
+            self.network.to(torch.float32 if half else dtype)
+        if device is not None:
+            self.network.to(device)
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.compute_dtype) if self.compute_dtype else nullcontext()
+
+    def read(self, source: Source, options: ReadOptions) -> Inputs:
+        """The inputs in a file; by default, its text column."""
+        from lightning_lm.files.columns import cell_text, choose_columns
+        from lightning_lm.files.tables import open_table
+
+        table = open_table(source, options)
+        text = choose_columns(table, options, labels=False).text
+        return Inputs(table.columns, table.files, ((row, cell_text(row.get(text))) for row in table.rows()))
+
+    def predict(self, *inputs: Any, **options: Any) -> list[Prediction]:
+        raise self.cannot("predict")
+
+    def embed(self, *inputs: Any, **options: Any) -> Any:
+        raise self.cannot("give features")
+
+    def generate(self, *prompt: Any, **options: Any) -> str:
+        raise self.cannot("generate text")
+
+    def explain(self, *output: Any, **options: Any) -> None:
+        raise self.cannot("explain its results")
+
+    def exporter(self, format: str) -> Callable[..., None]:
+        """The method `export_FORMAT(output, **options)`."""
+        formats = [name.removeprefix("export_") for name in dir(type(self)) if name.startswith("export_")]
+        if not formats:
+            raise self.cannot("be exported")
+        check_choice("export format", format, formats)
+        return getattr(self, f"export_{format}")
+
+    def export(self, format: str, output: Location, **options: Any) -> None:
+        self.exporter(format)(output, **options)
+
+    def cannot(self, action: str) -> UserError:
+        return UserError(f"A model of the family {self.card.family} cannot {action}.")

@@ -1,0 +1,108 @@
+"""The mLSTM as a text classifier, trained end to end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.inference.classifier import Text
+from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.predictor import BODY, HEAD, ClassifierPredictor, encode_texts
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import NETWORK, StoredModel
+from lightning_lm.training.classification import ClassificationModule
+
+
+class MLSTMClassifier(ClassificationModule):
+    """A head on the mLSTM's state. Other arguments are the language model's and the task's.
+
+    Args:
+        state: Whether the features are the cell state "c" or the output "h".
+        pooling: Any of "last", "mean", "max" and "min" over the bytes, joined in that list's order.
+        all_layers: Join the features of every layer, not only the top one's.
+        head_sizes: The widths of the head's hidden layers.
+        heads: Outputs for each class, whose probabilities are averaged.
+        lm_loss_weight: The weight of the next-byte loss, added to the task's.
+        decoder: Whether the model keeps its next-byte decoder, and so can generate.
+        skip_last_byte: Take the features one byte early, as NVIDIA's later classifiers do.
+        neutral: Answer "neutral" between two `thresholds`, or where the first two labels agree.
+    """
+
+    family = "mlstm_classifier"
+    starts_from = ("mlstm_lm",)
+    architecture = (*BODY, *HEAD, "cleaning", "skip_last_byte")
+
+    def __init__(
+        self,
+        hidden_size: int = 384,
+        embedding_size: int = 64,
+        num_layers: int = 1,
+        *,
+        dropout: float = 0.0,
+        weight_norm: bool = True,
+        vocab_size: int = 256,
+        cleaning: str = "none",
+        state: str = "h",
+        pooling: str | Sequence[str] = "last",
+        all_layers: bool = False,
+        head_sizes: Sequence[int] = (),
+        head_dropout: float = 0.0,
+        heads: int = 1,
+        lm_loss_weight: float = 0.0,
+        decoder: bool = True,
+        skip_last_byte: bool = False,
+        neutral: bool = False,
+        unit: int | None = None,
+        polarity: int = 1,
+        **task: Any,
+    ) -> None:
+        super().__init__(**task)
+        cleaning_named(cleaning)
+        check_at_least(0.0, lm_loss_weight=lm_loss_weight)
+        if not isinstance(head_sizes, list | tuple):
+            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {head_sizes!r}.")
+        if lm_loss_weight and not decoder:
+            raise UserError(
+                "A next-byte loss needs a decoder. Set model.lm_loss_weight=0 or model.decoder=true."
+            )
+        self.lm_loss_weight = lm_loss_weight
+        self.network = ClassifierPredictor.build_network(dict(self.hparams))
+        if decoder:
+            self.network.decoder.requires_grad_(lm_loss_weight > 0)  # DDP refuses weights without gradients
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        arguments = {"neutral": False, **super().arguments_from_data(data, arguments, start)}
+        if start and start.arguments.get("labels") != arguments["labels"]:
+            return {"unit": None, "polarity": 1, **arguments}  # the old unit was chosen for other labels
+        return arguments
+
+    def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
+        return encode_texts(texts, self.hparams)
+
+    def output_layer(self) -> str:
+        return f"head.{len(self.network.head) - 1}."
+
+    def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
+        """A head fitted on other features, or of another shape, starts afresh."""
+        weights, before = super().adapt_weights(model), model.card.arguments
+        shaping = [name for name in HEAD if name != "decoder" and name in before]
+        if all(_listed(before[name]) == _listed(self.hparams[name]) for name in shaping):
+            return weights
+        return {k: v for k, v in weights.items() if not k.startswith((f"{NETWORK}head.", f"{NETWORK}slope."))}
+
+    def training_step(self, batch: dict[str, Any], batch_idx: int) -> Any:
+        if not self.lm_loss_weight:
+            return super().training_step(batch, batch_idx)
+        values, lengths = batch["inputs"]["bytes"], batch["inputs"]["lengths"]
+        features, nats = self.network.read(values, lengths, score=True, **self.network.feature_options)
+        loss = self.loss(self.network.classify(features), batch["targets"])
+        lm_loss = (nats / (lengths - 1).clamp(min=1)).mean()
+        self.log("train_loss", loss, prog_bar=True)
+        self.log("train_lm_loss", lm_loss)
+        return (loss + self.lm_loss_weight * lm_loss) * batch.get("weight", 1.0)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,129 @@
+"""Text for the language model: lanes of windows for training, whole documents for scoring."""
+
+import logging
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.files import storage
+from lightning_lm.files.corpus import prepare_corpus
+from lightning_lm.files.sources import describe
+from lightning_lm.inference.batching import by_length
+from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.network import pad_bytes
+from lightning_lm.models.mlstm.streams import Stream
+from lightning_lm.training.data import BaseData, Batches
+
+log = logging.getLogger(__name__)
+RESETS = ("document", "shard", "never")
+DOCUMENTS_PER_SHARD = 100
+
+
+class LanguageModelData(BaseData):
+    """Each row of a global batch is a lane that walks through the corpus, a window a step.
+
+    With no source at all, it serves the reference text that comes with Python.
+
+    Args:
+        seq_length: Bytes a window. -k sizes the windows so that an epoch is k steps.
+        reset: When a lane's state goes back to zero: at each "document", at each "shard", or "never".
+        eval_reset: The same for scoring.
+        shards: How many runs of whole documents a source is cut into; by default, one for every 100.
+    """
+
+    def __init__(
+        self,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        *,
+        seq_length: int = 64,
+        reset: str = "shard",
+        eval_reset: str = "document",
+        shards: int | None = None,
+        **common: Any,
+    ) -> None:
+        built_in = train is None and val is None and test is None
+        super().__init__(_python_topics() if built_in else train, val, test, **common)
+        check_choice("data.reset", reset, RESETS)
+        check_choice("data.eval_reset", eval_reset, RESETS)
+        check_at_least(1, **{"data.shards": 1 if shards is None else shards})
+        if type(seq_length) is not int or seq_length == 0:
+            raise UserError(f"data.seq_length must be a whole number other than 0, not {seq_length!r}.")
+        self.seq_length, self.reset, self.eval_reset, self.shards = seq_length, reset, eval_reset, shards
+        self.streams: dict[str, Stream] = {}
+
+    def setup(self, stage: str) -> None:
+        if self.streams:
+            return
+        if stage == "fit" and self.sources["train"] is None:
+            raise UserError("There is nothing to train on. Set data.train.")
+        cleaning = self.module.hparams["cleaning"]
+        for name, source in self.sources.items():
+            if source is None:
+                continue
+            corpus = prepare_corpus(
+                source, self.read_options, encode=cleaning_named(cleaning), encoding_key=cleaning
+            )
+            if len(corpus.data) <= max(1, len(corpus) * len(cleaning_named(cleaning)(""))):
+                raise UserError(f"{describe(source)} holds no text.")
+            parts: dict[str, Any] = {name: None}
+            if name == "train" and len(self.carved()) > 1:
+                parts = self.split_rows(len(corpus))
+            self.streams |= {part: Stream(corpus, documents) for part, documents in parts.items()}
+        for name, stream in self.streams.items():
+            log.info("%s: %s bytes in %s documents", name, f"{len(stream):,}", f"{stream.documents:,}")
+
+    def _documents_between_resets(self, stream: Stream, reset: str) -> int:
+        if reset == "shard":
+            return math.ceil(stream.documents / self.shards) if self.shards else DOCUMENTS_PER_SHARD
+        return 1 if reset == "document" else stream.documents
+
+    def train_dataloader(self) -> Batches:
+        stream, layout = self.streams["train"], self.layout
+        lanes = self.batch_size * layout.parts
+        length = (
+            self.seq_length if self.seq_length > 0 else math.ceil(len(stream) / (lanes * -self.seq_length))
+        )
+        steps = math.ceil(len(stream) / (lanes * length)) if self.seq_length > 0 else -self.seq_length
+        starts = self.random("lanes").integers(len(stream)) + np.arange(lanes) * len(stream) // lanes
+        own = starts.reshape(layout.parts, -1)[layout.own_parts]
+        every = 0 if self.reset == "never" else self._documents_between_resets(stream, self.reset)
+        turns = steps * len(own)
+        fetch = partial(_window, stream, own, length, every)
+        return self.training_loader(lambda epoch: range(epoch * turns, (epoch + 1) * turns), fetch)
+
+    def stage_loader(self, stage: str) -> Batches:
+        stream = self.streams[stage]
+        every = self._documents_between_resets(stream, self.eval_reset)
+        edges = np.append(np.arange(0, stream.documents, every), stream.documents)
+        batches = by_length(np.diff(stream.starts[edges]), self.eval_batch_size)
+        return self.evaluation_loader(batches, partial(_whole, stream, edges))
+
+
+def _window(stream: Stream, starts: np.ndarray, length: int, every: int, turn: int) -> dict[str, Any]:
+    """T + 1 bytes a lane: a window's last byte is the next one's first."""
+    step, slot = divmod(turn, len(starts))
+    values, begins = stream.at(starts[slot] + step * length + np.arange(length + 1)[:, None])
+    reset = (begins[:-1] >= 0) & (begins[:-1] % every == 0) if every else np.zeros_like(values[:-1], bool)
+    return {"bytes": torch.from_numpy(values), "reset": torch.from_numpy(reset), "slot": slot}
+
+
+def _whole(stream: Stream, edges: np.ndarray, pieces: np.ndarray) -> dict[str, torch.Tensor]:
+    return pad_bytes([stream.span(edges[piece], edges[piece + 1]) for piece in pieces])
+
+
+def _python_topics() -> str:
+    """A file with a paragraph of Python's language reference on each line."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (" ".join(part.split()) for text in topics.values() for part in text.split("\n\n"))
+    content = "\n".join(dict.fromkeys(text for text in paragraphs if len(text) > 60)).encode()
+    path = storage.cache_folder("texts") / "python-reference.txt"
+    if not path.exists() or path.read_bytes() != content:
+        storage.write_bytes(path, content)
+    return str(path)

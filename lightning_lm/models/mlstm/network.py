@@ -1,0 +1,203 @@
+"""Byte-level mLSTM networks. B texts, T steps, H units; a text is a row of bytes with a length."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
+
+POOLINGS = ("last", "max", "min", "mean")
+# A window holds at most this many state values (rows times units), which bounds memory for any length.
+WINDOW_VALUES = 1 << 22
+
+
+class Reading(NamedTuple):
+    features: Tensor  # [B, F]
+    nats: Tensor | None  # [B], the summed cost of every byte but the first
+
+
+def pad_bytes(texts: Sequence[Any]) -> dict[str, Tensor]:
+    """Byte strings or uint8 arrays as the network's input."""
+    lengths = np.array([len(text) for text in texts], dtype=np.int64)
+    padded = np.zeros((len(texts), max(1, lengths.max(initial=0))), dtype=np.uint8)
+    for row, text in zip(padded, texts, strict=True):
+        row[: len(text)] = np.frombuffer(text, dtype=np.uint8)
+    return {"bytes": torch.from_numpy(padded), "lengths": torch.from_numpy(lengths)}
+
+
+class ByteNetwork(nn.Module):
+    """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        embedding_size: int = 64,
+        num_layers: int = 1,
+        dropout: float = 0.0,
+        weight_norm: bool = True,
+        vocab_size: int = 256,
+        decoder: bool = True,
+    ) -> None:
+        super().__init__()
+        check_choice("vocab_size", vocab_size, (256, 257))
+        check_at_least(1, embedding_size=embedding_size)
+        self.offset, self.dropout = vocab_size - 256, dropout
+        self.embedding = nn.Embedding(vocab_size, embedding_size)
+        self.rnn = MLSTM(embedding_size, hidden_size, num_layers, dropout=dropout, weight_norm=weight_norm)
+        self.decoder: Any = nn.Linear(hidden_size, vocab_size) if decoder else None
+        if decoder:
+            nn.init.zeros_(self.decoder.bias)
+
+    def ids(self, values: Tensor) -> Tensor:
+        return values.long() + self.offset
+
+    def bind(self) -> Bound:
+        """Input products become table look-ups, unless dropout makes every embedded byte different."""
+        return self.rnn.bind(None if self.training and self.dropout else self.embedding.weight)
+
+    def inputs(self, bound: Bound, values: Tensor) -> Tensor:
+        ids = self.ids(values.reshape(-1))
+        return F.dropout(self.embedding(ids), self.dropout) if bound.first is None else ids
+
+    def decode(self, h: Tensor) -> Tensor:
+        return self.decoder(F.dropout(h, self.dropout, self.training).to(self.decoder.weight.dtype))
+
+    def next_bytes(
+        self, values: Tensor, state: State | None = None, reset: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """Logits [T, B, V] of what follows each of the bytes [T, B], and the state to carry on with."""
+        bound, (steps, batch) = self.bind(), values.shape
+        h, _, state = bound(self.inputs(bound, values), (batch,) * steps, state, reset)
+        return self.decode(h).view(steps, batch, -1), state
+
+    def forward(self, *arguments: Any, **options: Any) -> Any:
+        return self.next_bytes(*arguments, **options)
+
+    def read(
+        self,
+        values: Tensor,
+        lengths: Tensor,
+        *,
+        state: str = "c",
+        pooling: Sequence[str] = ("last",),
+        all_layers: bool = False,
+        score: bool = False,
+    ) -> Reading:
+        """Run each padded text [B, T] from the zero state, in windows, spending nothing on padding."""
+        sorted_lengths, order = lengths.cpu().sort(descending=True, stable=True)
+        order = order.to(values.device)
+        values, bound, rnn = values[order], self.bind(), self.rnn
+        like = self.embedding.weight.new_zeros(
+            (), dtype=torch.promote_types(rnn.layers[0].bias.dtype, torch.float)
+        )
+        width = rnn.hidden_size * (rnn.num_layers if all_layers else 1)
+        totals = {name: like.new_zeros(len(values), width) for name in pooling if name != "last"}
+        totals |= {name: like.new_zeros(len(values), rnn.num_layers, rnn.hidden_size) for name in "hc"}
+        if score:
+            totals["nats"] = like.new_zeros(len(values))
+
+        def window(start: int, stop: int, totals: dict[str, Tensor]) -> dict[str, Tensor]:
+            live = torch.arange(start, stop).unsqueeze(1) < sorted_lengths  # [steps, B]
+            sizes = tuple(live.sum(1).tolist())
+            steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
+            carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
+            hs, cs, final = bound.all_layers(self.inputs(bound, values[rows, start + steps]), sizes, carried)
+            new = {
+                name: torch.cat([part.transpose(0, 1), totals[name][sizes[0] :]])
+                for name, part in zip("hc", final, strict=True)
+            }
+            chosen = hs if state == "h" else cs
+            for name in totals.keys() & set(POOLINGS):
+                pooled = torch.cat(chosen, 1) if all_layers else chosen[-1]
+                new[name] = _pool(name, totals[name], rows, pooled, started=start > 0)
+            if score:
+                after = start + steps + 1
+                targets = self.ids(values[rows, after.clamp(max=values.shape[1] - 1)])
+                nats = F.cross_entropy(self.decode(hs[-1]).to(like.dtype), targets, reduction="none")
+                new["nats"] = totals["nats"].index_add(0, rows, nats * (after < lengths[order][rows]))
+            return new
+
+        start, longest = 0, int(sorted_lengths[0])
+        while start < longest:
+            rows = int((sorted_lengths > start).sum())
+            stop = min(longest, start + max(16, WINDOW_VALUES // (max(256, rnn.hidden_size) * rows)))
+            if torch.is_grad_enabled() and stop < longest:  # recomputed in the backward pass, not kept
+                totals = checkpoint(window, start, stop, totals, use_reentrant=False)
+            else:
+                totals = window(start, stop, totals)
+            start = stop
+
+        totals["last"] = totals[state].flatten(1) if all_layers else totals[state][:, -1]
+        if "mean" in totals:
+            totals["mean"] = totals["mean"] / lengths[order].clamp(min=1).unsqueeze(1)
+        back = order.argsort()
+        features = torch.cat([totals[name] for name in pooling], 1)[back]
+        return Reading(features, totals["nats"][back] if score else None)
+
+
+def _pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool) -> Tensor:
+    if name == "mean":
+        return total.index_add(0, rows, values)
+    index = rows.unsqueeze(1).expand_as(values)
+    return total.scatter_reduce(0, index, values, "a" + name, include_self=started)
+
+
+def check_features(state: str, pooling: str | Sequence[str]) -> list[str]:
+    pooling = [pooling] if isinstance(pooling, str) else list(pooling)
+    check_choice("state", state, ("c", "h"))
+    if not pooling:
+        raise UserError(f"pooling needs at least one of {', '.join(POOLINGS)}.")
+    for name in pooling:
+        check_choice("pooling", name, POOLINGS)
+    return pooling
+
+
+class ClassifierNetwork(ByteNetwork):
+    """A head on the features of a whole text: linear, or with hidden layers that share one PReLU slope.
+
+    With several `heads` a class, its probability is the mean of theirs: by softmax over the classes if they
+    are `exclusive`, else by sigmoid.
+    """
+
+    def __init__(
+        self,
+        outputs: int,
+        *,
+        state: str = "c",
+        pooling: str | Sequence[str] = "last",
+        all_layers: bool = False,
+        head_sizes: Sequence[int] = (),
+        head_dropout: float = 0.0,
+        heads: int = 1,
+        exclusive: bool = True,
+        **body: Any,
+    ) -> None:
+        super().__init__(**body)
+        pooling = check_features(state, pooling)
+        self.feature_options: dict[str, Any] = {"state": state, "pooling": pooling, "all_layers": all_layers}
+        self.head_dropout, self.heads, self.exclusive = head_dropout, heads, exclusive
+        width = self.rnn.hidden_size * (self.rnn.num_layers if all_layers else 1) * len(pooling)
+        sizes = [width, *head_sizes, outputs * heads]
+        self.head: Any = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+        self.slope = nn.PReLU() if head_sizes else nn.Identity()
+
+    def classify(self, features: Tensor) -> Tensor:
+        x = features.to(self.head[0].weight.dtype)
+        for depth, linear in enumerate(self.head):
+            x = linear(F.dropout(self.slope(x) if depth else x, self.head_dropout, self.training))
+        if self.heads == 1:
+            return x
+        x = x.float().view(len(x), -1, self.heads)
+        if self.exclusive:
+            return x.log_softmax(1).logsumexp(2)
+        return F.logsigmoid(x).logsumexp(2) - F.logsigmoid(-x).logsumexp(2)
+
+    def forward(self, batch: dict[str, Tensor]) -> Tensor:
+        """Logits [B, outputs]."""
+        return self.classify(self.read(batch["bytes"], batch["lengths"], **self.feature_options).features)

@@ -1,0 +1,131 @@
+"""A classifier as an ONNX graph. The recurrence is written as a Scan, so any batch size and length runs."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_lm.errors import import_extra
+from lightning_lm.files import storage
+from lightning_lm.inference.labels import Labels
+from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.network import ClassifierNetwork
+
+OPSET = 17
+
+
+class _Nodes:
+    """Collects nodes: `g.Add(a, b)` appends one and gives its output's name. Arrays become constants."""
+
+    def __init__(self, onnx: Any, prefix: str, constants: list[Any]) -> None:
+        self.onnx, self.prefix, self.constants = onnx, prefix, constants
+        self.nodes: list[Any] = []
+
+    def name_of(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        array = value.detach().float().cpu().numpy() if torch.is_tensor(value) else np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants.append(self.onnx.numpy_helper.from_array(array, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def __getattr__(self, operator: str) -> Any:
+        def add(*inputs: Any, outputs: int | str = 1, **attributes: Any) -> Any:
+            stem = f"{self.prefix}{len(self.nodes)}"
+            names = [outputs] if isinstance(outputs, str) else [f"{stem}_{n}" for n in range(outputs)]
+            self.nodes.append(
+                self.onnx.helper.make_node(operator, list(map(self.name_of, inputs)), names, **attributes)
+            )
+            return names[0] if len(names) == 1 else names
+
+        return add
+
+
+def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str]:
+    """One byte for every row. A row that is past its end keeps all that it carries."""
+    bound, options, new = network.rnn.bind(network.embedding.weight), network.feature_options, {}
+    assert bound.first is not None
+    for layer, w in enumerate(bound.matrices):
+        if layer == 0:
+            z, factor = g.Gather(bound.first.gate_table, "id"), g.Gather(bound.first.factor_table, "id")
+        else:
+            below = new[f"h{layer - 1}"]
+            z = g.Add(g.MatMul(below, w["w_ih"].t()), network.rnn.layers[layer].bias)
+            factor = g.MatMul(below, w["w_mih"].t())
+        m = g.Mul(factor, g.MatMul(f"h{layer}", w["w_mhh"].t()))
+        i, f, candidate, o = g.Split(g.Add(z, g.MatMul(m, w["w_hh"].t())), axis=1, outputs=4)
+        new[f"c{layer}"] = g.Add(g.Mul(g.Sigmoid(f), f"c{layer}"), g.Mul(g.Sigmoid(i), g.Tanh(candidate)))
+        new[f"h{layer}"] = g.Mul(g.Sigmoid(o), g.Tanh(new[f"c{layer}"]))
+    states = [new[f"{options['state']}{layer}"] for layer in range(network.rnn.num_layers)]
+    feature = g.Concat(*states, axis=1) if options["all_layers"] else states[-1]
+    for name in options["pooling"]:
+        new[name] = (
+            feature if name == "last" else {"max": g.Max, "min": g.Min, "mean": g.Add}[name](name, feature)
+        )
+    return [g.Where("live", new[name], name) for name in carried]
+
+
+def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str) -> str:
+    for depth, linear in enumerate(network.head):
+        x = g.Gemm(g.PRelu(x, network.slope.weight) if depth else x, linear.weight, linear.bias, transB=1)
+    x = g.Reshape(x, [0, -1, network.heads])
+    if task != "regression":
+        x = g.Sigmoid(x) if task == "multilabel" else g.Softmax(x, axis=1)
+    return g.ReduceMean(
+        x, axes=[2], keepdims=0, outputs="values" if task == "regression" else "probabilities"
+    )
+
+
+@torch.no_grad()
+def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, Any], output: Any) -> None:
+    """Inputs: `bytes` [batch, length] and `lengths` [batch], both int64. The metadata says how to make them."""
+    onnx = import_extra("onnx", "onnx")
+    info, types, constants = onnx.helper.make_tensor_value_info, onnx.TensorProto, []
+    rnn, options = network.rnn, network.feature_options
+    widths = {f"{kind}{layer}": rnn.hidden_size for layer in range(rnn.num_layers) for kind in "hc"}
+    widths |= dict.fromkeys(
+        options["pooling"], rnn.hidden_size * (rnn.num_layers if options["all_layers"] else 1)
+    )
+
+    step = _Nodes(onnx, "step", constants)
+    results = _step(step, network, list(widths))
+    inputs = [info(name, types.FLOAT, ["batch", width]) for name, width in widths.items()]
+    inputs += [info("id", types.INT64, ["batch"]), info("live", types.BOOL, ["batch", 1])]
+    outputs = [
+        info(name, types.FLOAT, ["batch", w]) for name, w in zip(results, widths.values(), strict=True)
+    ]
+    body = onnx.helper.make_graph(step.nodes, "step", inputs, outputs)
+
+    g = _Nodes(onnx, "main", constants)
+    lengths = g.Unsqueeze("lengths", [1])
+    steps = g.Range(0, g.Gather(g.Shape("bytes"), 1), 1)
+    live = g.Less(g.Unsqueeze(steps, [1, 2]), lengths)  # [length, batch, 1]
+    starts = {"max": -np.inf, "min": np.inf}
+    initial = [
+        g.Expand(starts.get(n, 0.0), g.Concat(g.Shape("lengths"), [w], axis=0)) for n, w in widths.items()
+    ]
+    ids = g.Add(g.Transpose("bytes"), network.offset)
+    final = dict(
+        zip(
+            widths,
+            g.Scan(*initial, ids, live, body=body, num_scan_inputs=2, outputs=len(widths)),
+            strict=True,
+        )
+    )
+    if "mean" in final:
+        final["mean"] = g.Div(final["mean"], g.Cast(g.Max(lengths, 1), to=types.FLOAT))
+    features = g.Where(
+        g.Greater(lengths, 0), g.Concat(*(final[name] for name in options["pooling"]), axis=1), 0.0
+    )
+    answer = info(_head(g, network, features, labels.task), types.FLOAT, ["batch", len(labels.names)])
+
+    inputs = [info("bytes", types.INT64, ["batch", "length"]), info("lengths", types.INT64, ["batch"])]
+    graph = onnx.helper.make_graph(g.nodes, "mlstm_classifier", inputs, [answer], constants)
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)])
+    cleaning = cleaning_named(arguments.get("cleaning", "none"))
+    notes = {"labels": labels.names, "task": labels.task, "prefix": cleaning.prefix.decode()}
+    notes |= {"suffix": cleaning.suffix.decode()}
+    notes |= {name: arguments.get(name) for name in ("cleaning", "skip_last_byte", "thresholds")}
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in notes.items()})
+    storage.write_bytes(output, model.SerializeToString())

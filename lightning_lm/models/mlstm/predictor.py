@@ -1,0 +1,182 @@
+"""Using a trained mLSTM: features, classes, generated text and heatmaps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.files.storage import Location
+from lightning_lm.inference.classifier import Text, TextClassifierPredictor, TextPredictor
+from lightning_lm.inference.heatmap import write_heatmap
+from lightning_lm.inference.labels import Labels
+from lightning_lm.models.mlstm.cleaning import Cleaning, cleaning_named
+from lightning_lm.models.mlstm.network import ByteNetwork, ClassifierNetwork, check_features, pad_bytes
+from lightning_lm.models.mlstm.sampling import continuation, unit_values
+
+BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
+HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")
+EXAMPLE = "The first half is a joy, warm and very funny. Then it turns dull, and the ending is simply awful."
+
+
+def encode_texts(texts: Sequence[Text], arguments: Any) -> dict[str, Tensor]:
+    if not all(isinstance(text, str) for text in texts):
+        raise UserError("The mLSTM reads one text a row, not a pair.")
+    encoded = map(cleaning_named(arguments.get("cleaning", "none")), texts)  # type: ignore[arg-type]
+    if arguments.get("skip_last_byte"):
+        return pad_bytes([text[:-1] or text for text in encoded])
+    return pad_bytes(list(encoded))
+
+
+class _BytePredictor(TextPredictor):
+    default_batch_size = 128
+
+    @property
+    def cleaning(self) -> Cleaning:
+        return cleaning_named(self.card.arguments.get("cleaning", "none"))
+
+    def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
+        return encode_texts(texts, self.card.arguments)
+
+    def sentiment_unit(self) -> tuple[int, int]:
+        """The model's own unit, and its polarity."""
+        if self.card.arguments.get("unit") is None:
+            raise UserError(
+                "This model names no sentiment unit. Choose one with unit=N, or find one with: lightning-lm "
+                "train recipe=mlstm_transfer init_from=THIS_MODEL data.train=LABELLED_FILE"
+            )
+        return self.card.arguments["unit"], self.card.arguments.get("polarity", 1)
+
+    def _unit(self, unit: int | None) -> tuple[int, int]:
+        unit, polarity = self.sentiment_unit() if unit is None else (unit, 1)
+        if type(unit) is not int or not 0 <= unit < self.network.rnn.hidden_size:
+            raise UserError(f"unit must be from 0 to {self.network.rnn.hidden_size - 1}, not {unit!r}.")
+        return unit, polarity
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        length: int = 300,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        seed: int | None = None,
+        unit: int | None = None,
+        value: float | None = None,
+    ) -> str:
+        """The prompt and `length` more bytes. A `value` holds the sentiment unit, or `unit`, to steer them."""
+        if self.network.decoder is None:
+            raise UserError("This classifier has no next-byte decoder, so it cannot generate text.")
+        check_at_least(0, length=length, top_k=top_k or 0, seed=seed or 0)
+        check_at_least(0.0, temperature=temperature)
+        held = None
+        if value is not None:
+            check_at_least(-1e6, value=value)
+            unit, polarity = self._unit(unit)
+            held = unit, value * polarity
+        elif unit is not None:
+            raise UserError("Give the value to hold that unit at, such as value=1 or value=-1.")
+        cleaned = self.cleaning.clean(prompt)
+        cleaned += " " * bool(cleaned and prompt[-1].isspace() and not cleaned[-1].isspace())
+        context = self.cleaning.prefix + cleaned.encode(errors="replace") or b"\n"
+        with self.autocast():
+            return prompt + continuation(self.network, context, length, temperature, top_k, seed, held)
+
+    def trace(
+        self, text: str, *, unit: int | None = None, state: str | None = None
+    ) -> tuple[str, list[float]]:
+        """The text as the model reads it, and a unit's value after each character's last byte."""
+        (unit, polarity), cleaned = self._unit(unit), self.cleaning.clean(text)
+        state = state or self.card.arguments.get("state", "c")
+        check_choice("state", state, ("c", "h"))
+        characters = [character.encode(errors="replace") for character in cleaned]
+        with self.autocast():
+            values = unit_values(self.network, self.cleaning.prefix + b"".join(characters), unit, state)
+        ends = torch.tensor(list(map(len, characters)), dtype=torch.long).cumsum(0) + len(
+            self.cleaning.prefix
+        )
+        return cleaned, (values[ends - 1] * polarity).tolist()
+
+    def explain(
+        self, output: Location, *, text: str = EXAMPLE, unit: int | None = None, state: str | None = None
+    ) -> None:
+        """A heatmap of the sentiment unit, or of `unit`, as an HTML page or a PNG."""
+        shown, values = self.trace(text, unit=unit, state=state)
+        ends = self._ends() if unit is None else ("low", "high")
+        title = f"Unit {self._unit(unit)[0]}, character by character"
+        write_heatmap(output, list(shown), values, title=title, ends=ends, caption=self._caption(text))
+
+    def _ends(self) -> tuple[str, str]:
+        return "negative", "positive"
+
+    def _caption(self, text: str) -> str:
+        return ""
+
+
+class LanguageModelPredictor(_BytePredictor):
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> ByteNetwork:
+        return ByteNetwork(**{name: arguments[name] for name in (*BODY, "dropout") if name in arguments})
+
+    def embed(
+        self, texts: Any, *, batch_size: int | None = None, state: str = "c", pooling: Any = "last"
+    ) -> Any:
+        """Features [texts, F]: the "c" or "h" state, pooled by any of "last", "mean", "max" and "min"."""
+        options = {"state": state, "pooling": check_features(state, pooling)}
+
+        def features(batch: dict[str, Tensor]) -> Tensor:
+            return self.network.read(batch["bytes"], batch["lengths"], **options).features
+
+        return self.over_batches(features, texts, batch_size).float().numpy()
+
+    def cannot(self, action: str) -> UserError:
+        return UserError(
+            f"This is a language model, and only a classifier can {action}. Make one from it with: "
+            "lightning-lm train recipe=mlstm_transfer init_from=THIS_MODEL data.train=LABELLED_FILE"
+        )
+
+
+class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
+        labels = Labels.checked(arguments["labels"], arguments["task"])
+        options = {k: arguments[k] for k in (*BODY, *HEAD, "dropout", "head_dropout") if k in arguments}
+        return ClassifierNetwork(len(labels.names), exclusive=labels.task != "multilabel", **options)
+
+    def features(self, batch: dict[str, Tensor]) -> Tensor:
+        return self.network.read(batch["bytes"], batch["lengths"], **self.network.feature_options).features
+
+    def sentiment_unit(self) -> tuple[int, int]:
+        """Unless the card names one, the top layer's unit that the head weighs most."""
+        if self.card.arguments.get("unit") is not None:
+            return super().sentiment_unit()
+        with torch.enable_grad():
+            origin = torch.zeros_like(self.network.head[0].weight[:1], requires_grad=True)
+            logits = self.network.classify(origin)[0]
+            signed = logits[0] if self.labels.task in ("multilabel", "regression") else logits[-1] - logits[0]
+            (weights,) = torch.autograd.grad(signed, origin)
+        pools = len(self.network.feature_options["pooling"])
+        weights = weights.view(pools, -1, self.network.rnn.hidden_size)[:, -1].flatten()
+        strongest = int(weights.abs().argmax())
+        return strongest % self.network.rnn.hidden_size, 1 if weights[strongest] >= 0 else -1
+
+    def _ends(self) -> tuple[str, str]:
+        first, last = self.labels.names[0], self.labels.names[-1]
+        return (
+            (f"less {first}", f"more {first}")
+            if self.labels.task in ("multilabel", "regression")
+            else (first, last)
+        )
+
+    def _caption(self, text: str) -> str:
+        (result,) = self.predict([text])
+        if result.confidence is None:
+            return f"Prediction: {result.prediction:.3g}"
+        answer = result.prediction if isinstance(result.prediction, str) else ", ".join(result.prediction)
+        return f"Prediction: {answer or 'no label'} (confidence {result.confidence:.2f})"
+
+    def export_onnx(self, output: Location) -> None:
+        from lightning_lm.models.mlstm.onnx_export import write_onnx
+
+        write_onnx(self.network, self.labels, self.card.arguments, output)

@@ -1,0 +1,46 @@
+"""The matrix products of the recurrence, each on the fastest route that the device has."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+
+@cache
+def _cpu_has(dtype: torch.dtype) -> bool:
+    """Whether oneDNN multiplies this type in hardware."""
+    if not (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    ):
+        return False
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32
+
+
+def _operand(x: Tensor, dtype: torch.dtype) -> Tensor:
+    # A CPU without half units is 30 times slower in half. Rounding the operands and the result of an fp32
+    # product gives the same numbers, overflows included.
+    emulated = x.device.type == "cpu" and dtype.itemsize == 2 and not _cpu_has(dtype)
+    return x.to(dtype).float() if emulated else x.to(dtype)
+
+
+def matmul(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    """a @ b, computed in `dtype` and returned in a's type."""
+    return (_operand(a, dtype) @ _operand(b, dtype)).to(dtype).to(a.dtype)
+
+
+def repeated(weight: Tensor, dtype: torch.dtype, rows: int, steps: int) -> Callable[[Tensor], Tensor]:
+    """x -> x @ weight.T, for a weight that meets `steps` small batches in turn.
+
+    BLAS repacks the weight at every call, which at 32 rows costs as much as the product. oneDNN lets us
+    pack it once.
+    """
+    weight = _operand(weight, dtype)
+    worth_packing = steps >= 8 and rows >= 2 and weight.numel() >= 128 * 128
+    if worth_packing and weight.device.type == "cpu" and _cpu_has(weight.dtype):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), max(rows, 32))
+        linear = torch.ops.mkldnn._linear_pointwise.default
+        return lambda x: linear(_operand(x, dtype), packed, None, "none", [], "").to(dtype).to(x.dtype)
+    return lambda x: (_operand(x, dtype) @ weight.t()).to(dtype).to(x.dtype)

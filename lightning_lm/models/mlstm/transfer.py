@@ -1,0 +1,165 @@
+"""Sentiment transfer: L1 logistic regression on an mLSTM's frozen features."""
+
+import hashlib
+import io
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files import storage
+from lightning_lm.models.mlstm.classifier import MLSTMClassifier
+from lightning_lm.models.mlstm.predictor import BODY
+from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure
+from lightning_lm.store.card import Card
+from lightning_lm.training.gathering import gather_rows
+
+log = logging.getLogger(__name__)
+
+
+class MLSTMTransfer(MLSTMClassifier):
+    """One pass over the training rows caches their features, and its last step fits the head.
+
+    The result is saved, and loads, as an ordinary `MLSTMClassifier`.
+
+    Args:
+        c_values: Inverse strengths of the L1 penalty. The first with the best validation score is kept.
+        top_k: How many of the strongest units the second fit may use.
+    """
+
+    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte")
+    distributable = False
+
+    def __init__(
+        self,
+        *,
+        c_values: Sequence[float] = tuple(2.0**n for n in range(-8, 1)),
+        top_k: int = 1,
+        state: str = "c",
+        **classifier: Any,
+    ) -> None:
+        classifier |= {
+            "head_sizes": (),
+            "heads": 1,
+            "head_dropout": 0.0,
+            "dropout": 0.0,
+            "lm_loss_weight": 0.0,
+        }
+        super().__init__(state=state, **classifier)
+        self.c_values = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
+        check_at_least(1, top_k=top_k)
+        check_at_least(1e-12, **{"each of c_values": min(self.c_values, default=0)})
+        self.top_k, self.automatic_optimization = top_k, False
+        self.requires_grad_(False)
+        self._top: dict[
+            str, Any
+        ] = {}  # the second fit: its feature `columns`, `weight` and `bias`; and both C
+        self._top_features: list[Tensor] = []
+        self._shown: tuple[Tensor, Tensor, str] | None = None
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        if start is None:
+            raise UserError(
+                "mlstm_transfer needs a trained language model. Set init_from= to its run or name."
+            )
+        return super().arguments_from_data(data, arguments, start)
+
+    def card(self) -> Card:
+        card = super().card()
+        card.arguments = {k: v for k, v in card.arguments.items() if k not in ("c_values", "top_k")}
+        return card
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    @cached_property
+    def _fingerprint(self) -> Any:
+        digest = hashlib.sha256(repr(self.network.feature_options).encode())
+        for part in (self.network.embedding, self.network.rnn):
+            for tensor in part.state_dict().values():
+                digest.update(tensor.float().cpu().numpy().tobytes())
+        return digest
+
+    @torch.no_grad()
+    def features(self, inputs: dict[str, Tensor]) -> Tensor:
+        """A batch's features, from the cache if these weights have met these bytes before."""
+        digest = self._fingerprint.copy()
+        digest.update(self.trainer.precision.encode())
+        for tensor in (inputs["lengths"], inputs["bytes"]):
+            digest.update(tensor.cpu().numpy().tobytes())
+        path = storage.cache_folder("features") / f"{digest.hexdigest()[:32]}.npy"
+        try:
+            return torch.from_numpy(np.load(path))
+        except (OSError, ValueError, EOFError):
+            values, lengths = inputs["bytes"].to(self.device), inputs["lengths"].to(self.device)
+            features = (
+                self.network.read(values, lengths, **self.network.feature_options).features.float().cpu()
+            )
+            np.save(content := io.BytesIO(), features.numpy())
+            storage.write_bytes(path, content.getvalue())
+            return features
+
+    def training_step(self, batch: dict[str, Any], batch_idx: int) -> None:
+        self.features(batch["inputs"])
+        if batch_idx + 1 == self.trainer.num_training_batches:
+            self._fit_head()
+            self.trainer.should_stop = True
+
+    def _all_features(self, stage: str) -> tuple[Tensor, Tensor]:
+        batches = self.trainer.datamodule.stage_loader(stage)  # type: ignore[attr-defined]
+        features, targets = zip(*((self.features(b["inputs"]), b["targets"]) for b in batches), strict=True)
+        return torch.cat(features), torch.cat(targets)
+
+    def _fit_head(self) -> None:
+        train = self._all_features("train")
+        val = self._all_features("val") if self.trainer.datamodule.has("val") else train  # type: ignore[attr-defined]
+        whole = fit_probe(self.labels, train, val, self.c_values, self._class_weights)
+        columns = whole.ranking()[: self.top_k]
+        narrowed = [(features[:, columns], targets) for features, targets in (train, val)]
+        top = fit_probe(self.labels, narrowed[0], narrowed[1], self.c_values, self._class_weights)
+        if not whole.weight.any():
+            log.warning("The penalty removed every feature. Add larger values to model.c_values.")
+        self.network.head[0].load_state_dict({"weight": whole.weight, "bias": whole.bias})
+        self._top = {"columns": columns, "weight": top.weight, "bias": top.bias, "c": whole.c, "top_c": top.c}
+        self.hparams["unit"] = int(columns[0]) % self.network.rnn.hidden_size
+        self.hparams["polarity"] = 1 if whole.signed()[columns[0]] >= 0 else -1
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["top_units"] = self._top
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._top = checkpoint["top_units"]
+
+    def evaluation_step(self, batch: dict[str, Any]) -> None:
+        features = self.features(batch["inputs"])
+        self.record(self.network.classify(features.to(self.device)), batch["targets"])
+        self._top_features += [features[:, self._top["columns"]]] if self._top else []
+
+    def evaluation_results(self, stage: str) -> dict[str, Any]:
+        scores = super().evaluation_results(stage)
+        if not self._top or self._latest is None:
+            return scores
+        features, targets = gather_rows(self, torch.cat(self._top_features)), self._latest[1]
+        self._top_features, self._shown = [], (features[:, 0], targets, stage)
+        top = Probe(self.labels, self._top["weight"], self._top["bias"], self._top["top_c"])
+        scores[f"top_units_{self.monitor[0]}"] = top.score(features, targets)
+        used = int(self.network.head[0].weight.any(0).sum())
+        return {**scores, "top_units": self._top["columns"].tolist(), "units_used": used, "c": self._top["c"]}
+
+    def pictures(self) -> dict[str, Any]:
+        if self._shown is None:
+            return super().pictures()
+        head, column = self.network.head[0], int(self._top["columns"][0])
+        whole = Probe(self.labels, head.weight.float().cpu(), head.bias.float().cpu(), self._top["c"])
+        pictures = {
+            "weights.png": weights_figure(whole),
+            "top_unit.png": unit_figure(whole, column, *self._shown),
+        }
+        return {**super().pictures(), **pictures}

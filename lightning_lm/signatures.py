@@ -1,0 +1,37 @@
+"""Which keyword arguments a callable takes, so that a mistyped key gets its nearest match."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lightning_lm.errors import unknown
+
+
+def keywords(target: Callable[..., Any]) -> set[str] | None:
+    """The names that `target` accepts, or None if it accepts any.
+
+    A constructor's `**kwargs` is followed into its base classes.
+    """
+    if not inspect.isclass(target):
+        functions = [target]
+    elif dataclasses.is_dataclass(target):
+        functions = [target.__init__]
+    else:
+        bases = [base for base in target.__mro__ if base not in (object, typing.Generic)]
+        functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
+    names: set[str] = set()
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
+        names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            return names - {"self"}
+    return None
+
+
+def check_keywords(target: Callable[..., Any], keys: Iterable[str], prefix: str = "") -> None:
+    accepted = keywords(target)
+    for key in keys:
+        if accepted is not None and key not in accepted:
+            raise unknown("key", prefix + key, [prefix + name for name in accepted])

@@ -1,0 +1,108 @@
+"""Files that a card points to: fetched once, checked, and cached for use offline."""
+
+import hashlib
+import http.client
+import json
+import logging
+import shutil
+import tempfile
+import urllib.request
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+from lightning_lm.errors import UserError
+from lightning_lm.files import storage
+from lightning_lm.store import checksums
+from lightning_lm.store.card import Card
+
+log = logging.getLogger(__name__)
+TIMEOUT_SECONDS = 60
+
+
+def fetch_files(card: Card, card_folder: str) -> str:
+    """A local folder with every file of the card. A file without a URL is taken from beside the card."""
+    from filelock import FileLock
+
+    sums = {name: checksums.stated(entry, name) for name, entry in card.files.items()}
+    key = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()[:32]
+    folder = storage.cache_folder("downloads") / key
+    with FileLock(f"{folder}.lock"):
+        for leftover in folder.glob(f".*{storage.PARTIAL}"):
+            leftover.unlink()
+        for name, entry in card.files.items():
+            if not _is_whole(folder / name, entry):
+                _fetch(entry.get("url") or storage.join(card_folder, name), entry, folder / name)
+    return str(folder)
+
+
+def _is_whole(path: Path, entry: dict[str, Any]) -> bool:
+    if not path.exists():
+        return False
+    with open(path, "rb") as file:
+        return checksums.matches(file, entry, path.name)
+
+
+def _fetch(url: str, entry: dict[str, Any], target: Path) -> None:
+    log.info("Downloading %s", url)
+    try:
+        with storage.atomic_file(target) as file:
+            if "member" in entry:
+                with tempfile.TemporaryFile(dir=target.parent) as archive:
+                    _copy(url, archive, target.name)
+                    with zipfile.ZipFile(archive) as zipped, zipped.open(entry["member"]) as member:
+                        shutil.copyfileobj(member, file)
+            else:
+                _copy(url, file, target.name)
+            if not checksums.matches(file, entry, url):
+                raise UserError(
+                    f"{url} does not match the checksum in the card. Nothing was kept; try again."
+                )
+    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
+        raise UserError(
+            f"Could not download {url}: {error}. Try again, or fetch it yourself and save it"
+            f"{' unzipped' if 'member' in entry else ''} as {target}"
+        ) from error
+
+
+def _copy(url: str, file: IO[bytes], label: str) -> None:
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    over_http = url.startswith(("http://", "https://"))
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with (
+        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS)
+        if over_http
+        else storage.open_binary(url) as reply,
+        Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress,
+    ):
+        size = getattr(reply, "length", None)
+        task = progress.add_task(label, total=size)
+        while block := reply.read(1 << 18):
+            progress.advance(task, file.write(block))
+    if size is not None and file.tell() < size:
+        raise OSError(f"the reply was cut off after {file.tell():,} of {size:,} bytes")
+
+
+def fetch_from_hub(repository: str) -> str:
+    """A local folder with a Hub model's weights, config and vocabulary."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["card.yaml", "*.json", "*.safetensors", "*.model", "*.txt"]
+    try:
+        folder = snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"])
+        if Path(folder, "card.yaml").exists():
+            names = Card.from_yaml(Path(folder, "card.yaml").read_bytes(), f"hf:{repository}").files
+            return snapshot_download(repository, allow_patterns=list(names))
+        if not any(Path(folder).glob("*.safetensors")):
+            return snapshot_download(repository, allow_patterns=["pytorch_model.bin"])
+    except UserError:
+        raise
+    except Exception as error:  # the Hub client's errors share no base class
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise UserError(
+            f"Could not get {repository} from the Hugging Face Hub: {reason} Check the name and the "
+            "connection, or download the model and give its folder."
+        ) from error
+    return folder

@@ -1,0 +1,71 @@
+"""The one table through which every verb finds a family's code."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_lm.errors import UserError, unknown
+
+
+@dataclass(frozen=True)
+class Family:
+    """Each part is an object, or a `module:name` that is imported when first needed."""
+
+    module: Any
+    predictor: Any
+    data: Any
+    convert: Any = None
+
+    def part(self, name: str) -> Any:
+        part = getattr(self, name)
+        return pkgutil.resolve_name(part) if isinstance(part, str) else part
+
+
+FAMILIES = {
+    "mlstm_lm": Family(
+        module="lightning_lm:MLSTMLanguageModel",
+        predictor="lightning_lm.models.mlstm.predictor:LanguageModelPredictor",
+        data="lightning_lm:LanguageModelData",
+        convert="lightning_lm.models.mlstm.convert:convert",
+    ),
+    "mlstm_classifier": Family(
+        module="lightning_lm:MLSTMClassifier",
+        predictor="lightning_lm.models.mlstm.predictor:ClassifierPredictor",
+        data="lightning_lm:TextClassificationData",
+    ),
+    "scene_text": Family(
+        module="lightning_lm:SceneTextRecognizer",
+        predictor="lightning_lm.models.scene_text.predictor:SceneTextPredictor",
+        data="lightning_lm:SceneTextData",
+        convert="lightning_lm.models.scene_text.convert:convert",
+    ),
+}
+
+
+def register_family(name: str, *, module: Any, predictor: Any, data: Any, convert: Any = None) -> None:
+    """Add a family, so that its model folders load. Parts are objects or `module:name` strings."""
+    family = Family(module, predictor, data, convert)
+    if FAMILIES.setdefault(name, family) != family:
+        raise UserError(f"The family '{name}' is already registered. Choose another name.")
+
+
+def family_of(name: str) -> Family:
+    if name not in FAMILIES:
+        raise UserError(
+            f"{unknown('model family', name, FAMILIES)} A family of your own needs register_family() first."
+        )
+    return FAMILIES[name]
+
+
+def resolve_class(name: Any) -> Any:
+    """The class that a user named, as `package.module.Class`. Never call this on a name from a card."""
+    if not isinstance(name, str):
+        return name
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        owner, _, last = name.rpartition(".")
+        if isinstance(error, AttributeError) and owner == "lightning_lm":
+            raise unknown("class", last, importlib.import_module(owner).__all__) from error
+        raise UserError(f"Cannot import {name}: {error}. Is its file in the current folder?") from error

@@ -1,0 +1,53 @@
+"""Other programs' checkpoints: each family's converter is asked in turn."""
+
+from functools import cached_property
+from typing import Any
+
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.files import storage
+from lightning_lm.signatures import keywords
+from lightning_lm.store.families import FAMILIES
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.pickles import read_pickle
+
+
+class Foreign:
+    """A file or folder of unknown origin, opened at most once.
+
+    A converter is `convert(source, *, its_options) -> StoredModel | None`; None means "not mine".
+    """
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What the folder holds; nothing for a file."""
+        return storage.names_in(self.location)
+
+    @cached_property
+    def pickled(self) -> Any:
+        """The content of a `torch.save` file; None for a folder or another kind of file."""
+        if storage.is_folder(self.location):
+            return None
+        with storage.open_binary(self.location) as file:
+            start = file.read(2)
+        return read_pickle(self.location) if start == b"PK" or start[:1] == b"\x80" else None
+
+
+def convert_foreign(source: Foreign, **options: Any) -> StoredModel:
+    for family in FAMILIES.values():
+        convert = family.part("convert")
+        if convert is None:
+            continue
+        accepted = (keywords(convert) or set(options)) - {"source"}
+        model = convert(source, **{name: options[name] for name in options.keys() & accepted})
+        if model is None:
+            continue
+        for name in options.keys() - accepted:
+            raise unknown("option for this kind of checkpoint", name, accepted)
+        return model
+    raise UserError(
+        f"{source.location} is not a model folder, a run folder or a checkpoint of a kind that lightning-lm "
+        "reads. If you downloaded it, check that the download finished and did not save a web page."
+    )

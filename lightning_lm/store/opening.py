@@ -1,0 +1,93 @@
+"""The one loader behind `checkpoint=`, `init_from=`, `load` and `from_pretrained`."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.files import storage
+from lightning_lm.files.storage import Location
+from lightning_lm.store.card import CARD, WEIGHTS, Card
+from lightning_lm.store.downloads import fetch_files, fetch_from_hub
+from lightning_lm.store.folder import StoredModel, read_folder, set_aside
+from lightning_lm.store.foreign import Foreign, convert_foreign
+from lightning_lm.store.runs import CARD_KEY, Run
+from lightning_lm.store.zoo import zoo_folder, zoo_names
+
+
+def open_model(checkpoint: Location, **convert_options: Any) -> StoredModel:
+    """Read a path or URL, else a zoo name, else `hf:OWNER/NAME`."""
+    name = os.fspath(checkpoint)
+    if name and storage.exists(name):
+        return _open_location(storage.absolute(name), convert_options)
+    if name in zoo_names():
+        return _open_location(str(zoo_folder(name)), convert_options)
+    if name.startswith("hf:") and not storage.is_url(name):
+        return _open_location(fetch_from_hub(name.removeprefix("hf:")), convert_options)
+    if not name or "/" in name or os.sep in name:
+        hub = f" For a model on the Hub, write hf:{name}" if name.count("/") == 1 and name[0] != "/" else ""
+        raise UserError(f"The checkpoint '{name}' does not exist.{hub}")
+    raise UserError(f"'{name}' is not a file or folder. {unknown('zoo model', name, zoo_names())}")
+
+
+def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
+    source = Foreign(location)
+    if CARD in source.names:
+        return _open_card(location, options)
+    if "config.yaml" in source.names and not options:
+        return _open_run(Run(location))
+    folder, _, name = location.rpartition("/")
+    if name in (CARD, WEIGHTS) and storage.exists(storage.join(folder, CARD)):
+        return _open_card(folder, options)
+    if isinstance(source.pickled, dict) and CARD_KEY in source.pickled:
+        return from_checkpoint(source.pickled, location)
+    return convert_foreign(source, **options)
+
+
+def from_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:
+    return StoredModel(Card.from_dict(checkpoint.get(CARD_KEY), where), dict(checkpoint["state_dict"]))
+
+
+def _open_run(run: Run) -> StoredModel:
+    for folder in (run.model, set_aside(run.model)):
+        if storage.exists(storage.join(folder, CARD)):
+            return read_folder(folder)
+    if not (checkpoints := run.checkpoints()):
+        raise UserError(f"{run.folder} has no model and no checkpoint yet. Run: train resume={run.folder}")
+    return _open_location(checkpoints[-1], {})
+
+
+def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:
+    where = storage.join(folder, CARD)
+    card = Card.from_yaml(storage.read_bytes(where), where)
+    if card.hub:
+        folder = fetch_from_hub(card.hub)
+    elif any("url" in e and not storage.exists(storage.join(folder, n)) for n, e in card.files.items()):
+        folder = fetch_files(card, folder)
+    if WEIGHTS in card.files or not (card.hub or card.files):
+        for name in options:
+            raise UserError(f"{where} is already a lightning-lm model, so '{name}' does not apply.")
+        return read_folder(folder, card)
+    if card.hub and storage.exists(storage.join(folder, CARD)):
+        model = read_folder(folder)
+    else:
+        location = storage.join(folder, *card.files) if len(card.files) == 1 else folder
+        model = convert_foreign(Foreign(location), **{**card.convert, **options})
+    arguments = {**model.card.arguments, **card.arguments}
+    model.card = replace(card, family=model.card.family, arguments=arguments, files=model.card.files)
+    return model
+
+
+def refuse_subclass(card: Card, where: object) -> None:
+    """A user's subclass may compute anything, so its weights are not run as the base class."""
+    if card.model_class:
+        short = card.model_class.rpartition(".")[2]
+        raise UserError(
+            f"{where} was saved by the subclass {card.model_class}, and loading imports no code. Pass "
+            f"model_class={card.model_class}, or call {short}.from_pretrained in Python."
+        )
+    for name, kind in card.objects.items():
+        raise UserError(
+            f"{where} was built with {name}={kind}, and loading imports no code. In Python, pass that object "
+            f"again: from_pretrained(..., {name}=...). On the command line: model.{name}._target_={kind}"
+        )

@@ -1,0 +1,49 @@
+"""Reading `torch.save` files without running their code."""
+
+import argparse
+import io
+import pickle
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_lm.errors import UserError
+from lightning_lm.files import storage
+from lightning_lm.files.storage import Location
+
+
+def _allowed() -> list[Any]:
+    """Beyond torch's own list: the option namespaces and NumPy numbers that old scripts saved."""
+    rebuilders = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
+    numbers = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
+    spellings = [
+        (function, f"numpy.{core}.multiarray.{name}")
+        for name, function in rebuilders.items()
+        for core in ("core", "_core")
+    ]
+    return [argparse.Namespace, np.ndarray, np.dtype, *numbers, *spellings]
+
+
+def read_pickle(location: Location) -> Any:
+    with storage.open_binary(location) as file:
+        source = io.BytesIO(file.read()) if storage.is_url(location) else file
+        try:
+            with torch.serialization.safe_globals(_allowed()), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return torch.load(source, map_location="cpu", weights_only=True)
+        except MemoryError:
+            raise
+        except Exception as error:  # a damaged pickle can fail in nearly any way
+            refused = re.search(r"GLOBAL (\S+)", str(error))
+            if isinstance(error, pickle.UnpicklingError) and refused:
+                raise UserError(
+                    f"{location} holds a pickled {refused[1]}, and loading it could run code. Where you "
+                    "trust the file, load it in the program that wrote it and save only its state dict."
+                ) from error
+            raise UserError(
+                f"{location} is not a PyTorch checkpoint, or it is cut short. If you downloaded it, check "
+                "that the download finished and did not save a web page."
+            ) from error

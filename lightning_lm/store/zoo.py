@@ -1,0 +1,21 @@
+"""The cards that ship with the package."""
+
+from pathlib import Path
+
+from lightning_lm.errors import check_choice
+from lightning_lm.files.bundled import bundled
+from lightning_lm.store.card import CARD, Card
+
+
+def zoo_names() -> list[str]:
+    return sorted(card.parent.name for card in bundled("zoo").glob(f"*/{CARD}"))
+
+
+def zoo_folder(name: str) -> Path:
+    check_choice("zoo model", name, zoo_names())
+    return bundled("zoo") / name
+
+
+def zoo_card(name: str) -> Card:
+    path = zoo_folder(name) / CARD
+    return Card.from_yaml(path.read_bytes(), str(path))

@@ -1,0 +1,196 @@
+"""Training checkpoints from which a run goes on exactly as if it had never stopped."""
+
+import logging
+import random
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files import storage
+from lightning_lm.store.pickles import read_pickle
+from lightning_lm.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+class Stopped(Exception):
+    """Carries a signal out of `Trainer.fit`, which would answer KeyboardInterrupt by killing the other ranks."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, after a checkpoint was saved."""
+
+    def __init__(self, run: Run, signal_number: int) -> None:
+        super().__init__(f"Stopped, with a checkpoint. To go on: lightning-lm train resume={run.folder}")
+        self.signal_number = signal_number
+
+
+class AtomicCheckpointIO(CheckpointIO):
+    """Writes whole files or none, to disk or a URL, and loads without running code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with storage.atomic_file(path) as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(
+        self, path: Any, map_location: Any = None, weights_only: Any = None
+    ) -> dict[str, Any]:
+        return read_pickle(path)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        storage.remove(path)
+
+
+class Reseed(Callback):
+    """Seeds every generator from the batch's place in the run, so that no random state needs storing."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        place = [self.seed, trainer.global_rank, trainer.current_epoch, index]
+        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
+        if module.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed would queue work for absent devices
+        else:
+            torch.manual_seed(seed)
+
+
+@dataclass
+class _Position:
+    """Where the next batch is. Counted in optimizer steps, so that it holds under another accumulation."""
+
+    steps: int = 0
+    epoch: int = 0
+    step_in_epoch: int = 0
+    just_validated: bool = False
+    stopped_early: bool = False
+
+
+class RunCheckpoints(Callback):
+    """Saves every `every_steps` steps or `every_minutes`, at the end, and on Ctrl-C or SIGTERM.
+
+    It saves just before a step, when all that follows the step before (validation, the end of an epoch) is
+    done. `keep` is how many checkpoints stay, null for all. Without `save_optimizer` they are a third of the
+    size, and a resumed run starts its moments afresh.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        every_steps: int | None = None,
+        every_minutes: float | None = None,
+        keep: int | None = 2,
+        save_optimizer: bool = True,
+    ) -> None:
+        counts = {"checkpointing.every_steps": every_steps, "checkpointing.keep": keep}
+        check_at_least(1, **{key: value for key, value in counts.items() if value is not None})
+        check_at_least(0.0, **{"checkpointing.every_minutes": every_minutes or 0})
+        self.run, self.every_steps, self.keep, self.save_optimizer = run, every_steps, keep, save_optimizer
+        self.every_seconds = 60 * every_minutes if every_minutes else float("inf")
+        self.position = _Position()
+        self._saved_steps, self._saved_time, self._signal = 0, time.monotonic(), 0
+        self._handlers: dict[int, Any] = {}
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        if self._signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._signal = number
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        if index % trainer.accumulate_grad_batches:
+            return
+        stop, late = self._signal, time.monotonic() - self._saved_time > self.every_seconds
+        if trainer.world_size > 1:  # every process must take the same branch
+            votes = torch.tensor([stop == signal.SIGINT, stop == signal.SIGTERM, late], device=module.device)
+            interrupted, terminated, late = trainer.strategy.reduce(votes.float(), reduce_op="sum").tolist()
+            stop = signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0
+        due = self.every_steps and self.position.steps % self.every_steps == 0
+        if stop or late or due:
+            self.save(trainer)
+        if stop:
+            raise Stopped(stop)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        last = index + 1 == trainer.num_training_batches
+        if last or (index + 1) % trainer.accumulate_grad_batches == 0:
+            self.position = _Position(
+                steps=self.position.steps + 1,
+                epoch=trainer.current_epoch + last,
+                step_in_epoch=0 if last else (index + 1) // trainer.accumulate_grad_batches,
+            )
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.position.just_validated |= not trainer.sanity_checking
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.position.stopped_early = trainer.should_stop and any(
+            getattr(callback, "wait_count", 0) >= getattr(callback, "patience", 1)
+            for callback in trainer.early_stopping_callbacks
+        )
+        self.save(trainer)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def save(self, trainer: Trainer) -> None:
+        if self.position.steps == self._saved_steps or getattr(trainer.precision_plugin, "diverged", False):
+            return
+        trainer.save_checkpoint(self.run.checkpoint_path(self.position.steps), weights_only=False)
+        self._saved_steps, self._saved_time = self.position.steps, time.monotonic()
+        if trainer.is_global_zero:
+            for old in self.run.checkpoints()[: -self.keep] if self.keep else ():
+                storage.remove(old)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self.position))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.position = _Position(**state)
+        self._saved_steps = self.position.steps
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["accumulation"] = trainer.accumulate_grad_batches
+        if not self.save_optimizer:
+            checkpoint["optimizer_states"] = [{**s, "state": {}} for s in checkpoint["optimizer_states"]]
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        """Set Lightning's counters from our position. Its own skip or repeat work at an epoch's edges."""
+        if self.state_key not in checkpoint["callbacks"]:
+            raise UserError("This checkpoint was not written by a lightning-lm run. Use it with init_from=.")
+        if not self.save_optimizer:
+            log.warning("The checkpoint holds no optimizer state, so the moments start afresh.")
+        position, turns = (
+            _Position(**checkpoint["callbacks"][self.state_key]),
+            trainer.accumulate_grad_batches,
+        )
+        loop = checkpoint["loops"]["fit_loop"]
+        batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
+        total = batches["total"]["completed"] * turns // checkpoint["accumulation"]
+        batches["total"] = dict.fromkeys(batches["total"], total)
+        batches["current"] = dict.fromkeys(batches["current"], position.step_in_epoch * turns)
+        batches["is_last_batch"] = False
+        begun = position.epoch + bool(position.step_in_epoch)
+        for scope in ("total", "current"):
+            epochs[scope] = {"ready": begun, "started": begun}
+            epochs[scope] |= {"processed": position.epoch, "completed": position.epoch}
+        # Lightning counts one step for passing over the validation that was already done.
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = position.steps - position.just_validated
+        if position.stopped_early:
+            trainer.should_stop = True

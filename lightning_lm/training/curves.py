@@ -1,0 +1,80 @@
+"""A run's curves: `curves.csv`, and `curves.png` drawn from it."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from lightning_lm.files import storage
+from lightning_lm.files.figures import BLUE, ORANGE, literal, new_figure, save_figure
+from lightning_lm.store.runs import Run
+
+
+class CurveLogger(Logger):
+    """One row a logged step. Unlike Lightning's CSV logger it goes on after a resume, and writes atomically."""
+
+    name = "curves"
+    version = ""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+        self.rows: dict[int, dict[str, float]] = {}
+        self.active = False
+
+    def start(self, step: int) -> None:
+        """Keep the rows up to `step`: those after it are about to be logged again."""
+        self.active = True
+        if step and storage.exists(self.run.path("curves.csv")):
+            for row in csv.DictReader(io.StringIO(storage.read_bytes(self.run.path("curves.csv")).decode())):
+                if (at := int(row.pop("step"))) <= step:
+                    self.rows[at] = {name: float(value) for name, value in row.items() if value}
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """They are in config.yaml."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if self.active:
+            self.rows.setdefault((step or 0) + 1, {}).update(metrics)  # Lightning counts steps from 0
+
+    @rank_zero_only
+    def write(self) -> None:
+        names = list(dict.fromkeys(name for row in self.rows.values() for name in row))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, ["step", *names], lineterminator="\n")
+        writer.writeheader()
+        for step, row in sorted(self.rows.items()):
+            writer.writerow({**{name: f"{value:.7g}" for name, value in row.items()}, "step": step})
+        storage.write_bytes(self.run.path("curves.csv"), text.getvalue().encode())
+
+    @rank_zero_only
+    def draw(self) -> None:
+        panels: dict[str, dict[str, list[tuple[int, float]]]] = {}
+        for step, row in sorted(self.rows.items()):
+            for name, value in row.items():
+                title = name.removeprefix("train_").removeprefix("val_")
+                if name not in ("epoch", "data_wait_share"):
+                    panels.setdefault(title, {}).setdefault(name, []).append((step, value))
+        columns = min(3, len(panels)) or 1
+        rows = math.ceil(len(panels) / columns) or 1
+        figure = new_figure(4 * columns, 2.8 * rows)
+        system = ("lr", "peak_memory_mb", "loss_scale", "skipped_steps")
+        titles = sorted(panels, key=lambda title: title in system or title.endswith("_per_second"))
+        for number, title in enumerate(titles, 1):
+            axes = figure.add_subplot(rows, columns, number, title=literal(title), xlabel="step")
+            for name, points in panels[title].items():
+                stage = "validation" if name.startswith("val_") else "training"
+                style = {"color": ORANGE if stage == "validation" else BLUE, "label": stage}
+                axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 20 else "", **style)
+            if title in system or title.endswith("_per_second"):
+                axes.set_ylim(0, 1.1 * max(axes.get_ylim()))
+            else:
+                axes.legend(frameon=False)
+            axes.set_xlim(left=0)
+            axes.grid(alpha=0.3)
+        save_figure(figure, self.run.path("curves.png"))

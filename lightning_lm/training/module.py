@@ -1,0 +1,239 @@
+"""What every family's LightningModule shares: its card, its optimizer and its scores."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import torch
+from lightning.pytorch import LightningModule
+
+from lightning_lm.errors import UserError
+from lightning_lm.files.storage import Location
+from lightning_lm.signatures import check_keywords, keywords
+from lightning_lm.store.card import Card
+from lightning_lm.store.families import family_of
+from lightning_lm.store.folder import StoredModel, check_free, write_folder
+from lightning_lm.store.opening import open_model, refuse_subclass
+from lightning_lm.store.runs import CARD_KEY
+from lightning_lm.training.optimization import Schedule, build_optimizer, optimizer_class
+
+log = logging.getLogger(__name__)
+
+
+class BaseModule(LightningModule):
+    """One task on one plain network, `self.network`. Constructor arguments are recorded for the card.
+
+    Args:
+        optimizer: `name` (adam by default) and that optimizer's arguments, such as `lr`.
+        schedule: `name`, `warmup`, `total_steps` and `final_ratio`.
+    """
+
+    #: The row of the family table, and the other families whose weights can start this one.
+    family: ClassVar[str]
+    starts_from: ClassVar[tuple[str, ...]] = ()
+    #: Arguments that belong to the weights. With `init_from`, the checkpoint's values win over the recipe's.
+    architecture: ClassVar[tuple[str, ...]] = ()
+    #: Arguments that hold a file's bytes, and the file's name in a model folder.
+    file_arguments: ClassVar[dict[str, str]] = {}
+    #: What throughput is counted in; see `batch_units`.
+    throughput_unit: ClassVar[str] = "samples"
+    #: Whether several processes can train it.
+    distributable: ClassVar[bool] = True
+    #: The validation score that picks the best weights, and "min" or "max".
+    monitor: tuple[str, str] = ("loss", "min")
+    task_name: str = ""
+
+    network: Any
+
+    def __init__(
+        self, optimizer: dict[str, Any] | None = None, schedule: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.optimizer_settings = dict(optimizer or {})
+        optimizer_class(self.optimizer_settings)
+        check_keywords(Schedule, schedule or {}, "schedule.")
+        self.schedule = Schedule(**(schedule or {}))
+        #: The latest results of "val" and "test".
+        self.scores: dict[str, dict[str, Any]] = {}
+        self._origin: Card | None = None
+        # A checkpoint must open with the safe loader, so a user's objects are only noted by name.
+        self._objects = {k: _name_of(v) for k, v in self.hparams.items() if not _is_plain(v)}
+        for name in self._objects:
+            del self.hparams[name]
+        self._objects.pop("optimizer", None)
+
+    # Building
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        """Fill in what only the data can tell (labels, a charset). `start` is the card of `init_from`."""
+        return arguments
+
+    @classmethod
+    def for_data(cls, data: Any, init_from: Location | StoredModel | None = None, **arguments: Any) -> Self:
+        """A module that fits a data module, untrained or starting from a checkpoint."""
+        if init_from is None:
+            return cls(**cls.arguments_from_data(data, arguments, None))
+        start = init_from if isinstance(init_from, StoredModel) else open_model(init_from)
+        return cls.from_stored(start, "init_from", **cls.arguments_from_data(data, arguments, start.card))
+
+    @classmethod
+    def from_pretrained(cls, checkpoint: Location, **arguments: Any) -> Self:
+        """Load a path, URL, zoo name or `hf:` id, ready to train. `arguments` replace the card's."""
+        return cls.from_stored(open_model(checkpoint), where=checkpoint, **arguments)
+
+    @classmethod
+    def from_stored(cls, model: StoredModel, where: object = "The checkpoint", **arguments: Any) -> Self:
+        card = model.card
+        if card.family != cls.family and card.family not in cls.starts_from:
+            raise UserError(f"{where} is of the family {card.family}, which {cls.__name__} cannot load.")
+        missing = {name: kind for name, kind in card.objects.items() if name not in arguments}
+        ours = _is_ours(cls)
+        refuse_subclass(replace(card, model_class=card.model_class if ours else None, objects=missing), where)
+        accepted = keywords(cls)
+        names = card.arguments if card.family == cls.family else cls.architecture
+        stored = {k: v for k, v in card.arguments.items() if k in names and (not accepted or k in accepted)}
+        module = cls(**{**stored, **arguments})
+        module.load_weights(model)
+        module._origin = card
+        return module
+
+    def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
+        """The stored tensors that apply here. A family drops or remaps those of a head that changed."""
+        return dict(model.weights)
+
+    def load_weights(self, model: StoredModel) -> None:
+        weights, own = self.adapt_weights(model), self.state_dict()
+        for name in sorted(weights.keys() & own.keys()):
+            if weights[name].shape != own[name].shape:
+                raise UserError(
+                    f"The checkpoint's {name} is {list(weights[name].shape)}, and this model's is "
+                    f"{list(own[name].shape)}. Leave out the model settings that change its size."
+                )
+        self.load_state_dict(weights, strict=False)
+        if dropped := sorted(model.weights.keys() - (weights.keys() & own.keys())):
+            log.warning("Not taken from the checkpoint: %s", ", ".join(dropped))
+        if new := sorted(own.keys() - weights.keys()):
+            log.warning("Starting untrained: %s", ", ".join(new))
+
+    # Storing
+
+    def card(self) -> Card:
+        arguments = {k: _as_yaml(v) for k, v in self.hparams.items() if k not in ("optimizer", "schedule")}
+        origin = self._origin or Card(self.family)
+        return Card(
+            family=self.family,
+            arguments=arguments,
+            task=self.task_name,
+            model_class=None if _is_ours(type(self)) else _name_of(type(self)),
+            objects=dict(self._objects),
+            files={name: {"argument": argument} for argument, name in self.file_arguments.items()},
+            license=origin.license,
+            data_credit=origin.data_credit,
+        )
+
+    def stored(self) -> StoredModel:
+        precision = self._trainer.precision_plugin if self._trainer else None
+        full_state = getattr(precision, "full_state_dict", torch.nn.Module.state_dict)
+        return StoredModel(self.card(), {k: v.detach().cpu() for k, v in full_state(self).items()})
+
+    def restore(self, model: StoredModel) -> None:
+        """Go back to an earlier `stored()` of this very module."""
+        self.load_state_dict(model.weights)
+
+    def save_pretrained(
+        self, folder: Location, *, dtype: torch.dtype | None = None, overwrite: bool = True
+    ) -> None:
+        """Write a model folder. `dtype=torch.float16` halves its size."""
+        check_free(folder, overwrite)
+        write_folder(folder, self.stored(), dtype)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[CARD_KEY] = self.card().to_dict()
+
+    def predictor(self) -> Any:
+        """What `lightning_lm.load` gives, on this module's own weights. Puts the module in eval mode."""
+        return family_of(self.family).part("predictor")(self.eval().network, self.card(), self)
+
+    # Training
+
+    def parameter_groups(self) -> Iterable[Any]:
+        """Parameters, or groups of them. A group's `lr_scale` multiplies the rate."""
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def configure_optimizers(self) -> Any:
+        optimizer = build_optimizer(self.parameter_groups(), self.optimizer_settings)
+        factor: Callable[[int], float] = self.schedule.factor(self.trainer.estimated_stepping_batches)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def batch_units(self, batch: Any) -> int:
+        """How many of `throughput_unit` a batch holds; by default, the rows of its first tensor."""
+        values = batch.values() if isinstance(batch, dict) else batch
+        return next((len(value) for value in values if torch.is_tensor(value) and value.ndim), 0)
+
+    # Scoring
+
+    def evaluation_step(self, batch: Any) -> None:
+        """Add one validation or test batch to the metrics."""
+        raise NotImplementedError
+
+    def evaluation_results(self, stage: str) -> dict[str, Any]:
+        """Compute the metrics over all processes, and reset them. Values are plain data."""
+        raise NotImplementedError
+
+    def pictures(self) -> dict[str, Any]:
+        """Matplotlib figures for the run folder, by file name."""
+        return {}
+
+    def sample(self) -> str | None:
+        """Something to show when training ends."""
+        return None
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        if batch is not None:  # a process with no rows of its own still takes one step
+            self.evaluation_step(batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        if batch is not None:
+            self.evaluation_step(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._report("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._report("test")
+
+    def _report(self, stage: str) -> None:
+        self.scores[stage] = self.evaluation_results(stage)
+        for name, value in self.scores[stage].items():
+            if isinstance(value, float):
+                self.log(f"{stage}_{name}", value, prog_bar=name == self.monitor[0])
+
+
+def _is_ours(kind: type) -> bool:
+    if kind.__module__.startswith("lightning_lm."):
+        return True
+    return kind is family_of(kind.family).part("module")  # type: ignore[attr-defined]
+
+
+def _name_of(value: Any) -> str:
+    value = getattr(value, "func", value)
+    kind = value if hasattr(value, "__qualname__") else type(value)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(_is_plain(item) for pair in value.items() for item in pair)
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def _as_yaml(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_yaml(item) for key, item in value.items()}
+    return [_as_yaml(item) for item in value] if isinstance(value, list | tuple) else value

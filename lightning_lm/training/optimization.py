@@ -1,0 +1,79 @@
+"""Optimizers and learning-rate schedules from plain settings."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.plugins import FusedAdam
+from lightning_lm.signatures import check_keywords
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": FusedAdam,
+    "adadelta": torch.optim.Adadelta,
+    "adagrad": torch.optim.Adagrad,
+    "rmsprop": torch.optim.RMSprop,
+    "sgd": torch.optim.SGD,
+}
+
+# The share of the peak rate that is left after the share x of the decay.
+SHAPES: dict[str, Callable[[float], float]] = {
+    "constant": lambda x: 1.0,
+    "linear": lambda x: 1 - x,
+    "cosine": lambda x: (1 + math.cos(math.pi * x)) / 2,
+}
+
+
+def optimizer_class(settings: dict[str, Any]) -> Callable[..., torch.optim.Optimizer]:
+    """Check the settings. `name` is one of `OPTIMIZERS`, or an optimizer class; the rest are its arguments."""
+    name = settings.get("name", "adam")
+    if not callable(name):
+        check_choice("optimizer.name", name, OPTIMIZERS)
+    kind = name if callable(name) else OPTIMIZERS[name]
+    check_keywords(kind, settings.keys() - {"name"}, "optimizer.")
+    if "lr" in settings:
+        check_at_least(0.0, **{"optimizer.lr": settings["lr"]})
+    return kind
+
+
+def build_optimizer(groups: Iterable[Any], settings: dict[str, Any]) -> torch.optim.Optimizer:
+    """A group's `lr_scale` multiplies the rate for that group."""
+    arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in settings.items() if k != "name"}
+    optimizer = optimizer_class(settings)(groups, **arguments)
+    for group in optimizer.param_groups:
+        group["lr"] *= group.pop("lr_scale", 1.0)
+    return optimizer
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A linear warm-up, then a decay to `final_ratio` of the peak at step `total_steps`.
+
+    `warmup` is a number of steps, or below 1 a share of them. `total_steps` defaults to the run's length.
+    """
+
+    name: str = "constant"
+    warmup: float = 0
+    total_steps: int | None = None
+    final_ratio: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("schedule.name", self.name, SHAPES)
+        check_at_least(0.0, **{"schedule.warmup": self.warmup, "schedule.final_ratio": self.final_ratio})
+
+    def factor(self, run_steps: float) -> Callable[[int], float]:
+        total = self.total_steps or run_steps
+        if not 0 < total < math.inf and (self.name != "constant" or 0 < self.warmup < 1):
+            raise UserError("This schedule needs an end. Set trainer.max_steps or schedule.total_steps.")
+        warmup = round(self.warmup * total if 0 < self.warmup < 1 else self.warmup)
+
+        def at(step: int) -> float:
+            if step < warmup:
+                return (step + 1) / warmup
+            done = min(1.0, (step - warmup) / max(1, total - warmup))
+            return self.final_ratio + (1 - self.final_ratio) * SHAPES[self.name](done)
+
+        return at

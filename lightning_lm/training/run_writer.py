@@ -1,0 +1,141 @@
+"""One training run from start to finish: the run folder, the fit, the best weights and their scores."""
+
+import json
+import logging
+import math
+import time
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+
+from lightning_lm.errors import UserError
+from lightning_lm.files import storage
+from lightning_lm.files.figures import save_figure
+from lightning_lm.files.sources import describe
+from lightning_lm.store.folder import StoredModel, write_folder
+from lightning_lm.store.opening import open_model
+from lightning_lm.store.runs import Run
+from lightning_lm.training.best_model import BestModel
+from lightning_lm.training.checkpointing import Reseed, RunCheckpoints
+from lightning_lm.training.curves import CurveLogger
+from lightning_lm.training.data import BaseData
+from lightning_lm.training.module import BaseModule
+from lightning_lm.training.monitoring import Throughput
+
+log = logging.getLogger(__name__)
+
+
+class RunWriter(Callback):
+    """Writes a run folder. Give the Trainer `callbacks()` and `curves`, then call `fit`.
+
+    Only the first process touches the folder, and not before the data has been read.
+    """
+
+    def __init__(self, config: dict[str, Any], resuming: bool) -> None:
+        self.config, self.resuming, self.run = config, resuming, Run(config["output_dir"])
+        self.checkpoints = RunCheckpoints(self.run, **config["checkpointing"])
+        self.best, self.throughput, self.curves = BestModel(self.run), Throughput(), CurveLogger(self.run)
+        self._earlier_seconds, self._started = 0.0, time.monotonic()
+
+    def callbacks(self, module: BaseModule) -> list[Callback]:
+        callbacks = [self, self.throughput, self.best, self.checkpoints, Reseed(self.config["seed"])]
+        if self.config["early_stopping"]["patience"] is not None:
+            name, mode = module.monitor
+            settings = self.config["early_stopping"]
+            callbacks.append(
+                EarlyStopping(f"val_{name}", mode=mode, check_on_train_epoch_end=False, **settings)
+            )
+        return callbacks
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            if not self.resuming:
+                self.run.check_free(self.config["overwrite"])
+                self.run.clear()
+            self.run.write_config(self.config)
+            self.run.sweep()
+            self.curves.start(self.checkpoints.position.steps)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self.curves.write()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._earlier_seconds = state["seconds"]
+
+    def fit(self, trainer: Trainer, module: BaseModule, data: BaseData, checkpoint: str | None) -> None:
+        trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
+        position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
+        if not all(weight.isfinite().all() for weight in module.parameters()):
+            raise UserError(
+                f"Training diverged by step {position.steps}: the weights are not finite. Lower optimizer.lr."
+            )
+        if data.has("val") and trainer.limit_val_batches and not position.just_validated:
+            scores = evaluate(trainer, module, data, "val")
+            numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
+            self.curves.rows.setdefault(position.steps, {}).update(numbers)
+
+        results = {"val": self.best.best["scores"]} if self.best.best else {}
+        if self.best.best and self.best.best["step"] != trainer.global_step:
+            best: StoredModel | None = open_model(self.run) if trainer.is_global_zero else None
+            module.restore(trainer.strategy.broadcast(best))  # type: ignore[arg-type]
+        if data.has("test") and trainer.limit_test_batches:
+            results["test"] = evaluate(trainer, module, data, "test")
+        elif self.best.best and self.best.best["step"] != trainer.global_step:
+            evaluate(trainer, module, data, "val")  # so that the pictures show the weights that are kept
+        if trainer.is_global_zero:
+            self._finish(module, data, results, seconds)
+
+    def _finish(self, module: BaseModule, data: BaseData, results: dict[str, Any], seconds: float) -> None:
+        model = module.stored()
+        for stage, scores in results.items():
+            source = data.sources[stage] or data.sources["train"]
+            name = "the built-in data" if source is None else describe(source)
+            name = name if data.sources[stage] else f"held out from {name}"
+            model.card.scores.append({"data": name, "split": stage, **scores})
+        model.card.command, model.card.training_time = self.config["command"], _duration(seconds)
+        write_folder(self.run.model, model)
+
+        metrics = {f"{stage}_{name}": v for stage, scores in results.items() for name, v in scores.items()}
+        metrics |= {"steps": self.checkpoints.position.steps, "seconds": round(seconds, 1)}
+        metrics |= {"best_step": self.best.best["step"]} if self.best.best else {}
+        metrics |= {**self.config["derived"], **self.throughput.summary}
+        storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())
+        if not self.curves.rows:  # a run shorter than the logging interval
+            self.curves.rows[self.checkpoints.position.steps] = self.throughput.summary
+        self.curves.write()
+        self.curves.draw()
+        for name, figure in module.pictures().items():
+            save_figure(figure, self.run.path(name))
+        if (sample := module.sample()) is not None:
+            log.info("Sample:\n%s", sample)
+
+
+def evaluate(trainer: Trainer, module: BaseModule, data: BaseData, stage: str) -> dict[str, Any]:
+    """The module's own scores, and whatever else a subclass logged."""
+    loop = trainer.validate if stage == "val" else trainer.test
+    logged = loop(module, datamodule=data, verbose=False)
+    extra = {name.removeprefix(f"{stage}_"): value for part in logged for name, value in part.items()}
+    return {**extra, **module.scores.get(stage, {})}
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN, so an undefined score is null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(inner) for key, inner in item.items()}
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, ensure_ascii=False)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
