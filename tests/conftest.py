@@ -1,4 +1,8 @@
+import io
+import json
 import os
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -29,3 +33,38 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["LIGHTNING_LM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        """The one JSON object on stdout."""
+        return json.loads(self.out)
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.split("\n") if line]
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command in this process. It must end with the status `expect`."""
+    from lightning_lm.cli.main import main
+
+    def run(*arguments, expect=0):
+        out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            try:
+                code = main([str(argument) for argument in arguments])
+            except SystemExit as stop:
+                code = stop.code or 0
+        outcome = Outcome(code, out.buffer.getvalue().decode(), err.getvalue())
+        assert expect is None or code == expect, outcome.err
+        return outcome
+
+    return run
