@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -30,6 +30,8 @@ class Grid:
     kept: list[int]  # the positions of the columns; the others are empty margins
     widths: range  # how many cells a record may have
     note: str
+    second_header: int = 0  # the number of a first record that may be more of the header
+    warned: set[int] = field(default_factory=set)
 
     def records(self, rows: Iterable[Numbered], part: Part) -> Iterator[tuple[int, Row]]:
         columns, header, kept, size = self.columns, self.header, self.kept, len(self.columns)
@@ -54,12 +56,19 @@ class Grid:
                 cells = [cells[i] if i < len(cells) else None for i in kept]
             last = number, cells
             yield number, dict(zip(columns, cells, strict=True))
+        if self.second_header:
+            self._warn(part, self.second_header, "part of the header")
         if _is_total(last[1]):
-            logger.warning(
-                "%s looks like a total but is read as a row. If it is one, delete it.", part.place(last[0])
-            )
+            self._warn(part, last[0], "a total")
         if repeats:
             logger.info("%s: skipped %d repeats of the header.", part.name, repeats)
+
+    def _warn(self, part: Part, number: int, kind: str) -> None:
+        if number not in self.warned:
+            self.warned.add(number)
+            logger.warning(
+                "%s looks like %s but is read as a row. If so, delete it.", part.place(number), kind
+            )
 
     def _misfit(self, place: str, count: int) -> UserError:
         expected = self.widths[-1] if count > self.widths[-1] else self.widths[0]
@@ -97,7 +106,9 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
     if start:
         notes.append(f"{start} title row{'s' * (start > 1)} skipped")
     number, cells = numbered[start]
-    return Grid(unique_names(names), cells if has_header else None, number, kept, widths, ", ".join(notes))
+    second = numbered[start + 1][0] if has_header and _names_numbers(body) else 0
+    header = cells if has_header else None
+    return Grid(unique_names(names), header, number, kept, widths, ", ".join(notes), second)
 
 
 def known_names(row: Cells, options: ReadOptions) -> int:
@@ -125,6 +136,14 @@ def _filled(cell: object) -> bool:
 
 def _is_blank(cells: Sequence[Any]) -> bool:
     return not any(map(_filled, cells))
+
+
+def _names_numbers(rows: list[Cells]) -> bool:
+    """Whether a first row of short cells has a word above a column of nothing but numbers."""
+    if len(rows) < 4 or any(len(cell.split()) > 3 for cell in rows[0]):
+        return False
+    columns = zip(*rows, strict=False)
+    return any(top and not is_number(top) and all(map(is_number, below)) for top, *below in columns)
 
 
 def _is_total(cells: Sequence[Any]) -> bool:

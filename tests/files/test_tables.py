@@ -145,6 +145,11 @@ def test_headers_are_told_from_data(read, content, columns, count):
     assert [list(row) for row in read(content)] == [columns] * count
 
 
+def test_a_doubtful_second_header_is_kept_with_a_warning(read, caplog):
+    assert len(read("Angaben,Werte\nMeinung,Note\nGut,1\nSchlecht,0\nNa ja,0\n")) == 4
+    assert "line 2 looks like part of the header" in caplog.text
+
+
 def test_options_overrule_what_is_found(read):
     assert read("text,label\na,1\n", header=False)[0] == {"column_1": "text", "column_2": "label"}
     assert read("1:2\na:b\n", separator=":", header=True) == [{"1": "a", "2": "b"}]
