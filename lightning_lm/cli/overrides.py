@@ -8,13 +8,14 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from lightning_lm.errors import UserError
 
+#: The keys under `data` that hold paths, which a run saves as absolute ones.
+DATA_PATHS = ("train", "val", "test", "fonts", "words")
 #: Taken as typed, whatever they hold.
 TEXT_KEYS = {"text", "pair", "prompt", "allow", "charset", "model.charset"}
 #: The same, except that `null` is none.
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
-    *("data.train", "data.val", "data.test"),
-    *("data.fonts", "data.words"),
+    *(f"data.{name}" for name in DATA_PATHS),
     *(
         "data.text_column",
         "data.pair_column",

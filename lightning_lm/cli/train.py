@@ -11,6 +11,7 @@ from typing import Any
 from lightning_lm.cli.building import check_trusted
 from lightning_lm.cli.composing import Request, compose
 from lightning_lm.cli.main import is_first_rank, show_logs
+from lightning_lm.cli.overrides import DATA_PATHS
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.files import storage
 from lightning_lm.files.sources import anchored, expand
@@ -60,9 +61,9 @@ def execute(request: Request) -> Run:
 
 
 def _anchor_sources(config: dict[str, Any]) -> None:
-    for stage in ("train", "val", "test"):
-        if (source := config["data"].get(stage)) is not None:
-            config["data"][stage] = anchored(source)
+    for key in DATA_PATHS:
+        if (source := config["data"].get(key)) is not None:
+            config["data"][key] = anchored(source)
 
 
 def _new(request: Request) -> dict[str, Any]:
