@@ -1,0 +1,12 @@
+_target_: lightning_lm.SceneTextData
+train: null      # folders with a gt.txt, tables, LMDB folders or hf: sets
+val: null
+test: null
+split: [9, 1]    # without data.val, a tenth of the training rows validates
+batch_size: 32
+ratios: null     # a weight for each source in train; by default their sizes
+synthetic: null  # the share of synthetic words in a batch; by default 1 with no train, else 0
+fonts: null      # font files or folders; by default the machine's
+words: null      # a text or word list; by default the machine's dictionary
+augment: true
+case_sensitive: false

@@ -1,0 +1,15 @@
+_target_: lightning_lm.SceneTextRecognizer
+rectifier: none          # none or tps
+extractor: compact       # compact, vgg, rcnn or resnet
+sequence: residual_lstm  # none, bilstm or residual_lstm
+head: ctc                # ctc or attention
+# The characters themselves, or auto to take them from the labels.
+charset: '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ!"#$%&''()*+,-./:;<=>?@[\]^_`{|}~ '
+channels: 192
+hidden_size: 128
+height: 32
+width: 128
+in_channels: 1           # 3 for colour
+resize: stretch          # stretch, pad or easyocr
+max_length: 25           # of the attention head
+control_points: 20       # of tps

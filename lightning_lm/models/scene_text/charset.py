@@ -1,0 +1,53 @@
+"""The characters that a model can read, in class order."""
+
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from lightning_lm.errors import UserError
+
+ALPHANUMERIC = string.digits + string.ascii_lowercase
+CASE_SENSITIVE = string.digits + string.ascii_letters + string.punctuation
+PRINTABLE = CASE_SENSITIVE + " "
+
+
+class Charset:
+    def __init__(self, characters: str) -> None:
+        if not isinstance(characters, str) or not characters:
+            raise UserError(f"charset must be a string of characters, not {characters!r}.")
+        repeated = "".join(character for character, count in Counter(characters).items() if count > 1)
+        if repeated:
+            raise UserError(f"charset repeats {repeated!r}. Give each character once.")
+        self.characters = characters
+        self._positions = {character: position for position, character in enumerate(characters)}
+        self._one_case = characters in (characters.lower(), characters.upper())
+
+    def __len__(self) -> int:
+        return len(self.characters)
+
+    def spell(self, text: str) -> str:
+        """`text` as this charset writes it: in its case, if it has only one, and with its form of accents."""
+        if all(character in self._positions for character in text):
+            return text
+        return "".join(map(self._spell_character, unicodedata.normalize("NFC", text)))
+
+    def _spell_character(self, character: str) -> str:
+        cases = (character, character.lower(), character.upper()) if self._one_case else (character,)
+        forms = (unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD"))
+        return next((form for form in forms if all(part in self._positions for part in form)), character)
+
+    def missing(self, text: str) -> str:
+        """The characters of `text` that cannot be spelled."""
+        return "".join(dict.fromkeys(c for c in self.spell(text) if c not in self._positions))
+
+    def encode(self, text: str) -> list[int]:
+        return [self._positions[character] for character in self.spell(text)]
+
+    def decode(self, positions: Iterable[int]) -> str:
+        return "".join(self.characters[position] for position in positions)
+
+
+def characters_of(labels: Iterable[str]) -> str:
+    """Every character that the labels use, in code order."""
+    return "".join(sorted({c for label in labels for c in unicodedata.normalize("NFC", label)}))

@@ -1,0 +1,50 @@
+"""The convolution unit and the initialisation that the stages share."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+class ConvUnit(nn.Module):
+    """Convolution, batch norm (or else a bias), ReLU and an optional max pool."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: Any = 3,
+        *,
+        stride: Any = 1,
+        padding: Any = 1,
+        norm: bool = True,
+        pool: nn.Module | None = None,
+        relu: bool = True,
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=not norm)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs) if norm else nn.Identity()
+        self.pool = pool or nn.Identity()
+        self.relu = relu
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.conv(x))
+        return self.pool(x.relu_() if self.relu else x)
+
+    def fold(self) -> None:
+        """Move the batch norm's running statistics into the convolution. For inference only."""
+        if isinstance(self.norm, nn.BatchNorm2d):
+            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+
+
+def halve() -> nn.Module:
+    return nn.MaxPool2d(2)
+
+
+def initialise(stage: nn.Module) -> None:
+    """As in the paper: Kaiming-normal matrices and kernels, zero biases."""
+    for name, parameter in stage.named_parameters():
+        if parameter.dim() > 1:
+            nn.init.kaiming_normal_(parameter)
+        elif "bias" in name:
+            nn.init.zeros_(parameter)

@@ -1,0 +1,183 @@
+"""The four-stage word recognizer of Baek et al. (2019): rectifier, extractor, sequence stage and head."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
+from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, ResNet
+from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
+from lightning_lm.models.scene_text.layers import ConvUnit, initialise
+from lightning_lm.models.scene_text.preprocess import Preprocess
+from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
+
+Stage = str | nn.Module | None
+
+
+class BiLSTM(nn.Module):
+    """Stage 3: two bidirectional LSTMs, each followed by a projection to `hidden_size`."""
+
+    def __init__(self, features: int, hidden_size: int) -> None:
+        super().__init__()
+        sizes = (features, hidden_size)
+        self.lstms = nn.ModuleList(
+            nn.LSTM(n, hidden_size, batch_first=True, bidirectional=True) for n in sizes
+        )
+        self.projections = nn.ModuleList(nn.Linear(2 * hidden_size, hidden_size) for _ in sizes)
+        initialise(self)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        for lstm, projection in zip(self.lstms, self.projections, strict=True):
+            frames = projection(lstm(frames)[0])
+        return frames
+
+
+class ResidualLSTM(nn.Module):
+    """Not in the paper: one bidirectional LSTM whose output is added to its input.
+
+    The direct path lets CTC find its alignment many times sooner than through `BiLSTM`.
+    """
+
+    def __init__(self, features: int, hidden_size: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, hidden_size, batch_first=True, bidirectional=True)
+        self.projection = nn.Linear(2 * hidden_size, features)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames + self.projection(self.lstm(frames)[0])
+
+
+class SceneTextNetwork(nn.Module):
+    """Images [batch, in_channels, height, width] from -1 to 1, to logits [batch, steps, classes].
+
+    `SceneTextRecognizer` describes the arguments.
+    """
+
+    def __init__(
+        self,
+        charset: str = PRINTABLE,
+        *,
+        rectifier: Stage = "none",
+        extractor: Stage = "compact",
+        sequence: Stage = "residual_lstm",
+        head: Stage = "ctc",
+        channels: int = 192,
+        hidden_size: int = 128,
+        control_points: int = 20,
+        max_length: int = 25,
+        height: int = 32,
+        width: int = 128,
+        in_channels: int = 1,
+        resize: str = "stretch",
+    ) -> None:
+        super().__init__()
+        check_at_least(16, **{"model.channels": channels})
+        check_at_least(4, **{"model.control_points": control_points})
+        check_at_least(1, **{"model.hidden_size": hidden_size, "model.max_length": max_length})
+        if control_points % 2:
+            raise UserError(
+                f"model.control_points must be even, for two rows of points, not {control_points}."
+            )
+        self.charset = Charset(charset)
+        self.preprocess = Preprocess(height, width, in_channels, resize)
+
+        self.rectifier = _build(
+            "rectifier",
+            rectifier,
+            none=nn.Identity,
+            tps=lambda: ThinPlateSpline(in_channels, height, width, control_points),
+        )
+        if self.preprocess.any_width and isinstance(self.rectifier, ThinPlateSpline):
+            raise UserError("The TPS rectifier needs images of one width. Set model.resize=pad.")
+        self.extractor = _build(
+            "extractor",
+            extractor,
+            compact=lambda: Compact(in_channels, channels),
+            vgg=lambda: VGG(in_channels, channels),
+            rcnn=lambda: RCNN(in_channels, channels),
+            resnet=lambda: ResNet(in_channels, channels),
+        )
+        # Sizes are found by running each stage, so a user's own needs to declare nothing.
+        images = _probe("rectifier", self.rectifier, torch.zeros(1, in_channels, height, width), 4)
+        frames = _as_frames(_probe("extractor", self.extractor, images, 4))
+        self.sequence = _build(
+            "sequence",
+            sequence,
+            none=nn.Identity,
+            bilstm=lambda: BiLSTM(frames.shape[2], hidden_size),
+            residual_lstm=lambda: ResidualLSTM(frames.shape[2], hidden_size),
+        )
+        _, self.frames, features = _probe("sequence", self.sequence, frames, 3).shape
+        self.head: SceneTextHead = _build(
+            "head",
+            head,
+            ctc=lambda: CTCHead(features, len(charset)),
+            attention=lambda: AttentionHead(features, len(charset), hidden_size, max_length),
+        )
+        if isinstance(head, nn.Module):
+            self._check_head(torch.zeros(1, self.frames, features))
+        for unit in self.modules():
+            if isinstance(unit, ConvUnit):
+                unit.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _check_head(self, frames: Tensor) -> None:
+        if not isinstance(self.head, SceneTextHead):
+            raise UserError("A head of your own must subclass lightning_lm.SceneTextHead.")
+        classes = self.head.reserved + len(self.charset)
+        if (found := _probe("head", self.head, frames, 3).shape[2]) != classes:
+            raise UserError(f"The head has {found} classes. With this charset it needs {classes}.")
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The first three stages: [batch, frames, features]."""
+        return self.sequence(_as_frames(self.extractor(self.rectifier(images))))
+
+    def forward(self, images: Tensor, labels: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+        return self.head(self.encode(images), labels, bias)
+
+    def decode(self, logits: Tensor) -> tuple[list[str], list[float]]:
+        """Texts and confidences."""
+        rows, confidences = self.head.decode(logits)
+        return [self.charset.decode(row) for row in rows], confidences
+
+    def fits(self, text: str) -> bool:
+        """Whether a text within the charset is short enough to be read."""
+        return self.head.fits(self.charset.encode(text), self.frames)
+
+    def fold_norms(self) -> Self:
+        """Merge batch norms into their convolutions. The network can then no longer be trained or saved."""
+        for unit in list(self.eval().modules()):
+            if isinstance(unit, ConvUnit):
+                unit.fold()
+        return self
+
+
+def _as_frames(maps: Tensor) -> Tensor:
+    return maps.mean(2).transpose(1, 2)
+
+
+def _build(stage: str, choice: Stage, **builders: Callable[[], nn.Module]) -> Any:
+    if isinstance(choice, nn.Module):
+        return choice
+    name = str(choice).lower().replace("attn", "attention")  # The paper's names work too.
+    check_choice(f"model.{stage}", name, builders)
+    return builders[name]()
+
+
+@torch.no_grad()
+def _probe(name: str, stage: nn.Module, inputs: Tensor, dimensions: int) -> Tensor:
+    modes = [(module, module.training) for module in stage.modules()]
+    try:
+        outputs = stage.eval()(inputs)
+    except RuntimeError as error:
+        raise UserError(
+            f"The {name} cannot take an input of shape {list(inputs.shape)}: {str(error).rstrip('.')}. "
+            "Check model.height (at least 32) and model.width."
+        ) from error
+    for module, training in modes:
+        module.training = training
+    if not isinstance(outputs, Tensor) or outputs.dim() != dimensions:
+        raise UserError(f"The {name} must return one tensor of {dimensions} dimensions.")
+    return outputs

@@ -1,0 +1,76 @@
+"""From an image of any size to the network's input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lightning_lm.errors import check_at_least, check_choice
+
+MAX_ASPECT = 64
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """`resize` is one of:
+
+    - "stretch": to exactly `width` by `height`.
+    - "pad": keep the aspect ratio, up to `width`, and fill with copies of the last column.
+    - "easyocr": as "pad", but with EasyOCR's scaling, and to the next multiple of the height, however wide.
+      Only training batches are brought to `width`.
+    """
+
+    height: int = 32
+    width: int = 100
+    in_channels: int = 1
+    resize: str = "stretch"
+
+    def __post_init__(self) -> None:
+        check_at_least(1, **{"model.height": self.height, "model.width": self.width})
+        check_choice("model.in_channels", self.in_channels, (1, 3))
+        check_choice("model.resize", self.resize, ("stretch", "pad", "easyocr"))
+
+    @property
+    def mode(self) -> str:
+        return "L" if self.in_channels == 1 else "RGB"
+
+    @property
+    def any_width(self) -> bool:
+        return self.resize == "easyocr"
+
+    def __call__(self, image: Image.Image, *, fixed_width: bool = False) -> np.ndarray:
+        """8-bit pixels [height, width, in_channels]."""
+        image, width = image.convert(self.mode), self.width
+        if self.resize == "easyocr":
+            aspect = min(max(image.size) / min(image.size), MAX_ASPECT)
+            sides = (self.height, int(self.height * aspect))
+            image = _unsmoothed(image, sides if image.width >= image.height else sides[::-1])
+            width = width if fixed_width else self.height * math.ceil(aspect)
+        used = width
+        if self.resize != "stretch":
+            used = min(width, math.ceil(self.height * image.width / image.height))
+        pixels = np.atleast_3d(np.asarray(image.resize((used, self.height), Image.Resampling.BICUBIC)))
+        return pixels if used == width else np.pad(pixels, [(0, 0), (0, width - used), (0, 0)], mode="edge")
+
+
+def _unsmoothed(image: Image.Image, rows_and_columns: tuple[int, ...]) -> Image.Image:
+    """OpenCV's bilinear scaling. Pillow's would smooth when it shrinks."""
+    pixels = torch.tensor(np.atleast_3d(np.asarray(image))).permute(2, 0, 1)[None].float()
+    scaled = torch.nn.functional.interpolate(pixels, rows_and_columns, mode="bilinear")
+    return Image.fromarray(scaled[0].permute(1, 2, 0).squeeze(2).round().byte().numpy())
+
+
+def to_batch(images: Sequence[np.ndarray]) -> torch.Tensor:
+    """Preprocessed images as [batch, in_channels, height, width], from -1 to 1."""
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+
+
+def by_width(images: dict[int, np.ndarray], batch_size: int) -> list[list[int]]:
+    """The keys of `images` in batches of one width each: padding would change a reading."""
+    groups: dict[int, list[int]] = {}
+    for key, pixels in images.items():
+        groups.setdefault(pixels.shape[1], []).append(key)
+    return [keys[at : at + batch_size] for keys in groups.values() for at in range(0, len(keys), batch_size)]
