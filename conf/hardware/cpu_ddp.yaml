@@ -1,3 +1,4 @@
+# Two processes on this machine, over gloo.
 defaults: [auto, _self_]
 
 accelerator: cpu

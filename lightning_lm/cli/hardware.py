@@ -39,6 +39,7 @@ def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]
 
 def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """`overrides` is the `trainer` node, which wins wherever both speak."""
+    from lightning_lm.cli.ranks import cluster_plugins
     from lightning_lm.plugins import LossScaler, ScaledPrecision
     from lightning_lm.training.checkpointing import AtomicCheckpointIO
 
@@ -60,8 +61,7 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
     )
     if several and "strategy" not in overrides:
         arguments["strategy"] = build(hardware["strategy"], "hardware.strategy")
-    elif not several and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError(
-            "Several processes were launched for one device. Choose hardware=cpu_ddp or multi_gpu."
-        )
+        plugins += cluster_plugins()
+    if hardware["threads"] is not None:  # or Lightning shares out the cores by its own rule
+        os.environ["OMP_NUM_THREADS"] = str(hardware["threads"])
     return {**arguments, "plugins": plugins}

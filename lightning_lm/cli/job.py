@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ import torch
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from lightning_lm.cli import ranks
 from lightning_lm.cli.building import build, target_and_arguments
 from lightning_lm.cli.composing import process_state
 from lightning_lm.cli.hardware import trainer_arguments
@@ -52,11 +54,11 @@ def launching(job: dict[str, Any]) -> Iterator[None]:
     loggers = [lightning_log, logging.getLogger("lightning.fabric")]
     spec, levels = getattr(main, "__spec__", None), [logger.level for logger in loggers]
     main.__spec__ = importlib.util.find_spec("lightning_lm.__main__")
-    had_group = torch.distributed.is_available() and torch.distributed.is_initialized()
     try:
         with (
             process_state(["lightning-lm", "train"], **{JOB_VARIABLE: json.dumps(job)}),
             warnings.catch_warnings(),
+            ranks.supervised(),
         ):
             for logger in loggers:
                 logger.setLevel(logging.WARNING)
@@ -67,25 +69,27 @@ def launching(job: dict[str, Any]) -> Iterator[None]:
         raise UserError(" ".join(str(error).split())) from error
     except torch.OutOfMemoryError as error:
         raise UserError(
-            "The device ran out of memory. Lower data.batch_size, and set global_batch_size to the old one to "
-            "accumulate gradients."
+            "The device ran out of memory. Lower data.batch_size, and set global_batch_size to the old one "
+            "to accumulate gradients."
         ) from error
     finally:
         main.__spec__ = spec
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-        if not had_group and torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()  # or the next job of a sweep finds no peer
 
 
 def replay() -> None:
     """The work of a rank that the first one launched."""
     job = json.loads(os.environ[JOB_VARIABLE])
-    if job["verb"] == "evaluate":
-        importlib.import_module("lightning_lm.cli.evaluate").score(job["config"])
-        return
-    with suppress(Interrupted):  # the first rank reports it
-        fit(job["config"], job["checkpoint"], job["resuming"])
+    try:
+        with suppress(Interrupted):  # the first rank reports it
+            if job["verb"] == "evaluate":
+                importlib.import_module("lightning_lm.cli.evaluate").score(job["config"])
+            else:
+                fit(job["config"], job["checkpoint"], job["resuming"])
+    except UserError:
+        time.sleep(3)  # If the first rank meets the same mistake, it ends this one and says it once.
+        raise
 
 
 def make_trainer(config: dict[str, Any], **defaults: Any) -> Trainer:
@@ -98,9 +102,10 @@ def make_trainer(config: dict[str, Any], **defaults: Any) -> Trainer:
     loggers = [*defaults.pop("logger", []), *([] if extra in (None, True, False) else [extra])]
     defaults = {"enable_checkpointing": False, "enable_model_summary": False, **defaults}
     try:
-        return Trainer(**{**defaults, **arguments}, callbacks=callbacks, logger=loggers or False)
-    except (TypeError, ValueError) as error:
+        trainer = Trainer(**{**defaults, **arguments}, callbacks=callbacks, logger=loggers or False)
+    except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"The trainer settings are not valid: {' '.join(str(error).split())}") from error
+    return ranks.enlist(trainer)
 
 
 def settle_batches(config: dict[str, Any], fixed_batch_size: bool) -> None:

@@ -57,7 +57,7 @@ def execute(request: Request) -> Run:
     finished = Run(config["output_dir"])
     job.fit(config, _last_whole_checkpoint(finished) if resuming else None, resuming, start)
     log.info("The run is in %s", finished.folder)
-    return finished
+    return Run(config["output_dir"])  # by now the first rank's, on every rank
 
 
 def _anchor_sources(config: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable
 
@@ -10,10 +11,18 @@ import torch.distributed as dist
 
 log = logging.getLogger(__name__)
 
-ADVICE = "Mend the cause, which that rank's log should show, and resume from the last checkpoint."
+_ADVICE = "Mend the cause, which that rank's log should show, and resume from the last checkpoint."
 
+_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer|gloo.*Broken pipe|ncclRemoteError")
 _BEATS_PER_TIMEOUT = 20
 _BEATS_OF_GRACE = 3  # for a rank to fail on its own, with the better message
+
+
+def lost_peer_message(error: BaseException) -> str | None:
+    """Plain words for the error that a collective raises when another rank's process has ended."""
+    if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)) and dist.is_initialized():
+        return f"Rank {dist.get_rank()} stops: it has lost its connection to another rank. {_ADVICE}"
+    return None
 
 
 class Heartbeat:
@@ -71,6 +80,6 @@ class Heartbeat:
             grace -= self._lost_rank is not None
             if grace == 0 or self._beats_without_store > _BEATS_PER_TIMEOUT:
                 lost = "rank 0's machine" if self._lost_rank is None else f"rank {self._lost_rank}"
-                log.error("Rank %d stops: %s has failed or no longer answers. %s", self._rank, lost, ADVICE)
+                log.error("Rank %d stops: %s has failed or no longer answers. %s", self._rank, lost, _ADVICE)
                 self._on_loss()
                 os._exit(1)  # The main thread is inside a collective, where no exception can reach it.

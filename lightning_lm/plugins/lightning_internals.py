@@ -42,6 +42,10 @@ def run_hooks_and_clip(module: LightningModule, optimizer: Optimizer) -> None:
     module.trainer.precision_plugin._after_closure(module, optimizer)
 
 
+def set_default_root_dir(trainer: Trainer, folder: str) -> None:
+    trainer._default_root_dir = folder
+
+
 def fresh_train_dataloader(trainer: Trainer) -> Any:
     """Ask for the training data without starting on it, which would lose a resumed loader's position."""
     return trainer.fit_loop._data_source.dataloader()

@@ -1,7 +1,5 @@
 """Data-parallel training that is described by its global batch."""
 
-import logging
-import re
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +17,9 @@ from torch.nn.parallel import DistributedDataParallel
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.plugins.compression import PowerSGD
-from lightning_lm.plugins.heartbeat import ADVICE, Heartbeat
+from lightning_lm.plugins.heartbeat import Heartbeat, lost_peer_message
 from lightning_lm.plugins.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
 from lightning_lm.plugins.precision import ScaledPrecision
-
-log = logging.getLogger(__name__)
-
-_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer|gloo.*Broken pipe|ncclRemoteError")
 
 
 class LargeBatchDDPStrategy(DDPStrategy):
@@ -188,15 +182,17 @@ class LargeBatchDDPStrategy(DDPStrategy):
             self.model.require_forward_param_sync = False
 
     def all_gather(self, tensor: Tensor, group: Any | None = None, sync_grads: bool = False) -> Tensor:
+        if not dist.is_initialized():
+            return tensor
         module = self.lightning_module
         if self.exact_evaluation and module is not None and not module.trainer.training:
-            sizes = super().all_gather(torch.tensor(tensor.numel(), device=self.root_device), group)
+            sizes = _all_gather(torch.tensor(tensor.numel(), device=self.root_device), group)
             if sizes.min() != sizes.max():
                 raise UserError(
                     f"all_gather needs equal sizes, but the ranks have {sizes.tolist()} values, as no "
                     "row is repeated in evaluation. Use torchmetrics.CatMetric, or exact_evaluation=False."
                 )
-        return super().all_gather(tensor, group, sync_grads)
+        return super().all_gather(tensor, group, sync_grads) if sync_grads else _all_gather(tensor, group)
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any | None = None
@@ -213,9 +209,7 @@ class LargeBatchDDPStrategy(DDPStrategy):
     def on_exception(self, exception: BaseException) -> None:
         super().on_exception(exception)
         self._stop_heartbeat(failed=True)
-        if isinstance(exception, RuntimeError) and _LOST_PEER.search(str(exception)):
-            message = f"Rank {self.global_rank} stops: it has lost its connection to another rank. {ADVICE}"
-            log.error(message)
+        if message := lost_peer_message(exception):
             exception.add_note(message)
 
     def teardown(self) -> None:
@@ -230,6 +224,14 @@ class LargeBatchDDPStrategy(DDPStrategy):
     def _end_children(self) -> None:
         if self.launcher is not None and self.local_rank == 0:
             self.launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def _all_gather(tensor: Tensor, group: Any) -> Tensor:
+    """Lightning's goes through a differentiable collective that torch has deprecated."""
+    tensor = tensor.detach().contiguous()
+    parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(parts, tensor, group)
+    return torch.stack(parts)
 
 
 def _batch_size_of(loader: Any) -> int:

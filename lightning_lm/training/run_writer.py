@@ -13,6 +13,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.files import storage
 from lightning_lm.files.figures import save_figure
 from lightning_lm.files.sources import describe
+from lightning_lm.plugins.lightning_internals import set_default_root_dir
 from lightning_lm.store.folder import StoredModel, write_folder
 from lightning_lm.store.opening import open_model
 from lightning_lm.store.runs import Run
@@ -51,6 +52,11 @@ class RunWriter(Callback):
     @property
     def seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if stage == "fit":  # ranks that were launched one by one have each made up a folder name
+            self.config["output_dir"] = self.run.folder = trainer.strategy.broadcast(self.run.folder)
+            set_default_root_dir(trainer, self.run.folder)
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 
 import lightning as L
 import torch
@@ -34,6 +35,21 @@ class Regressor(L.LightningModule):
         optimizer = self.make_optimizer(self.parameters(), lr=self.lr)
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+class Witness(L.Callback):
+    """Notes each rank's folder and rate. Rank 1 dies at `fatal_step`."""
+
+    def __init__(self, fatal_step=None):
+        self.fatal_step = fatal_step
+
+    def on_train_start(self, trainer, module):
+        with open(f"witness{trainer.global_rank}.txt", "a") as file:
+            print(trainer.default_root_dir, trainer.optimizers[0].param_groups[0]["lr"], file=file)
+
+    def on_train_batch_start(self, trainer, *_):
+        if (trainer.global_rank, trainer.global_step) == (1, self.fatal_step):
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def rows(count=64):
