@@ -3,6 +3,7 @@
 A suite is a file in this folder with `run(settings)`, which yields one `result` a case.
 """
 
+import os
 import platform
 import statistics
 import time
@@ -58,6 +59,7 @@ def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:
         before = torch.cuda.memory_allocated()
         work()
         return (torch.cuda.max_memory_allocated() - before) / 1e6
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         work()
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]  # type: ignore[union-attr]

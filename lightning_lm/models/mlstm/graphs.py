@@ -59,7 +59,7 @@ def _copies(tensors: Tensors) -> Tensors:
 
 def graphs_pay(state: Tensor, sizes: tuple[int, ...]) -> bool:
     """Whether a window has a shape that will recur, with steps so small that launches outweigh the work."""
-    rows, units = state.shape
+    rows, units = sizes[0], state.shape[1]
     if not state.is_cuda or os.environ.get("LIGHTNING_LM_CUDA_GRAPHS") == "0":
         return False
     small = len(sizes) >= 16 and sizes[0] == sizes[-1] and rows * units * units <= 1 << 28

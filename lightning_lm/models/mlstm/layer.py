@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -43,6 +42,14 @@ class _Weights(nn.Module):
             return weight
         wide = torch.promote_types(weight.dtype, torch.float32)  # a norm must not be summed in half
         return torch._weight_norm(weight.to(wide), self.gain[name].to(wide).unsqueeze(1), 0).to(weight.dtype)
+
+    def factored(self, name: str) -> tuple[Tensor, Tensor | None]:
+        """A matrix and a scale for each row. Only training needs them apart, to save memory."""
+        if name not in self.gain or not torch.is_grad_enabled():
+            return self.matrix(name), None
+        weight = getattr(self, name)
+        wide = torch.promote_types(weight.dtype, torch.float32)
+        return weight, self.gain[name] / torch.linalg.vector_norm(weight, dim=1, dtype=wide)
 
 
 class MLSTM(nn.Module):
@@ -85,9 +92,9 @@ class MLSTM(nn.Module):
             if reset is not None:
                 raise UserError("reset does not apply to a PackedSequence.")
             hx = hx and _reordered(hx, input.sorted_indices)
-            output, _, state = self.bind()(input.data, tuple(input.batch_sizes.tolist()), hx)
+            hs, _, state = self.bind()(input.data, tuple(input.batch_sizes.tolist()), hx)
             h, c = _reordered(state, input.unsorted_indices)
-            return PackedSequence(output.to(dtype), *input[1:]), (h.to(dtype), c.to(dtype))
+            return PackedSequence(hs[-1].to(dtype), *input[1:]), (h.to(dtype), c.to(dtype))
         if input.ndim not in (2, 3) or input.shape[-1] != self.input_size or not input.numel():
             raise UserError(f"MLSTM takes [steps, batch, {self.input_size}], not {list(input.shape)}.")
         if reset is not None and reset.shape != input.shape[:-1]:
@@ -98,8 +105,8 @@ class MLSTM(nn.Module):
         if single and hx:
             hx = (hx[0].unsqueeze(1), hx[1].unsqueeze(1))
         sizes = (1 if single else input.shape[1],) * len(input)
-        output, _, (h, c) = self.bind()(input.reshape(-1, self.input_size), sizes, hx, reset)
-        output = output.view(*input.shape[:-1], -1).to(dtype)
+        hs, _, (h, c) = self.bind()(input.reshape(-1, self.input_size), sizes, hx, reset)
+        output = hs[-1].view(*input.shape[:-1], -1).to(dtype)
         h, c = (h.squeeze(1), c.squeeze(1)) if single else (h, c)
         return output.transpose(0, 1) if swapped else output, (h.to(dtype), c.to(dtype))
 
@@ -113,25 +120,25 @@ class Bound:
 
     def __init__(self, stack: MLSTM, embedding: Tensor | None) -> None:
         self.stack = stack
-        self.matrices = [{name: layer.matrix(name) for name in MATRICES} for layer in stack.layers]
+        self.inward = [(layer.matrix("w_ih"), layer.matrix("w_mih")) for layer in stack.layers]
+        self.recurrent = [(*layer.factored("w_hh"), *layer.factored("w_mhh")) for layer in stack.layers]
         self.first = None if embedding is None else self._cell(0, embedding)
 
     def _cell(self, layer: int, inputs: Tensor) -> Cell:
-        w, bias = self.matrices[layer], self.stack.layers[layer].bias
+        (w_ih, w_mih), bias = self.inward[layer], self.stack.layers[layer].bias
         inputs = inputs.to(bias.dtype) if layer else inputs
-        return Cell(F.linear(inputs, w["w_ih"], bias), F.linear(inputs, w["w_mih"]), w["w_hh"], w["w_mhh"])
+        return Cell(F.linear(inputs, w_ih, bias), F.linear(inputs, w_mih), *self.recurrent[layer])
 
     def __call__(
-        self, inputs: Tensor, sizes: tuple[int, ...], state: State | None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, State]:
-        """The top layer's h and c for all N packed rows, and every layer's final state."""
-        hs, cs, final = self.all_layers(inputs, sizes, state, reset)
-        return hs[-1], cs[-1], final
-
-    def all_layers(
-        self, inputs: Tensor, sizes: tuple[int, ...], state: State | None, reset: Tensor | None = None
+        self,
+        inputs: Tensor,
+        sizes: tuple[int, ...],
+        state: State | None,
+        reset: Tensor | None = None,
+        traced: str = "h",
     ) -> tuple[list[Tensor], list[Tensor], State]:
-        stack, device, weight = self.stack, inputs.device, self.matrices[0]["w_hh"]
+        """For each layer, h and the `traced` state ("h" or "c") at all N packed rows; and the final states."""
+        stack, device, weight = self.stack, inputs.device, self.inward[0][0]
         shape = (stack.num_layers, sizes[0], stack.hidden_size)
         h, c = state or (weight.new_zeros(shape),) * 2
         if h.shape != shape or c.shape != shape:
@@ -139,29 +146,18 @@ class Bound:
         autocast = torch.is_autocast_enabled(device.type) and weight.dtype != torch.float64
         dtype = torch.get_autocast_dtype(device.type) if autocast else weight.dtype
         reset = None if reset is None else reset.reshape(-1)
-        hs: list[Tensor] = []
-        cs: list[Tensor] = []
+        layers: list[tuple[Tensor, ...]] = []
         for layer in range(stack.num_layers):
             if layer:
-                inputs = F.dropout(hs[-1], stack.dropout, stack.training)
+                inputs = F.dropout(layers[-1][0], stack.dropout, stack.training)
             if self.first is not None and not layer:
                 cell, index = self.first, inputs
             else:
                 cell, index = self._cell(layer, inputs), torch.arange(len(inputs), device=device)
-            h_rows, c_rows = recur(cell, index, sizes, h[layer], c[layer], reset, dtype)
-            hs.append(h_rows)
-            cs.append(c_rows)
-        last = _last_rows(sizes)
-        return hs, cs, (torch.stack([rows[last] for rows in hs]), torch.stack([rows[last] for rows in cs]))
-
-
-def _last_rows(sizes: tuple[int, ...]) -> Any:
-    """Where each sequence's last step is among the packed rows."""
-    if sizes[0] == sizes[-1]:
-        return slice(-sizes[0], None)
-    sequences = np.arange(sizes[0])
-    lengths = np.searchsorted(-np.array(sizes), -sequences)
-    return torch.from_numpy(np.cumsum([0, *sizes])[lengths - 1] + sequences)
+            layers.append(recur(cell, index, sizes, (h[layer], c[layer]), reset, dtype, traced == "c"))
+        hs, cs, finals = map(list, zip(*layers, strict=True))
+        final = torch.stack(finals, 1)
+        return hs, cs if traced == "c" else hs, (final[0], final[1])
 
 
 def _reordered(state: State, order: Tensor | None) -> State:

@@ -73,8 +73,8 @@ class ByteNetwork(nn.Module):
     ) -> tuple[Tensor, State]:
         """Logits [T, B, V] of what follows each of the bytes [T, B], and the state to carry on with."""
         bound, (steps, batch) = self.bind(), values.shape
-        h, _, state = bound(self.inputs(bound, values), (batch,) * steps, state, reset)
-        return self.decode(h).view(steps, batch, -1), state
+        hs, _, state = bound(self.inputs(bound, values), (batch,) * steps, state, reset)
+        return self.decode(hs[-1]).view(steps, batch, -1), state
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
         return self.next_bytes(*arguments, **options)
@@ -107,12 +107,12 @@ class ByteNetwork(nn.Module):
             sizes = tuple(live.sum(1).tolist())
             steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
             carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
-            hs, cs, final = bound.all_layers(self.inputs(bound, values[rows, start + steps]), sizes, carried)
+            inputs = self.inputs(bound, values[rows, start + steps])
+            hs, chosen, final = bound(inputs, sizes, carried, traced=state if totals.keys() & set(POOLINGS) else "h")
             new = {
                 name: torch.cat([part.transpose(0, 1), totals[name][sizes[0] :]])
                 for name, part in zip("hc", final, strict=True)
             }
-            chosen = hs if state == "h" else cs
             for name in totals.keys() & set(POOLINGS):
                 pooled = torch.cat(chosen, 1) if all_layers else chosen[-1]
                 new[name] = _pool(name, totals[name], rows, pooled, started=start > 0)

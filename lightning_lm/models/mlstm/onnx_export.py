@@ -10,6 +10,7 @@ from lightning_lm.errors import import_extra
 from lightning_lm.files import storage
 from lightning_lm.inference.labels import Labels
 from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ClassifierNetwork
 
 OPSET = 17
@@ -46,12 +47,13 @@ def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str
     """One byte for every row. A row that is past its end keeps all that it carries."""
     bound, options, new = network.rnn.bind(network.embedding.weight), network.feature_options, {}
     assert bound.first is not None
-    for layer, w in enumerate(bound.matrices):
+    for layer, weights in enumerate(network.rnn.layers):
+        w = {name: weights.matrix(name) for name in MATRICES}
         if layer == 0:
             z, factor = g.Gather(bound.first.gate_table, "id"), g.Gather(bound.first.factor_table, "id")
         else:
             below = new[f"h{layer - 1}"]
-            z = g.Add(g.MatMul(below, w["w_ih"].t()), network.rnn.layers[layer].bias)
+            z = g.Add(g.MatMul(below, w["w_ih"].t()), weights.bias)
             factor = g.MatMul(below, w["w_mih"].t())
         m = g.Mul(factor, g.MatMul(f"h{layer}", w["w_mhh"].t()))
         i, f, candidate, o = g.Split(g.Add(z, g.MatMul(m, w["w_hh"].t())), axis=1, outputs=4)

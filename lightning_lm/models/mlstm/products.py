@@ -26,9 +26,11 @@ def _operand(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).float() if emulated else x.to(dtype)
 
 
-def matmul(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    """a @ b, computed in `dtype` and returned in a's type."""
-    return (_operand(a, dtype) @ _operand(b, dtype)).to(dtype).to(a.dtype)
+def add_product(total: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    """total += a @ b, with the product computed in `dtype`."""
+    if dtype == total.dtype:
+        return total.addmm_(a, b)
+    return total.add_((_operand(a, dtype) @ _operand(b, dtype)).to(dtype))
 
 
 def repeated(weight: Tensor, dtype: torch.dtype, rows: int, steps: int) -> Callable[[Tensor], Tensor]:

@@ -1,11 +1,15 @@
 """The mLSTM recurrence over one window, with its own backward pass.
 
-    m = factor_table[index] * (h W_factor^T)
+    u = h W_factor^T
+    m = factor_table[index] * u
     z = gate_table[index] + m W_gate^T
     c, h = LSTM cell(z, c)
 
-Sequences are packed as in `PackedSequence`: step t has `sizes[t]` rows, and sizes never grow. There are N rows
-in all. States stay in fp32 under any precision; only the products run in half.
+Sequences are packed as in `PackedSequence`: step t has `sizes[t]` rows, and sizes never grow. There are N
+rows in all. States stay in fp32 under any precision; only the products run in half.
+
+The backward pass keeps five values a unit and row: the four gates and u. It rebuilds c and h from the gates,
+a stretch of steps at a time, which takes no matrix product.
 """
 
 from itertools import accumulate, pairwise
@@ -19,24 +23,39 @@ from lightning_lm.models.mlstm import products
 from lightning_lm.models.mlstm.gates import gates_for
 from lightning_lm.models.mlstm.graphs import Graphs, graphs_pay
 
+STRETCH = 16
+
 
 class Cell(NamedTuple):
-    """The tables hold the input products: a row for each id, or for each of the N inputs."""
+    """The tables hold the input products: a row for each id, or for each of the N inputs.
+
+    Each W is its matrix with row r times `scale[r]`, so that weight norm keeps no second copy of it.
+    """
 
     gate_table: Tensor  # [V, 4H], bias included
     factor_table: Tensor  # [V, H]
-    w_gate: Tensor  # [4H, H]
-    w_factor: Tensor  # [H, H]
+    gate_matrix: Tensor  # [4H, H]
+    gate_scale: Tensor | None
+    factor_matrix: Tensor  # [H, H]
+    factor_scale: Tensor | None
 
 
 class _Window(NamedTuple):
     sizes: tuple[int, ...]
     dtype: torch.dtype  # of the products
     for_backward: bool
+    every_c: bool
 
     @property
     def steps(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0))]
+
+    def product(self, matrix: Tensor, scale: Tensor | None, transposed: bool = False) -> Any:
+        """x -> x W^T, or x W."""
+        weight = matrix.t() if transposed else matrix
+        if scale is not None:
+            weight = torch.mul(weight, scale if transposed else scale[:, None], out=weight.new_empty(weight.shape))
+        return products.repeated(weight, self.dtype, self.sizes[0], len(self.sizes))
 
 
 def _kept(state: Tensor, keep: Tensor | None, rows: slice) -> Tensor:
@@ -45,100 +64,133 @@ def _kept(state: Tensor, keep: Tensor | None, rows: slice) -> Tensor:
     return state if keep is None else state * keep[rows]
 
 
-def _forward(window: _Window, *tensors: Any) -> tuple[Tensor, ...]:
-    gate_table, factor_table, w_gate, w_factor, h, c, index, keep = tensors
-    total, (batch, units), length = len(index), h.shape, len(window.sizes)
-    cell = gates_for(h, total * units, window.for_backward)
-    to_factor = products.repeated(w_factor, window.dtype, batch, length)
-    to_gates = products.repeated(w_gate, window.dtype, batch, length)
-    hs, cs = h.new_empty(total, units), h.new_empty(total, units)
+def _forward(window: _Window, *tensors: Any) -> tuple[Any, ...]:
+    h0, c0, index, keep, *parts = tensors
+    cell, total, (batch, units) = Cell(*parts), len(index), h0.shape
+    arithmetic = gates_for(h0, total * units, window.for_backward)
+    to_gates = window.product(cell.gate_matrix, cell.gate_scale)
+    to_factor = window.product(cell.factor_matrix, cell.factor_scale)
+    state, hs = torch.stack([h0, c0]), h0.new_empty(total, units)
+    cs = h0.new_empty(total if window.every_c else batch, units)
     stored = total if window.for_backward else batch
-    us, gates = h.new_empty(stored, units), h.new_empty(stored, 4 * units)
-    for rows in window.steps:
-        slot = rows if window.for_backward else slice(rows.stop - rows.start)
-        ids, u = index[rows], to_factor(_kept(h, keep, rows))
+    us, gates, marks = h0.new_empty(stored, units), h0.new_empty(stored, 4 * units), []
+    h, c = state
+    for t, rows in enumerate(window.steps):
+        live, ids, u = slice(window.sizes[t]), index[rows], to_factor(_kept(h, keep, rows))
         if window.for_backward:
             us[rows] = u
-        z = to_gates(u.mul_(factor_table.index_select(0, ids)))
-        c_before, h, c = _kept(c, keep, rows), hs[rows], cs[rows]
-        cell.forward(z, gate_table, ids, c_before, gates[slot], c, h)
-    return hs, cs, us, gates
+            marks += [] if t % STRETCH else [state.clone()]
+        z = to_gates(u.mul_(cell.factor_table.index_select(0, ids)))
+        new_gates, new_c = gates[rows if window.for_backward else live], cs[rows if window.every_c else live]
+        arithmetic.forward(z, cell.gate_table, ids, _kept(c, keep, rows), new_gates, new_c, hs[rows])
+        h[live], c[live] = hs[rows], new_c
+    saved = (us, gates, torch.stack(marks)) if window.for_backward else ()
+    return hs, cs if window.every_c else None, state, *saved
 
 
-def _backward(window: _Window, *tensors: Any) -> tuple[Tensor, ...]:
+def _rebuild(steps: list[slice], gates: Tensor, keep: Tensor | None, mark: Tensor) -> tuple[list[Tensor], Tensor]:
+    """For a stretch: c before it and after each step, and the h that entered each of its rows."""
+    h, cs = mark[0], [mark[1]]
+    entered = h.new_empty(steps[-1].stop - steps[0].start, h.shape[1])
+    for rows, target in zip(steps, entered.split([rows.stop - rows.start for rows in steps]), strict=True):
+        target.copy_(_kept(h, keep, rows))
+        i, f, g, o = gates[rows].chunk(4, 1)
+        cs.append((i * g).addcmul_(f, _kept(cs[-1], keep, rows)))
+        h = cs[-1].tanh().mul_(o)
+    return cs, entered
+
+
+def _backward(window: _Window, *tensors: Any) -> tuple[Any, ...]:
     """Works in the forward pass's own buffers: `gates` becomes the gradient of z, and `us` becomes m."""
-    gate_table, factor_table, w_gate, w_factor, h0, c0, index, keep, hs, cs, us, gates, dhs, dcs = tensors
-    batch, steps, cell = len(h0), window.steps, gates_for(h0, hs.numel(), True)
-    from_gates = products.repeated(w_gate.t(), window.dtype, batch, len(steps))
-    from_factor = products.repeated(w_factor.t(), window.dtype, batch, len(steps))
-    dh0, dc0, dus = torch.zeros_like(h0), torch.zeros_like(c0), torch.empty_like(us)
-    d_factor_table = torch.zeros_like(factor_table)
-    for t, rows in reversed(list(enumerate(steps))):
-        ids, dh, dc = index[rows], dh0[: window.sizes[t]], dc0[: window.sizes[t]]
-        if dhs is not None:
-            dh += dhs[rows]
-        if dcs is not None:
-            dc += dcs[rows]
-        dz, u = gates[rows], us[rows]
-        cell.backward(dz, _kept(cs[steps[t - 1]] if t else c0, keep, rows), cs[rows], dh, dc)
-        dm, factor = from_gates(dz), factor_table.index_select(0, ids)
-        dh.copy_(from_factor(torch.mul(dm, factor, out=dus[rows])))
-        d_factor_table.index_add_(0, ids, dm.mul_(u))
-        u *= factor
-        if keep is not None:
-            dh *= keep[rows]
-            dc *= keep[rows]
+    us, gates, marks, dhs, dcs, d_state, index, keep, *parts = tensors
+    cell, steps, arithmetic = Cell(*parts), window.steps, gates_for(us, us.numel(), True)
+    from_gates = window.product(cell.gate_matrix, cell.gate_scale, transposed=True)
+    from_factor = window.product(cell.factor_matrix, cell.factor_scale, transposed=True)
+    dh0, dc0 = torch.zeros_like(marks[0]) if d_state is None else d_state.clone().contiguous()
+    d_factor_table, dw_factor = torch.zeros_like(cell.factor_table), torch.zeros_like(cell.factor_matrix)
+    for number in reversed(range(len(marks))):
+        stretch = steps[number * STRETCH :][:STRETCH]
+        cs, entered = _rebuild(stretch, gates, keep, marks[number])
+        dus = torch.empty_like(entered)
+        for rows in reversed(stretch):
+            ids, dz, u = index[rows], gates[rows], us[rows]
+            dh, dc, c = dh0[: len(ids)], dc0[: len(ids)], cs.pop()
+            if dhs is not None:
+                dh += dhs[rows]
+            if dcs is not None:
+                dc += dcs[rows]
+            arithmetic.backward(dz, _kept(cs[-1], keep, rows), c, dh, dc)
+            dm, factor = from_gates(dz), cell.factor_table.index_select(0, ids)
+            du = torch.mul(dm, factor, out=dus[rows.start - stretch[0].start :][: len(ids)])
+            dh.copy_(from_factor(du))
+            d_factor_table.index_add_(0, ids, dm.mul_(u))
+            u *= factor
+            if keep is not None:
+                dh *= keep[rows]
+                dc *= keep[rows]
+        products.add_product(dw_factor, dus.t(), entered, window.dtype)
+        del dus, du, entered
     del from_gates, from_factor
 
-    dw_gate = products.matmul(gates.t(), us, window.dtype)
-    before = [h0, *(hs[rows][:size] for rows, size in zip(steps, window.sizes[1:], strict=False))]
-    h_before = torch.cat(before, out=us)
-    if keep is not None:
-        h_before *= keep
-    dw_factor = products.matmul(dus.t(), h_before, window.dtype)
-    del dus
-    d_gate_table = torch.zeros_like(gate_table).index_add_(0, index, gates)
-    return d_gate_table, d_factor_table, dw_gate, dw_factor, dh0, dc0
+    dw_gate = products.add_product(torch.zeros_like(cell.gate_matrix), gates.t(), us, window.dtype)
+    d_gate_table = torch.zeros_like(cell.gate_table).index_add_(0, index, gates)
+    d_gate = _through_scale(dw_gate, cell.gate_matrix, cell.gate_scale)
+    d_factor = _through_scale(dw_factor, cell.factor_matrix, cell.factor_scale)
+    return dh0, dc0, None, None, d_gate_table, d_factor_table, *d_gate, *d_factor
+
+
+def _through_scale(dw: Tensor, matrix: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if scale is None:
+        return dw, None
+    d_scale = torch.cat([(a * b).sum(1) for a, b in zip(dw.split(256), matrix.split(256), strict=True)])
+    return dw.mul_(scale[:, None]), d_scale
 
 
 _GRAPHS = {_forward: Graphs(_forward), _backward: Graphs(_backward)}
 
 
-def _run(loop: Any, window: _Window, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+def _run(loop: Any, window: _Window, *tensors: Tensor | None) -> tuple[Any, ...]:
     # `.data`, since the loops write where autograd must not count it as a change.
     plain: list[Any] = [None if tensor is None else tensor.data for tensor in tensors]
-    state = plain[4]
-    with torch.autocast(state.device.type, enabled=False):
-        return (_GRAPHS[loop] if graphs_pay(state, window.sizes) else loop)(window, *plain)
+    with torch.autocast(plain[0].device.type, enabled=False):
+        return (_GRAPHS[loop] if graphs_pay(plain[0], window.sizes) else loop)(window, *plain)
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, window: _Window, *inputs: Tensor | None) -> tuple[Tensor, Tensor]:
-        hs, cs, us, gates = _run(_forward, window, *inputs)
-        ctx.save_for_backward(*inputs, hs, cs, us, gates)
+    def forward(ctx: Any, window: _Window, *inputs: Tensor | None) -> tuple[Any, ...]:
+        hs, cs, state, *saved = _run(_forward, window, *inputs)
+        ctx.save_for_backward(*inputs, *saved)
         ctx.set_materialize_grads(False)
         ctx.window, ctx.spent = window, False
-        return hs, cs
+        return hs, cs, state
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, dhs: Tensor | None, dcs: Tensor | None) -> tuple[Tensor | None, ...]:
-        *inputs, hs, cs, us, gates = ctx.saved_tensors
-        if ctx.spent:  # retain_graph: the first backward pass overwrote these two
-            _, _, us, gates = _run(_forward, ctx.window, *inputs)
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        *inputs, us, gates, marks = ctx.saved_tensors
+        if ctx.spent:  # retain_graph: the first backward pass overwrote these
+            *_, us, gates, marks = _run(_forward, ctx.window, *inputs)
         ctx.spent = True
-        return None, *_run(_backward, ctx.window, *inputs, hs, cs, us, gates, dhs, dcs), None, None
+        return None, *_run(_backward, ctx.window, us, gates, marks, *gradients, *inputs[2:])
 
 
 def recur(
-    cell: Cell, index: Tensor, sizes: tuple[int, ...], h: Tensor, c: Tensor, reset: Tensor | None, dtype: Any
-) -> tuple[Tensor, Tensor]:
-    """Every h and c, each [N, H]. `reset` [N] zeroes a state just before that row; products run in `dtype`."""
-    state = torch.promote_types(cell.w_gate.dtype, torch.float32)
-    inputs = [tensor.to(state).contiguous() for tensor in (*cell, h, c)]
-    keep = None if reset is None else reset.logical_not().to(state).unsqueeze(1)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-        return _Recurrence.apply(_Window(sizes, dtype, True), *inputs, index, keep)
-    hs, cs, _, _ = _run(_forward, _Window(sizes, dtype, False), *inputs, index, keep)
-    return hs, cs
+    cell: Cell,
+    index: Tensor,
+    sizes: tuple[int, ...],
+    state: tuple[Tensor, Tensor],
+    reset: Tensor | None,
+    dtype: torch.dtype,
+    every_c: bool,
+) -> tuple[Any, ...]:
+    """Every h [N, H], every c if it is asked for, and each sequence's last h and c [2, B, H].
+
+    `reset` [N] zeroes a state just before that row. The products run in `dtype`.
+    """
+    wide = torch.promote_types(cell.gate_matrix.dtype, torch.float32)
+    h, c, *parts = (None if tensor is None else tensor.to(wide).contiguous() for tensor in (*state, *cell))
+    keep = None if reset is None else reset.logical_not().to(wide).unsqueeze(1)
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in (h, c, *parts)):
+        return _Recurrence.apply(_Window(sizes, dtype, True, every_c), h, c, index, keep, *parts)
+    return _run(_forward, _Window(sizes, dtype, False, every_c), h, c, index, keep, *parts)

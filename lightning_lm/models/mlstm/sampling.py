@@ -12,21 +12,20 @@ from lightning_lm.models.mlstm.network import ByteNetwork
 WINDOW = 1024
 
 
-def _feed(
-    network: ByteNetwork, bound: Bound, text: bytes, state: State | None = None
-) -> Iterator[tuple[Tensor, Tensor, State]]:
-    for start in range(0, len(text), WINDOW):
-        values = torch.tensor(list(text[start : start + WINDOW]), device=network.embedding.weight.device)
-        h, c, state = bound(network.inputs(bound, values), (1,) * len(values), state)
-        yield h, c, state
+def _windows(network: ByteNetwork, bound: Bound, text: bytes, size: int) -> Iterator[tuple[Tensor, tuple[int, ...]]]:
+    for start in range(0, len(text), size):
+        values = torch.tensor(list(text[start : start + size]), device=network.embedding.weight.device)
+        yield network.inputs(bound, values), (1,) * len(values)
 
 
 @torch.no_grad()
-def unit_values(network: ByteNetwork, text: bytes, unit: int, state: str) -> Tensor:
-    """The unit's h or c in the top layer, after each byte."""
-    windows = _feed(network, network.bind(), text)
-    parts = [(h if state == "h" else c)[:, unit].float().cpu().clone() for h, c, _ in windows]
-    return torch.cat(parts) if parts else torch.zeros(0)
+def unit_values(network: ByteNetwork, text: bytes, unit: int, traced: str) -> Tensor:
+    """The unit's "h" or "c" in the top layer, after each byte."""
+    bound, state, parts = network.bind(), None, [torch.zeros(0)]
+    for inputs, sizes in _windows(network, bound, text, WINDOW):
+        _, values, state = bound(inputs, sizes, state, traced=traced)
+        parts.append(values[-1][:, unit].to("cpu", torch.float32, copy=True))
+    return torch.cat(parts)
 
 
 def _next_in_utf8(pending: bytes, room: int) -> Tensor:
@@ -57,12 +56,11 @@ def continuation(
     bound, decoder = network.bind(), codecs.getincrementaldecoder("utf-8")()
 
     def advance(text: bytes, state: State | None) -> tuple[Tensor, State | None]:
-        for piece in [text[i : i + 1] for i in range(len(text))] if held else [text]:
-            for h, _, state in _feed(network, bound, piece, state):  # noqa: B020
-                last = h[-1]
-            if held and state:
+        for inputs, sizes in _windows(network, bound, text, 1 if held else WINDOW):
+            hs, _, state = bound(inputs, sizes, state)
+            if held:
                 state[0][-1, 0, held[0]] = held[1]
-        return network.decode(last)[network.offset :].cpu().double(), state
+        return network.decode(hs[-1][-1])[network.offset :].cpu().double(), state
 
     logits, state = advance(context, None)
     characters = []

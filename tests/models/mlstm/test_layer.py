@@ -72,7 +72,7 @@ def check_layer(steps, batch, size, depth, norm, tolerance, dtype=torch.float32,
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
-@given(st.integers(1, 9), st.integers(1, 4), st.integers(2, 9), st.integers(1, 3), st.booleans())
+@given(st.integers(1, 35), st.integers(1, 4), st.integers(2, 9), st.integers(1, 3), st.booleans())
 def test_any_shape_matches_the_equations(steps, batch, size, depth, norm):
     torch.manual_seed(0)
     check_layer(steps, batch, size, depth, norm, 1e-10, torch.float64)
