@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.files.sources import Source, expand
 from lightning_lm.models.scene_text.charset import Charset, characters_of
 from lightning_lm.models.scene_text.mixing import (
@@ -66,6 +66,8 @@ class SceneTextData(BaseData):
             raise UserError(f"data.synthetic must be a share from 0 to 1, not {synthetic!r}.")
         if train is None and self.synthetic < 1:
             raise UserError(f"data.synthetic={synthetic} leaves room for real images. Give data.train too.")
+        check_choice("value of data.augment", augment, (True, False))
+        check_choice("value of data.case_sensitive", case_sensitive, (True, False))
         self.ratios, self.fonts, self.words = ratios, fonts, words
         self.augment, self.case_sensitive = augment, case_sensitive
         self._scored: dict[str, Rows] = {}

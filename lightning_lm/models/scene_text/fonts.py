@@ -90,7 +90,7 @@ class Font:
 
         def shapes(font: Font, characters: str) -> np.ndarray:
             masks = [font.glyph(c).mask.resize((8, 8), Image.Resampling.BILINEAR) for c in characters]
-            rows = np.stack(masks).reshape(len(masks), -1).astype(float)
+            rows = np.stack([np.asarray(mask) for mask in masks]).reshape(len(masks), -1).astype(float)
             rows -= rows.mean(1, keepdims=True)
             return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
 

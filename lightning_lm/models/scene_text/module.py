@@ -144,11 +144,11 @@ class SceneTextRecognizer(BaseModule):
                 protocol.counts(reading, label)
             )
             if charset.missing(label):
-                self._problems["labels have characters outside the charset, and are scored too"].append(
+                self._problems["labels have characters outside the charset, and are scored anyway"].append(
                     repr(label)
                 )
             elif not self.network.fits(label):
-                self._problems["labels are too long for the model, and are scored too"].append(repr(label))
+                self._problems["labels are too long for the model, and are scored anyway"].append(repr(label))
         self._readings = [(reading or "", label) for reading, label in pairs[-4:]]
 
     @property
@@ -162,7 +162,7 @@ class SceneTextRecognizer(BaseModule):
         if stage not in self.scores:  # Once, not at every validation.
             for problem, examples in self._problems.items():
                 if examples:
-                    log.warning("%d %s %s: %s", len(examples), stage, problem, " ".join(examples[:3]))
+                    log.warning("%d %s %s: %s", len(examples), stage, problem, "; ".join(examples[:3]))
         self._sums.clear()
         self._problems.clear()
         results: dict[str, Any] = summary(sums.sum(0).tolist())

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.files import storage
 from lightning_lm.files.images import ImageSource, is_image_name, read_image
 from lightning_lm.files.options import NO_OPTIONS, ReadOptions
@@ -67,6 +67,7 @@ class SceneTextPredictor(Predictor):
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
         """
         check_at_least(1, batch_size=batch_size)
+        check_choice("value of int8", int8, (True, False))
         angles, bias = _angles(rotations), self._bias(allow)
         results: list[Prediction] = []
         pending = iter(_each(images))

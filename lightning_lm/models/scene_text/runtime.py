@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_lm import __version__
 from lightning_lm.errors import import_extra
 from lightning_lm.files import storage
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
@@ -76,8 +77,9 @@ class Int8Encoder:
 
     def __init__(self, network: SceneTextNetwork) -> None:
         onnxruntime = import_extra("onnxruntime", "onnx")
-        digest = hashlib.sha256(f"{network} {network.preprocess} {onnxruntime.__version__}".encode())
-        digest.update(Path(__file__).read_bytes())
+        digest = hashlib.sha256(
+            f"{network} {network.preprocess} {__version__} {onnxruntime.__version__}".encode()
+        )
         for tensor in network.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
         path = storage.cache_folder("int8") / f"{digest.hexdigest()[:32]}.onnx"

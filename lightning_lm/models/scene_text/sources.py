@@ -5,7 +5,6 @@ import os
 import re
 import weakref
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from PIL import Image
@@ -155,13 +154,7 @@ def open_sets(source: Source, options: ReadOptions = NO_OPTIONS, *, labelled: bo
         if location == STDIN or is_hub(location):
             sets += _open_index(location, options)
         elif storage.is_folder(location):
-            files = list(_walk(location))
-            indexes = [file for file in files if not is_image_name(file)]
-            if not files:
-                raise UserError(f"{location} holds no images and none of {', '.join(INDEXES)}.")
-            sets += chain.from_iterable(_open_index(index, options) for index in indexes)
-            if not indexes:
-                sets.append(_unlabelled(location, files))
+            sets += _open_folder(location, options, labelled)
         elif extension(location) in (".txt", ".mdb", *TABLES) or options.format:
             sets += _open_index(location, options)
         else:
@@ -183,18 +176,38 @@ def _unlabelled(name: str, files: list[str]) -> ImageSet:
     return images
 
 
-def _walk(folder: str) -> Iterator[str]:
-    """Images and index files in natural order. An index speaks for everything beside and below it."""
+def _open_folder(folder: str, options: ReadOptions, labelled: bool) -> list[ImageSet]:
+    files = list(_walk(folder))
+    sets = [
+        each for file in files if os.path.basename(file) in INDEXES for each in _open_index(file, options)
+    ]
+    loose = [file for file in files if is_image_name(file)]
+    others = [file for file in files if not is_image_name(file) and os.path.basename(file) not in INDEXES]
+    if not sets and not loose:
+        raise UserError(f"{folder} holds no images and none of {', '.join(INDEXES)}.")
+    if others:
+        log.info("Skipped %d files that are not named as images, such as %s.", len(others), others[0])
+    if loose and labelled and sets:
+        log.warning("Left out %d images that have no labels, such as %s.", len(loose), loose[0])
+    elif loose:
+        sets.append(_unlabelled(folder, loose))
+    return sets
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Files in natural order. An index speaks for everything beside and below it."""
+    if (real := os.path.realpath(folder)) in above:  # A link back up the tree.
+        return
     names = sorted((name for name in storage.names_in(folder) if not is_hidden(name)), key=natural_order)
     if index := next((name for name in INDEXES if name in names), None):
-        yield storage.join(folder, index)
-        return
+        log.info("Reading the images listed in %s.", storage.join(folder, index))
+        names = [index]
     for name in names:
         path = storage.join(folder, name)
-        if is_image_name(name):
+        if not is_image_name(name) and storage.is_folder(path):
+            yield from _walk(path, (*above, real))
+        else:
             yield path
-        elif storage.is_folder(path):
-            yield from _walk(path)
 
 
 def _open_index(location: str, options: ReadOptions) -> list[ImageSet]:

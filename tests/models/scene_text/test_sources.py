@@ -88,11 +88,15 @@ def test_plain_folders_are_walked_in_natural_order(tmp_path, draw):
     names = ["2.png", "10.PNG", "sub/1.jpg"]
     for name in [*names, ".hidden.png"]:
         draw("a").save(tmp_path / name)
+    (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     (tmp_path / "notes.md").write_text("not an image")
     (images,) = open_sets(tmp_path, labelled=False)
     assert [images.source(i) for i in range(len(images))] == [str(tmp_path / name) for name in names]
     with pytest.raises(UserError, match=r"no labels.*gt\.txt"):
         open_sets(tmp_path, labelled=True)
+    (tmp_path / "sub" / "gt.txt").write_text("1.jpg\ta\n")
+    assert [len(each) for each in open_sets(tmp_path, labelled=False)] == [1, 2]
+    assert [len(each) for each in open_sets(tmp_path, labelled=True)] == [1]
     (tmp_path / "gt.txt").write_text("2.png\ta\nnonsense\n")
     with pytest.raises(UserError, match="line 2"):
         open_sets(tmp_path, labelled=True)
