@@ -15,6 +15,8 @@ _HOMES = {
     "SceneTextData": "models.scene_text.data",
     "SceneTextHead": "models.scene_text.heads",
     "SceneTextRecognizer": "models.scene_text.module",
+    "TextClassifier": "models.hub_encoder.module",
+    "XLNetClassifier": "models.xlnet.module",
     "UserError": "errors",
     "load": "inference.loading",
     "register_family": "store.families",
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from lightning_lm.cli.train import train as train
     from lightning_lm.errors import UserError as UserError
     from lightning_lm.inference.loading import load as load
+    from lightning_lm.models.hub_encoder.module import TextClassifier as TextClassifier
     from lightning_lm.models.mlstm.classifier import MLSTMClassifier as MLSTMClassifier
     from lightning_lm.models.mlstm.data import LanguageModelData as LanguageModelData
     from lightning_lm.models.mlstm.layer import MLSTM as MLSTM
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from lightning_lm.models.scene_text.data import SceneTextData as SceneTextData
     from lightning_lm.models.scene_text.heads import SceneTextHead as SceneTextHead
     from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
+    from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
     from lightning_lm.training.labelled_data import TextClassificationData as TextClassificationData
 

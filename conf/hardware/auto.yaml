@@ -1,5 +1,5 @@
 # One GPU if there is one, else the CPU. The other files state only how they differ.
-accelerator: auto  # auto, cpu or gpu
+accelerator: auto  # auto, cpu, gpu or tpu
 devices: 1         # per node: a count, a list of GPU numbers, or all
 num_nodes: 1
 precision: fp32    # fp32, fp16, fp16_master or bf16

@@ -24,14 +24,17 @@ def run(request: Request) -> None:
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
         )
     check_output(config, [])
-    score(config)
+    from lightning_lm.cli.hardware import on_devices
+
+    on_devices(config["hardware"], lambda: score(config))
 
 
 def score(config: dict[str, Any]) -> None:
     from lightning_lm.store.opening import open_model
 
     model = open_model(config["checkpoint"])
-    from lightning_lm.cli.job import launching, make_trainer
+    from lightning_lm.cli.hardware import check_module
+    from lightning_lm.cli.job import launching, make_trainer, memory_advice
     from lightning_lm.training.run_writer import evaluate, to_json
 
     family = family_of(model.card.family)
@@ -45,7 +48,9 @@ def score(config: dict[str, Any]) -> None:
         options = {"batch_size": config["batch_size"], **config["data"]}
         data_class = resolve_class(options.pop("_target_", None)) or family.part("data")
         check_keywords(data_class, options, "data.")
-        scores = evaluate(make_trainer(config), module, data_class(**options), "test")
+        check_module(config["hardware"], module)
+        with memory_advice("Lower batch_size.", module, training=False):
+            scores = evaluate(make_trainer(config), module, data_class(**options), "test")
     if not is_first_rank():
         return
     print(to_json(scores))

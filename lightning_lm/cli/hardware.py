@@ -1,25 +1,32 @@
 """From the `hardware` node to a device, or to a Trainer's arguments."""
 
+import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from lightning_lm.cli.building import build
+from lightning_lm.cli.main import TPU_CORE
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.signatures import check_keywords
 
+log = logging.getLogger(__name__)
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
 
 
 def find_accelerator(hardware: dict[str, Any]) -> str:
-    """The kind of device that this machine will use: "cpu" or "cuda"."""
+    """The kind of device that this machine will use: "cpu", "cuda" or "tpu"."""
     accelerator = hardware["accelerator"]
-    check_choice("hardware.accelerator", accelerator, ("auto", "cpu", "gpu"))
+    check_choice("hardware.accelerator", accelerator, ("auto", "cpu", "gpu", "tpu"))
     check_choice("hardware.precision", hardware["precision"], PRECISIONS)
     if hardware["threads"] is not None:
         check_at_least(1, **{"hardware.threads": hardware["threads"]})
         torch.set_num_threads(hardware["threads"])
+    if accelerator == "tpu":
+        _tpu_cores(hardware)
+        return "tpu"
     if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
         return "cpu"
     if not torch.cuda.is_available():
@@ -34,7 +41,10 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
 
 def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]:
     """Predicting uses one device, whatever the count."""
-    return find_accelerator(hardware), PRECISIONS[hardware["precision"]]
+    if (accelerator := find_accelerator(hardware)) == "tpu":
+        log.info("A TPU trains and evaluates. This runs on its host's CPU.")
+        return "cpu", None
+    return accelerator, PRECISIONS[hardware["precision"]]
 
 
 def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -44,6 +54,8 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
     from lightning_lm.training.checkpointing import AtomicCheckpointIO
 
     accelerator, devices = find_accelerator(hardware), hardware["devices"]
+    if accelerator == "tpu":
+        return _tpu_arguments(hardware, overrides)
     if devices in ("all", "auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
     arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware["num_nodes"]}
@@ -64,4 +76,52 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
         plugins += cluster_plugins()
     if hardware["threads"] is not None:  # or Lightning shares out the cores by its own rule
         os.environ["OMP_NUM_THREADS"] = str(hardware["threads"])
+    return {**arguments, "plugins": plugins}
+
+
+def check_module(hardware: dict[str, Any], module: Any) -> None:
+    if hardware["accelerator"] == "tpu" and not module.few_shapes:
+        raise UserError(
+            f"{type(module).__name__} does not keep to a few shapes of batch, so a TPU would compile it "
+            "again and again. Choose hardware=cpu or gpu."
+        )
+
+
+def on_devices(hardware: dict[str, Any], work: Callable[[], None]) -> None:
+    """Do a whole job. Lightning starts the other processes of a CPU or GPU job itself, but not a TPU's."""
+    if hardware["accelerator"] != "tpu" or _tpu_cores(hardware) == 1:
+        return work()
+    from lightning_lm.plugins.xla import on_every_core
+
+    def as_rank(rank: int) -> None:
+        TPU_CORE.set(rank)
+        work()
+
+    on_every_core(as_rank)
+
+
+def _tpu_cores(hardware: dict[str, Any]) -> int:
+    from lightning_lm.plugins.xla import count_cores
+
+    if hardware["precision"] not in ("bf16", "fp32"):
+        raise UserError(f"A TPU has no {hardware['precision']}. Set hardware.precision=bf16 or fp32.")
+    if hardware["num_nodes"] != 1:
+        raise UserError("hardware=tpu uses the cores of one host. Set hardware.num_nodes=1.")
+    cores, wanted = count_cores(), hardware["devices"]
+    if wanted not in (1, cores, "all", "auto", -1):
+        raise UserError(f"A TPU job takes one core or all {cores}. Set hardware.devices=1 or all.")
+    return 1 if wanted == 1 else cores
+
+
+def _tpu_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    from lightning_lm.plugins import xla
+
+    cores = _tpu_cores(hardware)
+    # XLA's tensors are lazy, and it cannot follow those that inference mode makes.
+    arguments: dict[str, Any] = {"accelerator": "tpu", "devices": cores, "inference_mode": False}
+    arguments |= {"strategy": xla.EveryCoreXLAStrategy()} if cores > 1 else {}
+    arguments |= build(overrides, "trainer")
+    plugins = arguments.get("plugins") or []
+    plugins = [*(plugins if isinstance(plugins, list) else [plugins]), xla.XLAAtomicCheckpointIO()]
+    plugins += [] if "precision" in overrides else [xla.XLAMixedPrecision(hardware["precision"] == "bf16")]
     return {**arguments, "plugins": plugins}

@@ -18,7 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_lm.cli import ranks
 from lightning_lm.cli.building import build, target_and_arguments
 from lightning_lm.cli.composing import process_state
-from lightning_lm.cli.hardware import trainer_arguments
+from lightning_lm.cli.hardware import check_module, trainer_arguments
 from lightning_lm.cli.main import JOB_VARIABLE
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins.large_batch import accumulation_steps, scaled_lr
@@ -67,15 +67,24 @@ def launching(job: dict[str, Any]) -> Iterator[None]:
             yield
     except MisconfigurationException as error:
         raise UserError(" ".join(str(error).split())) from error
-    except torch.OutOfMemoryError as error:
-        raise UserError(
-            "The device ran out of memory. Lower data.batch_size, and set global_batch_size to the old one "
-            "to accumulate gradients."
-        ) from error
     finally:
         main.__spec__ = spec
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def memory_advice(first: str, module: BaseModule, training: bool) -> Iterator[None]:
+    """Answer a lack of memory with the `first` remedy and the module's own."""
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        signs = ("can't allocate memory", "RESOURCE_EXHAUSTED")  # of the CPU and of XLA
+        typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not (typed or any(sign in str(error) for sign in signs)):
+            raise
+        others = "".join(f" Or {remedy}." for remedy in module.memory_remedies(training))
+        raise UserError(f"The device ran out of memory. {first}{others}") from error
 
 
 def replay() -> None:
@@ -177,6 +186,7 @@ def fit(
         module = _module(config, data, checkpoint, start)
         if config["derived"]["processes"] > 1 and not module.distributable:
             raise UserError(f"{type(module).__name__} runs in one process. Choose hardware=cpu or gpu.")
+        check_module(config["hardware"], module)
         log.info(
             "%s: %s parameters", type(module).__name__, f"{sum(p.numel() for p in module.parameters()):,}"
         )
@@ -191,7 +201,12 @@ def fit(
             accumulate_grad_batches=config["derived"]["accumulation"],
             default_root_dir=config["output_dir"],
         )
+        smaller = (
+            f"Lower data.batch_size, and set global_batch_size={config['derived']['global_batch_size']} to "
+            "accumulate gradients."
+        )
         try:
-            writer.fit(trainer, module, data, checkpoint)
+            with memory_advice(smaller, module, training=True):
+                writer.fit(trainer, module, data, checkpoint)
         except Stopped as stop:
             raise Interrupted(writer.run, stop.signal_number) from None

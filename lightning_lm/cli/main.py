@@ -6,6 +6,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from lightning_lm import __version__
 from lightning_lm.errors import UserError, check_choice
@@ -26,6 +27,8 @@ VERBS = {
 PLAIN_VERBS = ("zoo", "doctor")  # these take no config
 #: Holds the finished config of a job, for the processes that its first one launches.
 JOB_VARIABLE = "LIGHTNING_LM_JOB"
+#: The rank of this thread in a job on several TPU cores.
+TPU_CORE = ContextVar("TPU_CORE", default=0)
 
 
 def group_options(group: str) -> list[str]:
@@ -43,7 +46,7 @@ def usage() -> str:
 
 
 def is_first_rank() -> bool:
-    return all(
+    return TPU_CORE.get() == 0 and all(
         os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
     )
 

@@ -15,6 +15,7 @@ TEXT_KEYS = {"text", "pair", "prompt", "allow", "charset", "model.charset"}
 #: The same, except that `null` is none.
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
+    *("tokenizer", "model.tokenizer", "label"),
     *(f"data.{name}" for name in DATA_PATHS),
     *(
         "data.text_column",

@@ -47,7 +47,7 @@ def run(request: Request) -> None:
 def execute(request: Request) -> Run:
     resuming = request.config["resume"] is not None
     config = _resumed(request) if resuming else _new(request)
-    from lightning_lm.cli import job  # Lightning takes seconds to import, so the quick checks come first
+    from lightning_lm.cli import hardware, job  # Lightning takes seconds to import: quick checks come first
 
     start = None if resuming else _starting_model(config, request.typed)
     for first, second, unset in (("max_steps", "max_epochs", None), ("max_epochs", "max_steps", -1)):
@@ -55,7 +55,8 @@ def execute(request: Request) -> Run:
             config["trainer"][second] = unset  # a length that the user gives replaces the recipe's
     job.settle_batches(config, fixed_batch_size="data.batch_size" in request.typed)
     finished = Run(config["output_dir"])
-    job.fit(config, _last_whole_checkpoint(finished) if resuming else None, resuming, start)
+    checkpoint = _last_whole_checkpoint(finished) if resuming else None
+    hardware.on_devices(config["hardware"], lambda: job.fit(config, checkpoint, resuming, start))
     log.info("The run is in %s", finished.folder)
     return Run(config["output_dir"])  # by now the first rank's, on every rank
 

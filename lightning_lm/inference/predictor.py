@@ -23,6 +23,13 @@ class Prediction:
     probabilities: dict[str, float] | None = None
     error: str | None = None
 
+    def summary(self) -> str:
+        """One line for a caption."""
+        if self.confidence is None:
+            return f"Prediction: {self.prediction:.3g}"
+        answer = self.prediction if isinstance(self.prediction, str) else ", ".join(self.prediction)
+        return f"Prediction: {answer or 'no label'} (confidence {self.confidence:.2f})"
+
 
 @dataclass
 class Inputs:

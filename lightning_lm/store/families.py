@@ -40,6 +40,18 @@ FAMILIES = {
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
     ),
+    "xlnet": Family(
+        module="lightning_lm:XLNetClassifier",
+        predictor="lightning_lm.models.xlnet.predictor:XLNetPredictor",
+        data="lightning_lm:TextClassificationData",
+        convert="lightning_lm.models.xlnet.convert:convert",
+    ),
+    "text_classifier": Family(
+        module="lightning_lm:TextClassifier",
+        predictor="lightning_lm.models.hub_encoder.predictor:HubPredictor",
+        data="lightning_lm:TextClassificationData",
+        convert="lightning_lm.models.hub_encoder.convert:convert",
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """Training checkpoints from which a run goes on exactly as if it had never stopped."""
 
+import importlib
 import logging
 import random
 import signal
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Stopped(Exception):
-    """Carries a signal out of `Trainer.fit`, which would answer KeyboardInterrupt by killing the other ranks."""
+    """Carries a signal out of `Trainer.fit`, which answers KeyboardInterrupt by killing the other ranks."""
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number
@@ -65,6 +66,8 @@ class Reseed(Callback):
         np.random.seed(seed)
         if module.device.type == "cpu":
             torch.default_generator.manual_seed(seed)  # torch.manual_seed would queue work for absent devices
+        elif module.device.type == "xla":
+            importlib.import_module("torch_xla").manual_seed(seed)
         else:
             torch.manual_seed(seed)
 
@@ -191,6 +194,7 @@ class RunCheckpoints(Callback):
             epochs[scope] = {"ready": begun, "started": begun}
             epochs[scope] |= {"processed": position.epoch, "completed": position.epoch}
         # Lightning counts one step for passing over the validation that was already done.
-        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = position.steps - position.just_validated
+        passes_over = position.just_validated and (position.step_in_epoch > 0 or trainer.max_steps != -1)
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = position.steps - passes_over
         if position.stopped_early:
             trainer.should_stop = True

@@ -1,7 +1,7 @@
 """The text-classification task: binary, multi-class, multi-label or regression, on any network."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,7 +29,7 @@ class ClassificationModule(BaseModule):
     """
 
     #: Whether a row is a pair of texts; None takes a second text where the file has one.
-    pairs: ClassVar[bool | None] = False
+    pairs: bool | None = False
 
     def __init__(
         self,

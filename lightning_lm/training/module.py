@@ -1,6 +1,7 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -40,6 +41,8 @@ class BaseModule(LightningModule):
     throughput_unit: ClassVar[str] = "samples"
     #: Whether several processes can train it.
     distributable: ClassVar[bool] = True
+    #: Whether its batches come in only a few shapes on a TPU, which compiles a program for each.
+    few_shapes: ClassVar[bool] = False
     #: The validation score that picks the best weights, and "min" or "max".
     monitor: tuple[str, str] = ("loss", "min")
     task_name: str = ""
@@ -50,7 +53,9 @@ class BaseModule(LightningModule):
         self, optimizer: dict[str, Any] | None = None, schedule: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)
+        with warnings.catch_warnings():  # about the objects that are taken out again below
+            warnings.filterwarnings("ignore", "Attribute .* (is an instance of `nn.Module`|removed from hparams)")
+            self.save_hyperparameters(logger=False)
         self.optimizer_settings = dict(optimizer or {})
         optimizer_class(self.optimizer_settings)
         check_keywords(Schedule, schedule or {}, "schedule.")
@@ -173,6 +178,10 @@ class BaseModule(LightningModule):
         """How many of `throughput_unit` a batch holds; by default, the rows of its first tensor."""
         values = batch.values() if isinstance(batch, dict) else batch
         return next((len(value) for value in values if torch.is_tensor(value) and value.ndim), 0)
+
+    def memory_remedies(self, training: bool) -> list[str]:
+        """Its own ways out of a lack of memory, each to follow an "Or"."""
+        return []
 
     # Scoring
 

@@ -65,7 +65,7 @@ class _BytePredictor(TextPredictor):
         unit: int | None = None,
         value: float | None = None,
     ) -> str:
-        """The prompt and `length` more bytes. A `value` holds the sentiment unit, or `unit`, to steer them."""
+        """The prompt and `length` more bytes. To steer them, hold the sentiment unit at a `value`."""
         if self.network.decoder is None:
             raise UserError("This classifier has no next-byte decoder, so it cannot generate text.")
         check_at_least(0, length=length, top_k=top_k or 0, seed=seed or 0)
@@ -170,11 +170,7 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
         )
 
     def _caption(self, text: str) -> str:
-        (result,) = self.predict([text])
-        if result.confidence is None:
-            return f"Prediction: {result.prediction:.3g}"
-        answer = result.prediction if isinstance(result.prediction, str) else ", ".join(result.prediction)
-        return f"Prediction: {answer or 'no label'} (confidence {result.confidence:.2f})"
+        return self.predict([text])[0].summary()
 
     def export_onnx(self, output: Location) -> None:
         from lightning_lm.models.mlstm.onnx_export import write_onnx

@@ -1,0 +1,8 @@
+_target_: lightning_lm.TextClassifier
+max_length: 256
+truncation: head                 # what stays of a longer row: head, tail or both
+layer_decay: 1.0                 # each layer's rate, as a share of that of the layer above
+activation_checkpointing: false
+task: null                       # found from the labels
+class_weights: null              # balanced, or a list
+tune_thresholds: false

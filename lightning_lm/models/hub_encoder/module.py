@@ -1,0 +1,41 @@
+"""Any encoder of the transformers library as a text classifier."""
+
+from typing import Any, ClassVar
+
+from lightning_lm.errors import UserError
+from lightning_lm.models.hub_encoder.convert import FILES
+from lightning_lm.models.hub_encoder.network import output_layer
+from lightning_lm.models.hub_encoder.predictor import HubPredictor
+from lightning_lm.training.token_classification import TransformerModule
+
+
+class TextClassifier(TransformerModule):
+    """Start it with `TextClassifier.for_data(data, "hf:OWNER/NAME")`, or with `from_pretrained`.
+
+    Args:
+        config: The content of the encoder's `config.json`.
+        tokenizer: The content of its `tokenizer.json`. With both in hand, a saved model needs no Hub.
+    """
+
+    family = "text_classifier"
+    architecture = tuple(FILES)
+    file_arguments: ClassVar[dict[str, str]] = FILES
+
+    def __init__(self, config: bytes | None = None, tokenizer: bytes | None = None, **task: Any) -> None:
+        super().__init__(**task)
+        if not (isinstance(config, bytes) and isinstance(tokenizer, bytes)):
+            raise UserError(
+                "TextClassifier starts from an encoder. Set init_from=hf:OWNER/NAME, or a folder."
+            )
+        self.tokenizer = HubPredictor.build_tokenizer(dict(self.hparams))
+        self.network = HubPredictor.build_network(dict(self.hparams))
+
+    def on_fit_start(self) -> None:
+        if self.device.type == "xla" and self.hparams["activation_checkpointing"]:
+            raise UserError(
+                "On a TPU only XLNet has activation_checkpointing. Lower data.batch_size instead."
+            )
+        super().on_fit_start()
+
+    def output_layer(self) -> str:
+        return f"{output_layer(self.network)}."

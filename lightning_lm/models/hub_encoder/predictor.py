@@ -1,0 +1,49 @@
+"""Using a fine-tuned Hub encoder."""
+
+import json
+from typing import Any
+
+import safetensors.torch
+
+from lightning_lm.errors import UserError
+from lightning_lm.files.storage import Location
+from lightning_lm.inference.labels import Labels
+from lightning_lm.inference.token_classifier import TransformerPredictor
+from lightning_lm.models.hub_encoder.network import HubNetwork, position_limit
+from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
+from lightning_lm.store import huggingface
+
+
+class HubPredictor(TransformerPredictor):
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> HubNetwork:
+        outputs = len(Labels.checked(arguments.get("labels"), arguments.get("task")).names)
+        network = HubNetwork(arguments["config"], outputs, arguments.get("activation_checkpointing", False))
+        if (limit := position_limit(network.model)) and arguments["max_length"] > limit:
+            raise UserError(f"This encoder reads at most {limit} tokens. Set model.max_length={limit}.")
+        return network
+
+    @staticmethod
+    def build_tokenizer(arguments: dict[str, Any]) -> HubTokenizer:
+        limits = {name: arguments[name] for name in ("max_length", "truncation") if name in arguments}
+        return HubTokenizer(arguments["tokenizer"], json.loads(arguments["config"])["pad_token_id"], **limits)
+
+    def export_huggingface(self, output: Location) -> None:
+        """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""
+        self._require_head()
+        arguments, model = self.card.arguments, self.network.model
+        tokenizer = self.build_tokenizer(arguments)
+        segmented = getattr(model.config, "type_vocab_size", 0) > 1
+        weights = {name: tensor.cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
+        config = {"architectures": [type(model).__name__], **huggingface.task_config(arguments)}
+        files = {
+            huggingface.CONFIG: json.loads(arguments["config"]) | config,
+            "model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
+            "tokenizer.json": arguments["tokenizer"],
+            huggingface.TOKENIZER_CONFIG: {
+                "tokenizer_class": "PreTrainedTokenizerFast",
+                "pad_token": tokenizer.backend.id_to_token(tokenizer.pad_id),
+                **huggingface.tokenizer_config(tokenizer.max_length, tokenizer.truncation, segmented),
+            },
+        }
+        huggingface.write_export(output, files)

@@ -1,0 +1,71 @@
+"""XLNet as a classifier of texts or pairs of texts."""
+
+from typing import Any, ClassVar
+
+from lightning_lm.errors import check_at_least
+from lightning_lm.files.storage import Location
+from lightning_lm.models.xlnet.network import ARCHITECTURE
+from lightning_lm.models.xlnet.predictor import XLNetPredictor
+from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer, read_vocabulary, train_vocabulary
+from lightning_lm.store.card import Card
+from lightning_lm.training.token_classification import TransformerModule
+
+VOCAB_SIZE = 32000
+
+
+class XLNetClassifier(TransformerModule):
+    """The defaults are XLNet-Base. Other arguments are those of the task, such as `max_length`.
+
+    Args:
+        tokenizer: A SentencePiece model: its path, or its content. Where there is none and no checkpoint,
+            `for_data` trains one of up to `vocab_size` pieces.
+        inner_size: The width of the feed-forward layers; by default four times `hidden_size`.
+        activation: "gelu", "gelu_tanh", "relu" or "silu".
+        max_distance: Tokens further apart than this count as this far apart.
+        token_dropout: The share of a training row's tokens that attention may not see.
+    """
+
+    family = "xlnet"
+    architecture = (*ARCHITECTURE, "tokenizer", "lowercase")
+    file_arguments: ClassVar[dict[str, str]] = {"tokenizer": VOCABULARY}
+
+    def __init__(
+        self,
+        tokenizer: bytes | Location | None = None,
+        *,
+        lowercase: bool = False,
+        vocab_size: int = VOCAB_SIZE,
+        hidden_size: int = 768,
+        num_layers: int = 12,
+        num_heads: int = 12,
+        inner_size: int | None = None,
+        activation: str = "gelu",
+        norm_eps: float = 1e-12,
+        max_distance: int | None = None,
+        dropout: float = 0.1,
+        attention_dropout: float = 0.1,
+        token_dropout: float = 0.0,
+        **task: Any,
+    ) -> None:
+        tokenizer = None if tokenizer is None else read_vocabulary(tokenizer)  # so the content is recorded
+        super().__init__(**task)
+        check_at_least(1, vocab_size=vocab_size)
+        self.hparams["tokenizer"] = tokenizer
+        self.tokenizer = XLNetPredictor.build_tokenizer(dict(self.hparams))
+        self.network = XLNetPredictor.build_network(dict(self.hparams))
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        arguments = super().arguments_from_data(data, arguments, start)
+        if start is not None:
+            return {k: v for k, v in arguments.items() if k != "tokenizer" or v is not None}
+        if arguments.get("tokenizer") is None:
+            file, size = data.file("train", arguments["pairs"]), arguments.get("vocab_size", VOCAB_SIZE)
+            texts = [*file.texts, *(file.pairs or ())]
+            vocabulary = train_vocabulary(texts, size, arguments.get("lowercase", False))
+        else:
+            vocabulary = read_vocabulary(arguments["tokenizer"])
+        return {**arguments, "tokenizer": vocabulary, "vocab_size": len(XLNetTokenizer(vocabulary).pieces)}
+
+    def output_layer(self) -> str:
+        return "output."

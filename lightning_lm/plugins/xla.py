@@ -1,0 +1,131 @@
+"""TPUs, through Lightning's XLA strategies. torch-xla is imported only once one of these is used."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.plugins import XLAPrecision
+from lightning.pytorch.plugins.io import XLACheckpointIO
+from lightning.pytorch.strategies import XLAStrategy
+from lightning_utilities.core.apply_func import apply_to_collection
+
+from lightning_lm.errors import UserError
+from lightning_lm.files import storage
+from lightning_lm.store.pickles import read_pickle
+
+_work: list[Callable[[int], None]] = []  # inherited by the forks, so that no model is pickled
+_ranks: set[int] = set()  # those of this process, if it is one of the forks; two on a TPU v2 or v3
+
+
+def count_cores() -> int:
+    """The TPU cores of this machine. Counting them does not claim them."""
+    try:
+        import torch_xla  # noqa: F401
+    except ImportError as error:
+        release = ".".join(torch.__version__.split(".")[:2])
+        raise UserError(
+            f"hardware=tpu needs the torch-xla of this torch ({error}). On a TPU machine, run: "
+            f'pip install "torch-xla[tpu]=={release}.*". Anywhere else, use hardware=auto.'
+        ) from error
+    if not XLAAccelerator.is_available():
+        raise UserError(
+            "This machine has no TPU. In Colab, choose one under Runtime > Change runtime type. "
+            "Anywhere else, use hardware=auto."
+        )
+    return XLAAccelerator.auto_device_count()
+
+
+class XLAMixedPrecision(XLAPrecision):
+    """Products in bf16 on fp32 weights. Lightning's "bf16-true" would round small updates away."""
+
+    def __init__(self, bf16: bool = True) -> None:
+        super().__init__()
+        self.bf16 = bf16
+
+    def forward_context(self) -> AbstractContextManager[Any]:  # type: ignore[override]
+        return torch.autocast("xla", torch.bfloat16, enabled=self.bf16)
+
+    def post_backward(self, tensor: torch.Tensor, module: Any) -> torch.Tensor:
+        """Run each batch by itself. Otherwise every sequence of accumulated shapes is a graph to compile."""
+        import torch_xla
+
+        torch_xla.sync()
+        return super().post_backward(tensor, module)
+
+
+class XLAAtomicCheckpointIO(XLACheckpointIO):
+    """Writes whole files or none, to disk or a URL, and loads without running code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with storage.atomic_file(path) as file:
+            torch.save(apply_to_collection(checkpoint, torch.Tensor, torch.Tensor.cpu), file)
+
+    def load_checkpoint(
+        self, path: Any, map_location: Any = None, weights_only: Any = None
+    ) -> dict[str, Any]:
+        return read_pickle(path)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        storage.remove(path)
+
+
+class EveryCoreXLAStrategy(XLAStrategy):
+    """For a job that `on_every_core` runs from start to finish, as DDP's ranks do.
+
+    Lightning's own launcher forks anew for each of fit, validate and test, and loses what callbacks learned.
+    """
+
+    @property
+    def launcher(self) -> None:
+        return None
+
+    @property
+    def _launched(self) -> bool:  # type: ignore[override]
+        return bool(_ranks)
+
+    @_launched.setter
+    def _launched(self, value: bool) -> None:
+        pass
+
+    @property
+    def world_size(self) -> int:
+        return len(self.parallel_devices or ())
+
+    def process_dataloader(self, dataloader: Any) -> Any:
+        """Our loaders read their place from the Trainer, so no thread may run ahead of it."""
+        return dataloader
+
+    def broadcast(self, obj: Any, src: int = 0) -> Any:
+        """By a file on the one host. The stock way puts every byte on the device as a float."""
+        import torch_xla.core.xla_model as xm
+
+        with tempfile.NamedTemporaryFile() as own:
+            if self.global_rank == src:
+                pickle.dump(obj, own)
+                own.flush()
+            path = xm.rendezvous("written", os.fsencode(own.name))[src]
+            with open(path, "rb") as file:
+                received = pickle.load(file)
+            xm.rendezvous("read")
+        return received
+
+
+def on_every_core(work: Callable[[int], None]) -> None:
+    """Run `work(rank)` for each core, in forked processes that let go of the TPU when they end."""
+    import torch_xla
+
+    _work.append(work)
+    try:
+        torch_xla.launch(_run_on_core, start_method="fork")
+    finally:
+        _work.clear()
+
+
+def _run_on_core(rank: int) -> None:
+    _ranks.add(rank)
+    _work[0](rank)
