@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_lm import __version__
 from lightning_lm.errors import import_extra
 from lightning_lm.files import storage
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
@@ -27,6 +26,7 @@ from lightning_lm.models.scene_text.vocabulary import manual_words
 log = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 64
+CACHE_VERSION = 1  # Raise it when the same weights would give another int8 model.
 
 
 class _Traced(nn.Module):
@@ -78,7 +78,7 @@ class Int8Encoder:
     def __init__(self, network: SceneTextNetwork) -> None:
         onnxruntime = import_extra("onnxruntime", "onnx")
         digest = hashlib.sha256(
-            f"{network} {network.preprocess} {__version__} {onnxruntime.__version__}".encode()
+            f"{network} {network.preprocess} {CACHE_VERSION} {onnxruntime.__version__}".encode()
         )
         for tensor in network.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
