@@ -1,6 +1,8 @@
+import csv
 import io
 import json
 import os
+import random
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,3 +70,39 @@ def cli():
         return outcome
 
     return run
+
+
+@pytest.fixture(scope="session")
+def reviews(tmp_path_factory):
+    """A small CSV whose label can be read off one word."""
+    generator = random.Random(0)
+    words = {"neg": ["bad", "dull", "awful"], "pos": ["good", "great", "superb"]}
+    path = tmp_path_factory.mktemp("data") / "reviews.csv"
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["text", "label"])
+        for label in generator.choices(list(words), k=121):
+            opening = generator.choice(["The film is", "I found it", "This café was", "Well, it is"])
+            writer.writerow(
+                [f"{opening} {'very ' * generator.randrange(3)}{generator.choice(words[label])}", label]
+            )
+    return path
+
+
+@pytest.fixture(scope="session")
+def language_model(reviews, tmp_path_factory):
+    """The run of a tiny mLSTM that has learnt those reviews."""
+    import lightning_lm
+
+    settings = ["model.hidden_size=24", "data.batch_size=8", "data.seq_length=16", "trainer.max_steps=80"]
+    folder = tmp_path_factory.mktemp("lm")
+    return lightning_lm.train("mlstm_lm", [*settings, f"data.train={reviews}", f"output_dir={folder}"])
+
+
+@pytest.fixture(scope="session")
+def classifier(reviews, language_model, tmp_path_factory):
+    """The run of a transfer from that model."""
+    import lightning_lm
+
+    settings = [f"init_from={language_model.folder}", f"data.train={reviews}", "model.c_values=[1,30]"]
+    return lightning_lm.train("mlstm_transfer", [*settings, f"output_dir={tmp_path_factory.mktemp('clf')}"])

@@ -69,7 +69,19 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
         (flags if argument.startswith("-") or before in _FLAGS_WITH_A_VALUE else typed).append(argument)
     translated = translate(verb, typed)
 
+    mistakes: list[UserError] = []
+    process = os.getpid()
+
     def job(config: DictConfig) -> None:
+        """Hydra would put a line of its own before our message. A launcher's process must still raise it."""
+        try:
+            start(config)
+        except UserError as error:
+            if os.getpid() != process:
+                raise
+            mistakes.append(error)
+
+    def start(config: DictConfig) -> None:
         state = HydraConfig.get()
         overrides, number = typed, None
         if state.mode == RunMode.MULTIRUN:  # each swept key is shown with this job's value
@@ -90,6 +102,8 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
         own += [f"hydra.help.app_name='lightning-lm {verb}'", f"hydra.help.template={literal(_help(verb))}"]
         with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
             hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+    if mistakes:  # the other jobs of a sweep have still run
+        raise UserError("\nerror: ".join(dict.fromkeys(map(str, mistakes)))) from mistakes[0]
 
 
 def _help(verb: str) -> str:

@@ -26,12 +26,13 @@ def run(arguments: list[str]) -> None:
     gpus = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
     no_gpu = "none visible" if torch.backends.cuda.is_built() else "none (this torch has no CUDA)"
     backends = [name for name in ("gloo", "nccl") if torch.distributed.is_backend_available(name)]
+    vectors = torch.backends.cpu.get_cpu_capability()
     lines = {
         "lightning-lm": __version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "torch": torch.__version__,
         "Lightning": _version("lightning"),
-        "CPU": f"{os.cpu_count()} cores, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}",
+        "CPU": f"{os.cpu_count()} cores with {vectors}, {torch.get_num_threads()} threads",
         "GPU": ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus) or no_gpu,
         "hardware=auto": f"uses {gpus[0].name if gpus else 'the CPU'}, in fp32",
         "distributed": ", ".join(backends) or "not available",

@@ -1,6 +1,5 @@
 """A text classifier's labels: finding them in a file, matching a file to them, and naming its outputs."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -37,14 +36,6 @@ def key_of(cell: object) -> str:
     text = str(cell).strip().casefold()
     number = _number(text)
     return str(int(number)) if number is not None and number.is_integer() and abs(number) < 2**53 else text
-
-
-def _listed(cell: str) -> list[str] | None:
-    """The names in a cell that holds a JSON list."""
-    try:
-        return [str(name) for name in json.loads(cell)] if cell.lstrip().startswith("[") else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def unlabelled_marks(cells: Cells, labels: "Labels | None" = None) -> set[str]:
@@ -86,10 +77,6 @@ class Labels:
         names = {key_of(name): name for name, _ in reversed(spelled) if key_of(name) not in marks}
         if not names:
             raise UserError(f"No row has a label in the column '{columns[0]}'. Set data.label_column.")
-        lists = [_listed(name) for name in names.values()]
-        if all(listed is not None for listed in lists):
-            members = {key_of(name): name for listed in lists for name in listed or ()}
-            return cls.checked(sorted(members.values()), "multilabel")
         numbers = [_number(key) for key in names]
         if task is None and None not in numbers and len(names) > 2:
             values = sorted(number for number in numbers if number is not None)
@@ -124,7 +111,7 @@ class Labels:
             wanted = "numbers" if self.task == "regression" else _some(self.names)
             raise UserError(
                 f"{where} has labels that do not match the model's: {listed}, first in data row "
-                f"{cells.index(unmatched[0]) + 1}. The model's are {'0 or 1 for ' * (len(columns) > 1)}{wanted}."
+                f"{cells.index(unmatched[0]) + 1}. The model's are {'0 or 1' if len(columns) > 1 else wanted}."
             )
         rows = np.array([number for number, row in enumerate(cells) if row in targets], dtype=np.int64)
         dtype = np.int64 if self.task in ("binary", "multiclass") else np.float32
@@ -142,14 +129,8 @@ class Labels:
             return lambda row: _all([_POLARITY.get(key_of(row[place[key]])) for key in ids])
         if self.task == "regression":
             return lambda row: n if (n := _number(row[0])) is not None and math.isfinite(n) else None
-        if self.task == "multilabel":
-
-            def several(row: tuple[str, ...]) -> list[bool] | None:
-                listed = _listed(row[0])
-                keys = set(map(key_of, row if listed is None else listed))
-                return [key in keys for key in ids] if keys <= ids.keys() else None
-
-            return several
+        if self.task == "multilabel":  # one column that names each row's only label
+            return lambda row: [key == key_of(row[0]) for key in ids] if key_of(row[0]) in ids else None
         sides = {_POLARITY.get(key): number for key, number in ids.items()}
         if sides.keys() == {0, 1} and len(ids) == 2:
             spellings = {key: sides[side] for key, side in _POLARITY.items()}
@@ -175,7 +156,7 @@ class Labels:
     def predictions(
         self, logits: Tensor, thresholds: Sequence[float] | None, neutral: bool
     ) -> list[Prediction]:
-        """With `neutral`, a row is neutral between a binary model's two thresholds, or if two labels agree."""
+        """With `neutral`, a row is neutral between two thresholds, or if the first two labels agree."""
         probabilities = self.probabilities(logits)
         if self.task == "regression":
             return [Prediction(value) for value in probabilities[:, 0].tolist()]

@@ -15,7 +15,7 @@ from lightning_lm.store.runs import Run
 
 
 class CurveLogger(Logger):
-    """One row a logged step. Unlike Lightning's CSV logger it goes on after a resume, and writes atomically."""
+    """One row a logged step. Unlike Lightning's CSV logger it resumes, and writes atomically."""
 
     name = "curves"
     version = ""

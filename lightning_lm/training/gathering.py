@@ -6,13 +6,20 @@ import torch
 from torch import Tensor
 
 
+def _from_each(module: Any, tensor: Tensor) -> list[Tensor]:
+    if not torch.distributed.is_initialized():  # XLA has collectives of its own
+        return list(module.all_gather(tensor).cpu())
+    with torch.inference_mode(False):  # gloo fills the parts from another thread
+        parts = [torch.empty_like(tensor) for _ in range(module.trainer.world_size)]
+    torch.distributed.all_gather(parts, tensor)
+    return [part.cpu() for part in parts]
+
+
 def gather_rows(module: Any, rows: Tensor) -> Tensor:
     """All processes' rows, in rank order, on the CPU. Every process must call it, with or without rows."""
     if module.trainer.world_size == 1:
         return rows.cpu()
-    counts = module.all_gather(torch.tensor(len(rows), device=module.device)).flatten().tolist()
+    counts = [int(count) for count in _from_each(module, torch.tensor([len(rows)], device=module.device))]
     padded = rows.new_zeros(max(1, *counts), *rows.shape[1:], device=module.device)
     padded[: len(rows)] = rows
-    return torch.cat(
-        [part[:count] for part, count in zip(module.all_gather(padded).cpu(), counts, strict=True)]
-    )
+    return torch.cat([part[:count] for part, count in zip(_from_each(module, padded), counts, strict=True)])

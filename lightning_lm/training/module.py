@@ -54,7 +54,9 @@ class BaseModule(LightningModule):
     ) -> None:
         super().__init__()
         with warnings.catch_warnings():  # about the objects that are taken out again below
-            warnings.filterwarnings("ignore", "Attribute .* (is an instance of `nn.Module`|removed from hparams)")
+            warnings.filterwarnings(
+                "ignore", "Attribute .* (is an instance of `nn.Module`|removed from hparams)"
+            )
             self.save_hyperparameters(logger=False)
         self.optimizer_settings = dict(optimizer or {})
         optimizer_class(self.optimizer_settings)

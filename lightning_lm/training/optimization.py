@@ -28,7 +28,7 @@ SHAPES: dict[str, Callable[[float], float]] = {
 
 
 def optimizer_class(settings: dict[str, Any]) -> Callable[..., torch.optim.Optimizer]:
-    """Check the settings. `name` is one of `OPTIMIZERS`, or an optimizer class; the rest are its arguments."""
+    """Check the settings. `name` is one of `OPTIMIZERS` or a class; the rest are its arguments."""
     name = settings.get("name", "adam")
     if not callable(name):
         check_choice("optimizer.name", name, OPTIMIZERS)

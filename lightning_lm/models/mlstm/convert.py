@@ -208,7 +208,8 @@ def _find_gate_order(weights: Weights, arguments: dict[str, Any]) -> str:
     clear = bits[other] - bits[best] > 0.25
     log.log(
         logging.INFO if clear else logging.WARNING,
-        f"Gate order {best} ({'new' if best == 'ifgo' else 'old'}){'' if clear else ', but only just'}: English "
-        f"costs {bits[best]:.2f} bits per byte that way and {bits[other]:.2f} as {other}. gate_order= overrides.",
+        f"Gate order {best} ({'new' if best == 'ifgo' else 'old'}){'' if clear else ', but only just'}: "
+        f"English costs {bits[best]:.2f} bits per byte that way and {bits[other]:.2f} as {other}. "
+        "gate_order= overrides this.",
     )
     return best

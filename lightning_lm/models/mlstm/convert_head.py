@@ -65,8 +65,8 @@ def _features(options: dict[str, Any], width: int, hidden_size: int, layers: int
     all_layers = bool(options.get("all_layers", layers > 1 and width == layers * hidden_size))
     if width != hidden_size * len(pooling) * (layers if all_layers else 1):
         raise UserError(
-            f"The head reads {width} features of {hidden_size} units, and the file does not say how they were "
-            "pooled. Fit a new head on its language model with recipe=mlstm_transfer."
+            f"The head reads {width} features of {hidden_size} units, and the file does not say how they "
+            "were pooled. Fit a new head on its language model with recipe=mlstm_transfer."
         )
     if not options:
         log.info("The file holds no options, so the original's default is assumed: the cell state (state=c).")

@@ -137,7 +137,7 @@ class Bound:
         reset: Tensor | None = None,
         traced: str = "h",
     ) -> tuple[list[Tensor], list[Tensor], State]:
-        """For each layer, h and the `traced` state ("h" or "c") at all N packed rows; and the final states."""
+        """Each layer's h and `traced` state ("h" or "c") at all N packed rows; and the final states."""
         stack, device, weight = self.stack, inputs.device, self.inward[0][0]
         shape = (stack.num_layers, sizes[0], stack.hidden_size)
         h, c = state or (weight.new_zeros(shape),) * 2

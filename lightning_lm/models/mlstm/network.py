@@ -108,7 +108,9 @@ class ByteNetwork(nn.Module):
             steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
             carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
             inputs = self.inputs(bound, values[rows, start + steps])
-            hs, chosen, final = bound(inputs, sizes, carried, traced=state if totals.keys() & set(POOLINGS) else "h")
+            hs, chosen, final = bound(
+                inputs, sizes, carried, traced=state if totals.keys() & set(POOLINGS) else "h"
+            )
             new = {
                 name: torch.cat([part.transpose(0, 1), totals[name][sizes[0] :]])
                 for name, part in zip("hc", final, strict=True)

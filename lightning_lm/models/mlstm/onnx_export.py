@@ -81,7 +81,7 @@ def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str) -> str:
 
 @torch.no_grad()
 def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, Any], output: Any) -> None:
-    """Inputs: `bytes` [batch, length] and `lengths` [batch], both int64. The metadata says how to make them."""
+    """Inputs: `bytes` [batch, length] and `lengths` [batch], both int64. The metadata describes them."""
     onnx = import_extra("onnx", "onnx")
     info, types, constants = onnx.helper.make_tensor_value_info, onnx.TensorProto, []
     rnn, options = network.rnn, network.feature_options

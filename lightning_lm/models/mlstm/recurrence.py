@@ -54,7 +54,9 @@ class _Window(NamedTuple):
         """x -> x W^T, or x W."""
         weight = matrix.t() if transposed else matrix
         if scale is not None:
-            weight = torch.mul(weight, scale if transposed else scale[:, None], out=weight.new_empty(weight.shape))
+            weight = torch.mul(
+                weight, scale if transposed else scale[:, None], out=weight.new_empty(weight.shape)
+            )
         return products.repeated(weight, self.dtype, self.sizes[0], len(self.sizes))
 
 
@@ -88,7 +90,9 @@ def _forward(window: _Window, *tensors: Any) -> tuple[Any, ...]:
     return hs, cs if window.every_c else None, state, *saved
 
 
-def _rebuild(steps: list[slice], gates: Tensor, keep: Tensor | None, mark: Tensor) -> tuple[list[Tensor], Tensor]:
+def _rebuild(
+    steps: list[slice], gates: Tensor, keep: Tensor | None, mark: Tensor
+) -> tuple[list[Tensor], Tensor]:
     """For a stretch: c before it and after each step, and the h that entered each of its rows."""
     h, cs = mark[0], [mark[1]]
     entered = h.new_empty(steps[-1].stop - steps[0].start, h.shape[1])
@@ -191,6 +195,8 @@ def recur(
     wide = torch.promote_types(cell.gate_matrix.dtype, torch.float32)
     h, c, *parts = (None if tensor is None else tensor.to(wide).contiguous() for tensor in (*state, *cell))
     keep = None if reset is None else reset.logical_not().to(wide).unsqueeze(1)
-    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in (h, c, *parts)):
+    if torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in (h, c, *parts)
+    ):
         return _Recurrence.apply(_Window(sizes, dtype, True, every_c), h, c, index, keep, *parts)
     return _run(_forward, _Window(sizes, dtype, False, every_c), h, c, index, keep, *parts)

@@ -12,7 +12,9 @@ from lightning_lm.models.mlstm.network import ByteNetwork
 WINDOW = 1024
 
 
-def _windows(network: ByteNetwork, bound: Bound, text: bytes, size: int) -> Iterator[tuple[Tensor, tuple[int, ...]]]:
+def _windows(
+    network: ByteNetwork, bound: Bound, text: bytes, size: int
+) -> Iterator[tuple[Tensor, tuple[int, ...]]]:
     for start in range(0, len(text), size):
         values = torch.tensor(list(text[start : start + size]), device=network.embedding.weight.device)
         yield network.inputs(bound, values), (1,) * len(values)
