@@ -140,14 +140,22 @@ def _step_milliseconds(fits: dict[str, Any], rounds: int, warm_up: int) -> dict[
 
 
 class _OnlyUpdates(LightningModule):
-    """Next to no forward and backward pass, which would hide the scaler's work."""
+    """Its backward pass only fills buffers: a real one would hide the scaler's work."""
 
     def __init__(self, width: int, optimizer: Callable[..., torch.optim.Optimizer]) -> None:
         super().__init__()
         self.weights, self.optimizer = nn.ParameterList(_transformer_weights(width, 8, "cpu")), optimizer
 
+    def on_train_start(self) -> None:
+        # Allocating anew would time the page faults, which differ from thread to thread.
+        self.gradients = [torch.empty_like(weight) for weight in self.weights]
+
     def training_step(self, batch: Any) -> Tensor:
-        return torch.stack([weight.sum() for weight in self.weights]).mean()
+        return torch.full((), 1e-3, device=self.device)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        for weight, gradient in zip(self.weights, self.gradients, strict=True):
+            weight.grad = torch.mul(weight.detach(), loss, out=gradient)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer(self.parameters())
