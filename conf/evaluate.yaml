@@ -9,5 +9,5 @@ data:
   test: null
 batch_size: 64
 output: null       # a .png for the picture of the results
-overwrite: false
+overwrite: true    # a picture is easily drawn again
 trainer: {}

@@ -31,7 +31,7 @@ def check_at_least(minimum: float, **values: object) -> None:
     """Refuse values below `minimum`. An integer minimum also asks for whole numbers."""
     kind, types = ("a whole number", (int,)) if isinstance(minimum, int) else ("a number", (int, float))
     for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, types) or not value >= minimum:  # type: ignore[operator]
+        if isinstance(value, bool) or not isinstance(value, types) or not value >= minimum:
             raise UserError(f"{name} must be {kind} of at least {minimum:g}, not {value!r}.")
 
 

@@ -83,9 +83,19 @@ def _new(request: Request) -> dict[str, Any]:
     config["output_dir"] = storage.absolute(folder or fresh)
     if is_first_rank():
         Run(config["output_dir"]).check_free(config["overwrite"])
+    config["train_bytes"] = _train_bytes(config)
     shown = [o for o in request.overrides if not o.startswith(("output_dir=", "overwrite="))]
     config["command"] = shlex.join(["lightning-lm", "train", *shown])
     return config
+
+
+def _train_bytes(config: dict[str, Any]) -> int:
+    """The size of the local training files: a cheap sign that a resumed run would read other data."""
+    try:
+        paths = expand(config["data"].get("train") or [])
+    except UserError:  # a source that only the family understands
+        return 0
+    return sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
 
 
 def _starting_model(config: dict[str, Any], typed: set[str]) -> Any:
@@ -101,13 +111,24 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> Any:
     return start
 
 
+def _says_the_same(key: str, typed: Any, saved: Any) -> bool:
+    """So that the command that began a run, with `resume=` added, goes on with it."""
+    for name in ("name" if key == "recipe" else key).split("."):
+        if not (isinstance(typed, dict) and isinstance(saved, dict) and name in typed and name in saved):
+            return False
+        typed, saved = typed[name], saved[name]
+    return typed == saved or (key in ("output_dir", "init_from") and storage.absolute(typed or "") == saved)
+
+
 def _resumed(request: Request) -> dict[str, Any]:
     saved = Run(request.config["resume"])
     config = saved.config
     if not request.config["trust_code"]:
         check_trusted(config, saved.path("config.yaml"))
-    for key in sorted(request.typed - {"resume", "trust_code"}):
-        if key.startswith("hydra"):
+    for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
+        if key.startswith("hydra") or _says_the_same(
+            key, request.config, {**config, "output_dir": saved.folder}
+        ):
             continue
         if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUME_KEYS):
             raise UserError(
@@ -120,6 +141,11 @@ def _resumed(request: Request) -> dict[str, Any]:
             source, target = source[parent], target.setdefault(parent, {})
         target.update({name: source[name]}) if name in source else target.pop(name, None)
     _anchor_sources(config)
+    if (size := _train_bytes(config)) and size != config["train_bytes"]:
+        raise UserError(
+            f"data.train had {config['train_bytes']:,} bytes when this run began, and now has {size:,}. Give "
+            f"the old data as data.train=, or start a new run with init_from={saved.folder}"
+        )
     if "trainer.accumulate_grad_batches" not in request.typed:
         config["trainer"].pop("accumulate_grad_batches", None)
     return {**config, "output_dir": saved.folder, "global_batch_size": config["derived"]["global_batch_size"]}

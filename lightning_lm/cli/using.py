@@ -52,5 +52,6 @@ def check_output(config: dict[str, Any], inputs: list[str]) -> None:
         paths = storage.absolute(source), storage.absolute(output)
         if os.path.samefile(*paths) if local else paths[0] == paths[1]:
             raise UserError(f"output={output} is an input, which is never overwritten. Choose another name.")
-    if not config["overwrite"]:
+    empty = os.path.isfile(output) and not os.path.getsize(output)
+    if not (config["overwrite"] or empty):
         raise UserError(f"{output} exists. Choose another output, or add overwrite=true.")

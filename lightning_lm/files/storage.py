@@ -85,6 +85,11 @@ def read_bytes(location: Location) -> bytes:
 def atomic_file(location: Location) -> Iterator[IO[bytes]]:
     """A seekable binary file that appears at `location` whole, or not at all."""
     target = absolute(location)
+    if not is_url(target) and os.path.exists(target) and not os.path.isfile(target):
+        with open(target, "wb") as stream:  # a pipe or device must be written to, never replaced
+            yield stream
+        return
+    target = target if is_url(target) else os.path.realpath(target)
     # An object store shows an upload only once it is complete, so a URL is staged on local disk.
     folder = cache_folder("uploads") if is_url(target) else Path(target).parent
     folder.mkdir(parents=True, exist_ok=True)

@@ -90,7 +90,7 @@ class Labels:
         if sorted(_POLARITY.get(key, -1) for key in names) == [0, 1]:
             order = sorted(names, key=_POLARITY.__getitem__)
         else:
-            order = sorted(names, key=str if None in numbers else lambda key: _number(key) or 0)  # type: ignore[arg-type]
+            order = sorted(names, key=str if None in numbers else lambda key: _number(key) or 0)
         return cls.checked([names[key] for key in order], task)
 
     def same_classes(self, other: "Labels") -> bool:
@@ -109,9 +109,10 @@ class Labels:
         if unmatched := [row for row, target in targets.items() if target is None]:
             listed = _some([f"'{','.join(row)}' ({distinct[row]:,} rows)" for row in unmatched])
             wanted = "numbers" if self.task == "regression" else _some(self.names)
+            wanted = "0 or 1" if len(columns) > 1 else wanted
             raise UserError(
                 f"{where} has labels that do not match the model's: {listed}, first in data row "
-                f"{cells.index(unmatched[0]) + 1}. The model's are {'0 or 1' if len(columns) > 1 else wanted}."
+                f"{cells.index(unmatched[0]) + 1}. The model's are {wanted}."
             )
         rows = np.array([number for number, row in enumerate(cells) if row in targets], dtype=np.int64)
         dtype = np.int64 if self.task in ("binary", "multiclass") else np.float32

@@ -19,7 +19,11 @@ class BestModel(Callback):
         scores, sign = module.scores.get("val", {}), 1 if mode == "max" else -1
         if trainer.sanity_checking or not math.isfinite(scores.get(name, math.nan)):
             return
-        if self.best and sign * scores[name] <= sign * self.best["scores"][name]:
+
+        def rank(these: dict[str, Any]) -> tuple[float, float]:
+            return sign * these[name], -these.get("loss", 0.0)  # accuracies tie often on a small set
+
+        if self.best and rank(scores) <= rank(self.best["scores"]):
             return
         self.best = {"step": trainer.global_step, "scores": scores}
         if trainer.is_global_zero:

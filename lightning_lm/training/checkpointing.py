@@ -105,7 +105,8 @@ class RunCheckpoints(Callback):
         self.run, self.every_steps, self.keep, self.save_optimizer = run, every_steps, keep, save_optimizer
         self.every_seconds = 60 * every_minutes if every_minutes else float("inf")
         self.position = _Position()
-        self._saved_steps, self._saved_time, self._signal = 0, time.monotonic(), 0
+        self._saved_steps, self._saved_time = 0, time.monotonic()
+        self._signal, self._signal_time = 0, 0.0
         self._handlers: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -113,9 +114,11 @@ class RunCheckpoints(Callback):
             self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
 
     def _on_signal(self, number: int, frame: Any) -> None:
-        if self._signal == number == signal.SIGINT:
+        # A second Ctrl-C does not wait. One that comes at once is only a launcher passing on the first.
+        if not self._signal:
+            self._signal, self._signal_time = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._signal_time > 0.5:
             raise KeyboardInterrupt
-        self._signal = number
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         if index % trainer.accumulate_grad_batches:
@@ -155,6 +158,12 @@ class RunCheckpoints(Callback):
     def save(self, trainer: Trainer) -> None:
         if self.position.steps == self._saved_steps or getattr(trainer.precision_plugin, "diverged", False):
             return
+        for name, weight in trainer.lightning_module.named_parameters():
+            if not weight.isfinite().all():
+                raise UserError(
+                    f"Training diverged by step {self.position.steps}: {name} is not finite. Earlier "
+                    "checkpoints are kept. Start again with a lower optimizer.lr."
+                )
         trainer.save_checkpoint(self.run.checkpoint_path(self.position.steps), weights_only=False)
         self._saved_steps, self._saved_time = self.position.steps, time.monotonic()
         if trainer.is_global_zero:

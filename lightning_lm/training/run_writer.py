@@ -59,6 +59,8 @@ class RunWriter(Callback):
             set_default_root_dir(trainer, self.run.folder)
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.early_stopping_callbacks and not trainer.datamodule.has("val"):  # type: ignore[attr-defined]
+            raise UserError("Early stopping needs validation rows. Set data.val or data.split.")
         if trainer.is_global_zero:
             if not self.resuming:
                 self.run.check_free(self.config["overwrite"])
@@ -79,10 +81,6 @@ class RunWriter(Callback):
     def fit(self, trainer: Trainer, module: BaseModule, data: BaseData, checkpoint: str | None) -> None:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
         position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
-        if not all(weight.isfinite().all() for weight in module.parameters()):
-            raise UserError(
-                f"Training diverged by step {position.steps}: the weights are not finite. Lower optimizer.lr."
-            )
         if data.has("val") and trainer.limit_val_batches and not position.just_validated:
             scores = evaluate(trainer, module, data, "val")
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}

@@ -98,6 +98,29 @@ def test_without_optimizer_state_at_a_url(cli, reviews):
     assert Run(url).checkpoints() == [f"{url}/checkpoints/step-00000009.ckpt"]
 
 
+def test_the_first_command_resumes_unless_its_data_changed(cli, reviews, tmp_path):
+    data = shutil.copy(reviews, tmp_path)
+    command = [
+        "train",
+        "recipe=mlstm_lm",
+        *TINY,
+        *RECIPES["lm"],
+        f"data.train={data}",
+        f"output_dir={tmp_path / 'run'}",
+    ]
+    cli(*command, "trainer.max_steps=1")
+    assert cli(*command, "trainer.max_steps=2", f"resume={tmp_path / 'run'}").json["steps"] == 2
+    with open(data, "a") as file:
+        file.write("one more,pos\n")
+    assert "when this run began" in cli("train", f"resume={tmp_path / 'run'}", expect=2).err
+
+
+def test_a_run_that_diverges_keeps_its_good_checkpoints(cli, reviews, tmp_path):
+    settings = [*TINY, *RECIPES["lm"], f"data.train={reviews}", "optimizer.lr=1e39", "schedule.warmup=4"]
+    assert "diverged" in cli("train", *settings, f"output_dir={tmp_path}", expect=2).err
+    assert all(weight.isfinite().all() for weight in last_weights(tmp_path).values())
+
+
 def test_early_stopping_holds_after_a_resume(cli, reviews, tmp_path):
     settings = [
         "recipe=mlstm_finetune",

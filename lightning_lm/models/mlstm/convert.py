@@ -43,6 +43,7 @@ def convert(
     if gate_order is not None:
         gate_order = {"new": "ifgo", "old": "ifog"}.get(gate_order, gate_order)
         check_choice("gate_order", gate_order, ("ifgo", "ifog"))
+    arguments: dict[str, Any]
     try:
         if (folder := _openai_folder(source)) is not None:
             weights, arguments, gate_order = (

@@ -34,7 +34,7 @@ def _exp(x: Any) -> Any:
     r = x - n * f32(0.693359375) + n * f32(2.1219444005469057e-4)  # ln 2 in two parts
     series = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
-    return series * _power_of_two(shifted)
+    return series * _power_of_two(shifted)  # type: ignore[call-arg]
 
 
 @njit(inline="always", **_OPTIONS)

@@ -51,7 +51,7 @@ class ByteNetwork(nn.Module):
         self.embedding = nn.Embedding(vocab_size, embedding_size)
         self.rnn = MLSTM(embedding_size, hidden_size, num_layers, dropout=dropout, weight_norm=weight_norm)
         self.decoder: Any = nn.Linear(hidden_size, vocab_size) if decoder else None
-        if decoder:
+        if self.decoder is not None:
             nn.init.zeros_(self.decoder.bias)
 
     def ids(self, values: Tensor) -> Tensor:

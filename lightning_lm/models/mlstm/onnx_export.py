@@ -45,7 +45,8 @@ class _Nodes:
 
 def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str]:
     """One byte for every row. A row that is past its end keeps all that it carries."""
-    bound, options, new = network.rnn.bind(network.embedding.weight), network.feature_options, {}
+    bound, options = network.rnn.bind(network.embedding.weight), network.feature_options
+    new: dict[str, str] = {}
     assert bound.first is not None
     for layer, weights in enumerate(network.rnn.layers):
         w = {name: weights.matrix(name) for name in MATRICES}
@@ -83,7 +84,8 @@ def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str) -> str:
 def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, Any], output: Any) -> None:
     """Inputs: `bytes` [batch, length] and `lengths` [batch], both int64. The metadata describes them."""
     onnx = import_extra("onnx", "onnx")
-    info, types, constants = onnx.helper.make_tensor_value_info, onnx.TensorProto, []
+    info, types = onnx.helper.make_tensor_value_info, onnx.TensorProto
+    constants: list[Any] = []
     rnn, options = network.rnn, network.feature_options
     widths = {f"{kind}{layer}": rnn.hidden_size for layer in range(rnn.num_layers) for kind in "hc"}
     widths |= dict.fromkeys(
@@ -126,8 +128,8 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     graph = onnx.helper.make_graph(g.nodes, "mlstm_classifier", inputs, [answer], constants)
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)])
     cleaning = cleaning_named(arguments.get("cleaning", "none"))
-    notes = {"labels": labels.names, "task": labels.task, "prefix": cleaning.prefix.decode()}
-    notes |= {"suffix": cleaning.suffix.decode()}
+    notes: dict[str, Any] = {"labels": labels.names, "task": labels.task}
+    notes |= {"prefix": cleaning.prefix.decode(), "suffix": cleaning.suffix.decode()}
     notes |= {name: arguments.get(name) for name in ("cleaning", "skip_last_byte", "thresholds")}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in notes.items()})
     storage.write_bytes(output, model.SerializeToString())
