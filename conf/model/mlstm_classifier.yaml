@@ -1,5 +1,5 @@
 _target_: lightning_lm.MLSTMClassifier
-hidden_size: 384
+hidden_size: 256
 state: h              # h or c
 pooling: [max, mean]  # any of last, mean, max and min
 head_sizes: []        # hidden layers of the head

@@ -1,5 +1,5 @@
 _target_: lightning_lm.MLSTMLanguageModel
-hidden_size: 384  # the paper's is 4096
+hidden_size: 256  # the paper's is 4096
 embedding_size: 64
 num_layers: 1
 dropout: 0.0

@@ -35,7 +35,7 @@ class MLSTMClassifier(ClassificationModule):
 
     def __init__(
         self,
-        hidden_size: int = 384,
+        hidden_size: int = 256,
         embedding_size: int = 64,
         num_layers: int = 1,
         *,

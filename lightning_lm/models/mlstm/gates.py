@@ -1,9 +1,14 @@
-"""One step of the LSTM cell, forward and backward, in place. B rows, H units, gates in the order i, f, g, o.
+"""The arithmetic of one step between its matrix products, in place.
 
-forward(z, table, index, c_before, gates, c, h)     fills gates [B, 4H], c and h [B, H]
-    from the pre-activations z + table[index]
-backward(gates, c_before, c, dh, dc)                turns gates into the gradient of z,
-    and dc into the gradient of c_before
+B rows, H units, gates in the order i, f, g, o.
+
+    mix(u, table, index, m)                             m = u * table[index]
+    forward(z, table, index, c_before, gates, c, h)     fills gates [B, 4H], c and h [B, H]
+        from the pre-activations z + table[index]
+    advance(gates, c_before, c, h)                      fills c and h from the gates
+    backward(gates, c_before, c, dh, dc)                turns gates into the gradient of z,
+        and dc into the gradient of c_before
+    unmix(dm, u, table, index, du, d_table)             fills du, adds to d_table, and turns u into m
 """
 
 from collections.abc import Callable
@@ -14,18 +19,36 @@ from torch import Tensor
 
 
 class Gates(NamedTuple):
+    mix: Callable[..., None]
     forward: Callable[..., None]
+    advance: Callable[..., None]
     backward: Callable[..., None]
+    unmix: Callable[..., None]
+
+
+def _mix(u: Tensor, table: Tensor, index: Tensor, m: Tensor) -> None:
+    torch.mul(u, table.index_select(0, index), out=m)
+
+
+def _unmix(dm: Tensor, u: Tensor, table: Tensor, index: Tensor, du: Tensor, d_table: Tensor) -> None:
+    factor = table.index_select(0, index)
+    torch.mul(dm, factor, out=du)
+    d_table.index_add_(0, index, dm * u)
+    u *= factor
+
+
+def _advance(gates: Tensor, c_before: Tensor, c: Tensor, h: Tensor) -> None:
+    i, f, g, o = gates.chunk(4, 1)
+    torch.addcmul(f * c_before, i, g, out=c)
+    torch.mul(o, c.tanh(), out=h)
 
 
 def _plain_forward(
     z: Tensor, table: Tensor, index: Tensor, c_before: Tensor, gates: Tensor, c: Tensor, h: Tensor
 ) -> None:
     z += table.index_select(0, index)
-    i, f, g, o = torch.sigmoid(z, out=gates).chunk(4, 1)
-    g.copy_(z.chunk(4, 1)[2].tanh())
-    torch.addcmul(f * c_before, i, g, out=c)
-    torch.mul(o, c.tanh(), out=h)
+    torch.sigmoid(z, out=gates).chunk(4, 1)[2].copy_(z.chunk(4, 1)[2].tanh())
+    _advance(gates, c_before, c, h)
 
 
 def _plain_backward(gates: Tensor, c_before: Tensor, c: Tensor, dh: Tensor, dc: Tensor) -> None:
@@ -52,8 +75,8 @@ def _cuda_backward(gates: Tensor, c_before: Tensor, c: Tensor, dh: Tensor, dc: T
     dc.copy_(dc_before)
 
 
-PLAIN = Gates(_plain_forward, _plain_backward)
-CUDA = Gates(_cuda_forward, _cuda_backward)
+PLAIN = Gates(_mix, _plain_forward, _advance, _plain_backward, _unmix)
+CUDA = PLAIN._replace(forward=_cuda_forward, backward=_cuda_backward)
 # Loading the compiled kernels takes about half a second, which a short text would never win back.
 _WORTH_COMPILED = {"training": 1 << 15, "inference": 1 << 19}
 
@@ -66,5 +89,5 @@ def gates_for(like: Tensor, elements: int, training: bool) -> Gates:
     if like.device.type == "cpu" and like.dtype == torch.float32 and large:
         from lightning_lm.models.mlstm import kernels
 
-        return Gates(kernels.forward, kernels.backward)
+        return Gates(*(getattr(kernels, name) for name in Gates._fields))
     return PLAIN

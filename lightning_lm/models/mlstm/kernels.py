@@ -1,5 +1,6 @@
-"""The gate arithmetic of `gates.py` for fp32 on a CPU: one pass over memory, vectorized by numba."""
+"""The arithmetic of `gates.py` for fp32 on a CPU: one pass over memory, vectorized by numba."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,18 @@ def _tanh(x: Any) -> Any:
 
 
 @njit(cache=True, **_OPTIONS)
+def _advance(gates: Any, c_before: Any, c: Any, h: Any) -> None:
+    units = c.shape[1]
+    for row in range(len(c)):
+        i, f, g, o = gates[row], gates[row][units:], gates[row][2 * units :], gates[row][3 * units :]
+        before, c_row, h_row = c_before[row], c[row], h[row]
+        for j in range(units):
+            c_row[j] = f[j] * before[j] + i[j] * g[j]
+        for j in range(units):
+            h_row[j] = o[j] * _tanh(c_row[j])
+
+
+@njit(cache=True, **_OPTIONS)
 def _forward(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, h: Any) -> None:
     units = c.shape[1]
     for row in range(len(c)):
@@ -61,12 +74,7 @@ def _forward(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, 
             else:
                 for j in range(units):
                     out[j] = _sigmoid(own[j] + looked_up[j])
-        i, f, g, o = gates[row], gates[row][units:], gates[row][2 * units :], gates[row][3 * units :]
-        before, c_row, h_row = c_before[row], c[row], h[row]
-        for j in range(units):
-            c_row[j] = f[j] * before[j] + i[j] * g[j]
-        for j in range(units):
-            h_row[j] = o[j] * _tanh(c_row[j])
+    _advance(gates, c_before, c, h)
 
 
 @njit(cache=True, **_OPTIONS)
@@ -89,9 +97,34 @@ def _backward(gates: Any, c_before: Any, c: Any, dh: Any, dc: Any) -> None:
             dc_row[j] = total * f_j
 
 
-def forward(*tensors: Tensor) -> None:
-    _forward(*(tensor.numpy() for tensor in tensors))
+@njit(cache=True, **_OPTIONS)
+def _mix(u: Any, table: Any, index: Any, m: Any) -> None:
+    for row in range(len(u)):
+        u_row, factor, m_row = u[row], table[index[row]], m[row]
+        for j in range(len(u_row)):
+            m_row[j] = u_row[j] * factor[j]
 
 
-def backward(*tensors: Tensor) -> None:
-    _backward(*(tensor.numpy() for tensor in tensors))
+@njit(cache=True, **_OPTIONS)
+def _unmix(dm: Any, u: Any, table: Any, index: Any, du: Any, d_table: Any) -> None:
+    for row in range(len(u)):
+        dm_row, u_row, du_row, factor, d_factor = (
+            dm[row],
+            u[row],
+            du[row],
+            table[index[row]],
+            d_table[index[row]],
+        )
+        for j in range(len(u_row)):
+            d_factor[j] += dm_row[j] * u_row[j]
+        for j in range(len(u_row)):
+            du_row[j] = dm_row[j] * factor[j]
+        for j in range(len(u_row)):
+            u_row[j] *= factor[j]
+
+
+def _on_tensors(kernel: Any) -> Callable[..., None]:
+    return lambda *tensors: kernel(*map(Tensor.numpy, tensors))
+
+
+mix, forward, advance, backward, unmix = map(_on_tensors, (_mix, _forward, _advance, _backward, _unmix))

@@ -34,7 +34,7 @@ class MLSTMLanguageModel(BaseModule):
 
     def __init__(
         self,
-        hidden_size: int = 384,
+        hidden_size: int = 256,
         embedding_size: int = 64,
         num_layers: int = 1,
         *,

@@ -1,5 +1,8 @@
 """The matrix products of the recurrence, each on the fastest route that the device has."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -44,5 +47,22 @@ def repeated(weight: Tensor, dtype: torch.dtype, rows: int, steps: int) -> Calla
     if worth_packing and weight.device.type == "cpu" and _cpu_has(weight.dtype):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), max(rows, 32))
         linear = torch.ops.mkldnn._linear_pointwise.default
+        if weight.dtype == dtype == torch.float32:
+            return lambda x: linear(x, packed, None, "none", [], "")
         return lambda x: linear(_operand(x, dtype), packed, None, "none", [], "").to(dtype).to(x.dtype)
     return lambda x: (_operand(x, dtype) @ weight.t()).to(dtype).to(x.dtype)
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """A window's buffer. Linux is asked for huge pages, as by NumPy: small ones fault 512 times as often."""
+    buffer = like.new_empty(shape)
+    if sys.platform == "linux" and buffer.device.type == "cpu" and buffer.nbytes >= 1 << 22:
+        skipped = -buffer.data_ptr() % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(buffer.data_ptr() + skipped), ctypes.c_size_t(buffer.nbytes - skipped)
+        _libc().madvise(start, size, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
+    return buffer
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -20,8 +20,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_lm.models.mlstm import products
-from lightning_lm.models.mlstm.gates import gates_for
+from lightning_lm.models.mlstm.gates import Gates, gates_for
 from lightning_lm.models.mlstm.graphs import Graphs, graphs_pay
+from lightning_lm.models.mlstm.products import large_empty
 
 STRETCH = 16
 
@@ -62,7 +63,8 @@ class _Window(NamedTuple):
 
 def _kept(state: Tensor, keep: Tensor | None, rows: slice) -> Tensor:
     """What the sequences of one step carry in from the step before."""
-    state = state[: rows.stop - rows.start]
+    if len(state) != rows.stop - rows.start:
+        state = state[: rows.stop - rows.start]
     return state if keep is None else state * keep[rows]
 
 
@@ -72,35 +74,38 @@ def _forward(window: _Window, *tensors: Any) -> tuple[Any, ...]:
     arithmetic = gates_for(h0, total * units, window.for_backward)
     to_gates = window.product(cell.gate_matrix, cell.gate_scale)
     to_factor = window.product(cell.factor_matrix, cell.factor_scale)
-    state, hs = torch.stack([h0, c0]), h0.new_empty(total, units)
-    cs = h0.new_empty(total if window.every_c else batch, units)
+    state, hs, m = torch.stack([h0, c0]), large_empty(h0, total, units), torch.empty_like(h0)
+    cs = large_empty(h0, total, units) if window.every_c else None
     stored = total if window.for_backward else batch
-    us, gates, marks = h0.new_empty(stored, units), h0.new_empty(stored, 4 * units), []
-    h, c = state
+    us, gates, marks = large_empty(h0, stored, units), large_empty(h0, stored, 4 * units), []
+    h, c = h0, c0
     for t, rows in enumerate(window.steps):
-        live, ids, u = slice(window.sizes[t]), index[rows], to_factor(_kept(h, keep, rows))
+        size, ids, u = window.sizes[t], index[rows], to_factor(_kept(h, keep, rows))
         if window.for_backward:
             us[rows] = u
-            marks += [] if t % STRETCH else [state.clone()]
-        z = to_gates(u.mul_(cell.factor_table.index_select(0, ids)))
-        new_gates, new_c = gates[rows if window.for_backward else live], cs[rows if window.every_c else live]
-        arithmetic.forward(z, cell.gate_table, ids, _kept(c, keep, rows), new_gates, new_c, hs[rows])
-        h[live], c[live] = hs[rows], new_c
-    saved = (us, gates, torch.stack(marks)) if window.for_backward else ()
-    return hs, cs if window.every_c else None, state, *saved
+            if t % STRETCH == 0:
+                state[0, :size], state[1, :size] = h[:size], c[:size]
+                marks.append(state.clone())
+        arithmetic.mix(u, cell.factor_table, ids, mixed := m[:size])
+        c_before, h, c = _kept(c, keep, rows), hs[rows], torch.empty_like(u) if cs is None else cs[rows]
+        new_gates = gates[rows] if window.for_backward else gates[:size]
+        arithmetic.forward(to_gates(mixed), cell.gate_table, ids, c_before, new_gates, c, h)
+        if window.sizes[t + 1 : t + 2] != (size,):  # some sequences end here
+            state[0, :size], state[1, :size] = h, c
+    return hs, cs, state, *((us, gates, torch.stack(marks)) if window.for_backward else ())
 
 
 def _rebuild(
-    steps: list[slice], gates: Tensor, keep: Tensor | None, mark: Tensor
+    arithmetic: Gates, steps: list[slice], gates: Tensor, keep: Tensor | None, mark: Tensor
 ) -> tuple[list[Tensor], Tensor]:
     """For a stretch: c before it and after each step, and the h that entered each of its rows."""
-    h, cs = mark[0], [mark[1]]
-    entered = h.new_empty(steps[-1].stop - steps[0].start, h.shape[1])
-    for rows, target in zip(steps, entered.split([rows.stop - rows.start for rows in steps]), strict=True):
+    h, cs, sizes = mark[0], [mark[1]], [rows.stop - rows.start for rows in steps]
+    entered = h.new_empty(sum(sizes), h.shape[1])
+    for rows, target in zip(steps, entered.split(sizes), strict=True):
         target.copy_(_kept(h, keep, rows))
-        i, f, g, o = gates[rows].chunk(4, 1)
-        cs.append((i * g).addcmul_(f, _kept(cs[-1], keep, rows)))
-        h = cs[-1].tanh().mul_(o)
+        c, h = torch.empty_like(target), torch.empty_like(target)
+        arithmetic.advance(gates[rows], _kept(cs[-1], keep, rows), c, h)
+        cs.append(c)
     return cs, entered
 
 
@@ -113,22 +118,18 @@ def _backward(window: _Window, *tensors: Any) -> tuple[Any, ...]:
     dh0, dc0 = torch.zeros_like(marks[0]) if d_state is None else d_state.clone().contiguous()
     d_factor_table, dw_factor = torch.zeros_like(cell.factor_table), torch.zeros_like(cell.factor_matrix)
     for number in reversed(range(len(marks))):
-        stretch = steps[number * STRETCH :][:STRETCH]
-        cs, entered = _rebuild(stretch, gates, keep, marks[number])
+        stretch, sizes = steps[number * STRETCH :][:STRETCH], window.sizes[number * STRETCH :][:STRETCH]
+        cs, entered = _rebuild(arithmetic, stretch, gates, keep, marks[number])
         dus = torch.empty_like(entered)
-        for rows in reversed(stretch):
-            ids, dz, u = index[rows], gates[rows], us[rows]
-            dh, dc, c = dh0[: len(ids)], dc0[: len(ids)], cs.pop()
+        for rows, size, du in reversed(list(zip(stretch, sizes, dus.split(sizes), strict=True))):
+            dz, dh, dc, c = gates[rows], dh0[:size], dc0[:size], cs.pop()
             if dhs is not None:
                 dh += dhs[rows]
             if dcs is not None:
                 dc += dcs[rows]
             arithmetic.backward(dz, _kept(cs[-1], keep, rows), c, dh, dc)
-            dm, factor = from_gates(dz), cell.factor_table.index_select(0, ids)
-            du = torch.mul(dm, factor, out=dus[rows.start - stretch[0].start :][: len(ids)])
+            arithmetic.unmix(from_gates(dz), us[rows], cell.factor_table, index[rows], du, d_factor_table)
             dh.copy_(from_factor(du))
-            d_factor_table.index_add_(0, ids, dm.mul_(u))
-            u *= factor
             if keep is not None:
                 dh *= keep[rows]
                 dc *= keep[rows]
