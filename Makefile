@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 # Ray's tests run only where there is no route out, and skip anywhere else.
 LOOPBACK_ONLY ?= $(wildcard ../shared/bin/loopback-only)
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-xla lint
 
 quickstart: $(VENV)/.installed
 	$(BIN)/lightning-lm train
@@ -14,6 +14,18 @@ quickstart: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m "not ray"
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m ray || [ $$? = 5 ]
+
+# torch-xla fits one release of torch, so it gets an environment of its own (7 GB). Without these variables
+# it asks a cloud's metadata server about the TPU.
+XLA_VENV ?= .venv-xla
+test-xla: $(XLA_VENV)/.installed
+	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
+		$(LOOPBACK_ONLY) $(XLA_VENV)/bin/python -m pytest tests/models/xlnet/test_tpu.py
+
+$(XLA_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(XLA_VENV)
+	$(XLA_VENV)/bin/pip install --quiet torch==2.9.0 torch-xla==2.9.0 pytest s3fs "moto[s3]" flask-cors --editable .
+	touch $@
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,130 @@
+"""`bench suite=xlnet`: our network against transformers', at base size, with the same weights and inputs."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pydoc_data.topics import topics
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lightning_lm.errors import import_extra
+from lightning_lm.files.texts import read_texts
+from lightning_lm.models.xlnet.convert import from_transformers
+from lightning_lm.models.xlnet.network import XLNet
+from lightning_lm.models.xlnet.predictor import XLNetPredictor
+from lightning_lm.models.xlnet.tokenizer import CLS_SEGMENT, train_vocabulary
+from lightning_lm.store.card import Card
+
+from .harness import Result, Settings, median_seconds, peak_megabytes, result
+
+log = logging.getLogger("lightning_lm.benchmarks")
+BATCH, VOCAB_SIZE = 8, 32000
+Batch = dict[str, Tensor]
+
+
+class Peer(nn.Module):
+    """transformers' classifier with its default dropout, which is ours too, and without its memory."""
+
+    def __init__(self, width: int, layers: int, heads: int) -> None:
+        super().__init__()
+        transformers = import_extra("transformers", "hf")
+        config = transformers.XLNetConfig(d_model=width, n_layer=layers, n_head=heads, d_inner=4 * width)
+        self.model = transformers.XLNetForSequenceClassification(config)
+
+    def forward(self, batch: Batch) -> Tensor:
+        inputs = {"token_type_ids": batch["segments"], "attention_mask": batch["mask"].float()}
+        return self.model(batch["ids"], **inputs, use_mems=False).logits
+
+
+def run(settings: Settings) -> Iterator[Result]:
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    width, layers, heads = (16, 2, 2) if settings.quick else (768, 12, 12)
+    peer = Peer(width, layers, heads).to(device)
+    ours = XLNet(hidden_size=width, num_layers=layers, num_heads=heads).to(device)
+    ours.load_state_dict(from_transformers(peer.model.state_dict(), layers))
+
+    for length in (64, 128):
+        if settings.wants(f"infer_{length}"):
+            batch = _batch(BATCH, length, device)
+            work = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
+            torch.testing.assert_close(work[0](), work[1](), rtol=0, atol=1e-4)  # which is also the warm-up
+            yield _timed(f"infer_{length}", work, BATCH, rounds=5, warm_up=0)
+    if settings.wants("train_128"):
+        work = [partial(_step, model.train(), _batch(BATCH, 128, device)) for model in (ours, peer)]
+        yield _timed("train_128", work, BATCH, rounds=3, warm_up=1)
+    if settings.wants("memory_512", "info_memory_no_checkpointing_512"):
+        yield from _memory(ours.train(), peer.train(), _batch(1, 512, device))
+    if settings.wants("info_padding_128"):
+        yield _padding(ours.eval(), _sentences(settings))
+
+
+def _batch(rows: int, length: int, device: str) -> Batch:
+    """Full rows, so that nothing is gained on padding."""
+    ids = torch.randint(9, VOCAB_SIZE, (rows, length), generator=torch.Generator().manual_seed(0))
+    segments = torch.zeros_like(ids)
+    segments[:, -1] = CLS_SEGMENT
+    return {"ids": ids.to(device), "segments": segments.to(device), "mask": (ids > 0).to(device)}
+
+
+@torch.no_grad()
+def _infer(model: nn.Module, batch: Batch) -> Tensor:
+    return model(batch)
+
+
+def _step(model: nn.Module, batch: Batch, keep_gradients: bool = False) -> None:
+    F.cross_entropy(model(batch), batch["ids"][:, 0] % 2).backward()
+    model.zero_grad(set_to_none=not keep_gradients)
+
+
+def _timed(case: str, work: list[Any], rows: int, **rounds: int) -> Result:
+    seconds = median_seconds(dict(zip(("ours", "peer"), work, strict=True)), **rounds)
+    return result(case, rows / seconds["ours"], rows / seconds["peer"], "texts/s")
+
+
+def _memory(ours: XLNet, peer: Peer, batch: Batch) -> Iterator[Result]:
+    """The gradients exist beforehand, so a peak is the activations and one weight's gradient in passing."""
+
+    def peak(model: nn.Module) -> float:
+        for parameter in model.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        return peak_megabytes(partial(_step, model, batch, True), batch["ids"].device.type)
+
+    theirs = peak(peer)  # transformers' XLNet has no checkpointing
+    for case, checkpointing in (("memory_512", True), ("info_memory_no_checkpointing_512", False)):
+        ours.activation_checkpointing = checkpointing
+        yield result(case, peak(ours), theirs, "MB", lower_wins=True)
+
+
+def _sentences(settings: Settings) -> list[str]:
+    if settings.data is not None:
+        return list(read_texts(settings.data, labels=False).texts[:8000])
+    log.info("With no data.train, the sentences are those of Python's language reference.")
+    prose = " ".join(" ".join(topics.values()).split())
+    return re.findall(r"(?<=\. )[A-Z][\w ,’'()-]{20,}\.", prose)[: 100 if settings.quick else None]
+
+
+def _padding(network: XLNet, sentences: list[str]) -> Result:
+    """Our own network on both sides: `predict`, against rows padded to 128 as the original pads them."""
+    arguments = {"tokenizer": train_vocabulary(sentences, VOCAB_SIZE, False), "vocab_size": VOCAB_SIZE}
+    predictor = XLNetPredictor(network, Card("xlnet", {**arguments, "max_length": 128, "labels": ["0", "1"]}))
+    texts = sentences[:: max(1, len(sentences) // 24)][:24]
+
+    def fixed() -> None:
+        for start in range(0, len(texts), BATCH):
+            batch = predictor.encode(texts[start : start + BATCH])
+            del batch["truncated"]
+            _infer(
+                network, {k: F.pad(v, (128 - v.shape[1], 0)).to(predictor.device) for k, v in batch.items()}
+            )
+
+    work: list[Callable[[], Any]] = [partial(predictor.predict, texts, batch_size=BATCH), fixed]
+    tokens = predictor.encode(texts)["mask"].sum().item() / len(texts)
+    return {
+        **_timed("info_padding_128", work, len(texts), rounds=3, warm_up=0),
+        "mean_tokens": round(tokens, 1),
+    }

@@ -1,0 +1,112 @@
+"""`hardware=tpu` on torch-xla's CPU device. `make test-xla` runs these."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from lightning_lm.files import storage
+from lightning_lm.store.opening import open_model
+
+HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+SETTINGS = {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v4-8"}
+# Lightning counts the chips on the PCI bus. Each job has a fresh process: after a backward pass on the CPU,
+# autograd fails on XLA.
+SCRIPT = """
+import json, os, sys
+from torch_xla._internal import tpu
+tpu.num_available_devices = lambda: int(os.environ["CPU_NUM_DEVICES"])
+from torch_xla.debug import metrics
+from lightning_lm.cli.main import main
+
+for arguments in json.loads(sys.argv[1]):
+    if code := main(arguments):
+        sys.exit(code)
+    compiled = metrics.metric_data("CompileTime")
+    on_the_host = [name for name in metrics.counter_names() if name.startswith("aten::")]
+    print(json.dumps({"compiled": compiled[0] if compiled else 0, "on_the_host": on_the_host}))
+"""
+
+
+def on_xla(test):
+    ready = HAS_XLA and SETTINGS.items() <= os.environ.items()
+    return pytest.mark.xla(pytest.mark.skipif(not ready, reason="run by `make test-xla`")(test))
+
+
+def jobs(*commands, cores=1, expect=0):
+    """For each command, what it printed and XLA's counts so far; or, for a failure, the message."""
+    environment = {**os.environ, **SETTINGS, "CPU_NUM_DEVICES": str(cores)}
+    command = [sys.executable, "-c", SCRIPT, json.dumps(commands)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == expect, done.stderr
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    return done.stderr if expect else [a | b for a, b in zip(lines[::2], lines[1::2], strict=True)]
+
+
+@pytest.fixture
+def train(start, opinions):
+    data = [f"init_from={start}", f"data.train={opinions / 'singles.csv'}", "global_batch_size=16"]
+    return ["train", "recipe=xlnet_imdb", "hardware=tpu", "optimizer.lr=1e-2", *data]
+
+
+def weights(run, step):
+    return open_model(f"{run}/checkpoints/step-{step:08d}.ckpt").weights
+
+
+@on_xla
+@pytest.mark.parametrize("cores", [1, 2])
+def test_fp32_training_matches_the_cpus(train, opinions, tmp_path, cores):
+    exact = [
+        *train,
+        "model.dropout=0",
+        "model.attention_dropout=0",
+        "optimizer.eps=1e-4",
+        "trainer.max_steps=4",
+    ]
+    evaluate = ["evaluate", f"checkpoint={tmp_path / 'tpu'}", f"data.test={opinions / 'singles.csv'}"]
+    tpu = ["hardware=tpu", "hardware.precision=fp32"]
+    results = jobs(
+        [*exact, *tpu, f"output_dir={tmp_path / 'tpu'}"],
+        [*evaluate, *tpu],
+        [*exact, "hardware=cpu", f"output_dir={tmp_path / 'cpu'}"],
+        evaluate,
+        cores=cores,
+    )
+    ours, plain = results[:2], results[2:]
+    torch.testing.assert_close(weights(tmp_path / "tpu", 4), weights(tmp_path / "cpu", 4), rtol=0, atol=1e-4)
+    assert (ours[0]["processes"], ours[1]["rows"]) == (cores, 160)
+    assert ours[0]["val_loss"] == pytest.approx(plain[0]["val_loss"], abs=1e-4)
+    assert ours[1]["loss"] == pytest.approx(plain[1]["loss"], abs=1e-4)
+
+
+@on_xla
+def test_bf16_learns_stops_compiling_and_resumes_from_a_bucket(train, bucket, tmp_path):
+    train += ["schedule.total_steps=54"]
+    first, resumed, whole = jobs(
+        [*train, f"output_dir={bucket}/run", "trainer.max_steps=20"],
+        ["train", f"resume={bucket}/run", "trainer.max_steps=54"],
+        [*train, f"output_dir={tmp_path}", "trainer.max_steps=54"],
+    )
+    assert resumed["val_accuracy"] == 1
+    assert whole["compiled"] == resumed["compiled"] <= first["compiled"] + 5
+    assert set(whole["on_the_host"]) <= {"aten::_local_scalar_dense"}
+    assert "curves.png" in storage.names_in(f"{bucket}/run")
+    last = weights(f"{bucket}/run", 54)
+    assert {tensor.dtype for tensor in last.values()} == {torch.float32}
+    torch.testing.assert_close(last, weights(tmp_path, 54), rtol=0, atol=0)
+
+
+@on_xla
+def test_what_a_tpu_cannot_do_is_refused(train, tmp_path):
+    assert "no TPU" in jobs(train, cores=0, expect=2)
+    assert "a few shapes" in jobs(["train", "hardware=tpu", f"output_dir={tmp_path}"], expect=2)
+
+
+@pytest.mark.skipif(HAS_XLA, reason="torch-xla is installed")
+def test_without_torch_xla_the_message_says_what_to_install(cli, train):
+    assert 'pip install "torch-xla[tpu]==' in cli(*train, expect=2).err
+    assert "hardware.precision=bf16" in cli(*train, "hardware.precision=fp16", expect=2).err
