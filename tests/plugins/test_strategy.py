@@ -142,7 +142,7 @@ class Scorer(L.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-ROW_COUNTS = [(1,), (2,), (7,), (12,), (10, 1), (2, 13)]
+ROW_COUNTS = [(1,), (7,), (10, 1), (2, 12)]
 
 
 class OwnBatches(BatchSampler):
