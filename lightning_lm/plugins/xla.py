@@ -1,5 +1,6 @@
 """TPUs, through Lightning's XLA strategies. torch-xla is imported only once one of these is used."""
 
+import logging
 import os
 import pickle
 import tempfile
@@ -24,6 +25,7 @@ _ranks: set[int] = set()  # those of this process, if it is one of the forks; tw
 
 def count_cores() -> int:
     """The TPU cores of this machine. Counting them does not claim them."""
+    handlers = list(logging.root.handlers)
     try:
         import torch_xla  # noqa: F401
     except ImportError as error:
@@ -32,6 +34,7 @@ def count_cores() -> int:
             f"hardware=tpu needs the torch-xla of this torch ({error}). On a TPU machine, run: "
             f'pip install "torch-xla[tpu]=={release}.*". Anywhere else, use hardware=auto.'
         ) from error
+    logging.root.handlers = handlers  # the import adds one, which would repeat every message
     if not XLAAccelerator.is_available():
         raise UserError(
             "This machine has no TPU. In Colab, choose one under Runtime > Change runtime type. "

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,22 +15,6 @@ from lightning_lm.store.opening import open_model
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SETTINGS = {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v4-8"}
-# Lightning counts the chips on the PCI bus. Each job has a fresh process: after a backward pass on the CPU,
-# autograd fails on XLA.
-SCRIPT = """
-import json, os, sys
-from torch_xla._internal import tpu
-tpu.num_available_devices = lambda: int(os.environ["CPU_NUM_DEVICES"])
-from torch_xla.debug import metrics
-from lightning_lm.cli.main import main
-
-for arguments in json.loads(sys.argv[1]):
-    if code := main(arguments):
-        sys.exit(code)
-    compiled = metrics.metric_data("CompileTime")
-    on_the_host = [name for name in metrics.counter_names() if name.startswith("aten::")]
-    print(json.dumps({"compiled": compiled[0] if compiled else 0, "on_the_host": on_the_host}))
-"""
 
 
 def on_xla(test):
@@ -38,9 +23,12 @@ def on_xla(test):
 
 
 def jobs(*commands, cores=1, expect=0):
-    """For each command, what it printed and XLA's counts so far; or, for a failure, the message."""
+    """For each command, what it printed and XLA's counts so far; or, for a failure, the message.
+
+    They share a fresh process, those on XLA first: after a backward pass on the CPU, autograd fails on XLA.
+    """
     environment = {**os.environ, **SETTINGS, "CPU_NUM_DEVICES": str(cores)}
-    command = [sys.executable, "-c", SCRIPT, json.dumps(commands)]
+    command = [sys.executable, Path(__file__).with_name("tpu_stand_in.py"), json.dumps(commands)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == expect, done.stderr
     lines = [json.loads(line) for line in done.stdout.splitlines()]
