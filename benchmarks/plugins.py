@@ -100,7 +100,8 @@ def _adam(settings: Settings, device: str) -> Iterator[Result]:
 @contextmanager
 def _stepwise(module: LightningModule, data: Any, **options: Any) -> Iterator[Callable[[], None]]:
     """A `fit` that runs one batch for each call, so that two Trainers can take turns."""
-    go, done, errors = threading.Semaphore(0), threading.Semaphore(0), []
+    go, done = threading.Semaphore(0), threading.Semaphore(0)
+    errors: list[BaseException] = []
 
     def pause(trainer: Trainer, *_: Any) -> None:
         done.release()
@@ -163,7 +164,7 @@ class _OnlyUpdates(LightningModule):
 
 def _scaler_step(settings: Settings, device: str) -> Iterator[Result]:
     """Both sides get the same optimizer. The warm-up outlasts the 100 steps in which our scaler measures."""
-    cases = {
+    cases: dict[str, tuple[Any, float | None]] = {
         "scaler_step": (FusedAdam, 1.0),
         # Stock Lightning cannot clip here, but the optimizer unscales for it.
         "info_scaler_step_torch_fused_unclipped": (partial(torch.optim.AdamW, fused=True), None),

@@ -63,10 +63,12 @@ def supervised() -> Iterator[None]:
             raise UserError(message) from error
         raise
     finally:
-        children = []
+        children: list[subprocess.Popen] = []
         while _trainers:
+            launcher = _trainers.pop().strategy.launcher
+            getattr(launcher, "close", lambda: None)()  # the parameter server's workers and its Ray
             # Emptying Lightning's list calls off the thread that kills this process when a child fails.
-            launched = getattr(_trainers.pop().strategy.launcher, "procs", [])
+            launched = getattr(launcher, "procs", [])
             children += launched
             launched.clear()
         if seconds_to_finish == 0:  # before they can complain of a closed connection

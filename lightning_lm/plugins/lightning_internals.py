@@ -43,7 +43,7 @@ def run_hooks_and_clip(module: LightningModule, optimizer: Optimizer) -> None:
 
 
 def set_default_root_dir(trainer: Trainer, folder: str) -> None:
-    trainer._default_root_dir = folder
+    trainer._default_root_dir = folder  # type: ignore[attr-defined]
 
 
 def fresh_train_dataloader(trainer: Trainer) -> Any:
@@ -193,3 +193,10 @@ def _prepare_unpadded(usual: Callable[..., Any], original: Any, **options: Any) 
             sampler.total_size = len(sampler.dataset)  # type: ignore[arg-type]
             sampler.num_samples = len(range(sampler.rank, sampler.total_size, sampler.num_replicas))
     return loader
+
+
+@contextmanager
+def without_sigterm_broadcast(trainer: Trainer) -> Iterator[None]:
+    """Before every batch Lightning has all ranks wait to hear if the first was sent SIGTERM."""
+    with _replaced(trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor", lambda: None):
+        yield
