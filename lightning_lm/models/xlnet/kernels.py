@@ -16,6 +16,8 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], str, str]] = {
     "relu": (F.relu, "relu", ""),
     "silu": (F.silu, "swish", ""),
 }
+#: oneDNN generates code for each new shape, which a smaller layer does not repay.
+ONEDNN_WEIGHTS = 2**17
 
 
 def _eager_on_cpu(x: Tensor) -> bool:
@@ -27,8 +29,31 @@ def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
+    """activation(x @ weight.T + bias) by oneDNN, which does not know autograd."""
+    name, algorithm = ACTIVATIONS[activation][1:] if activation else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, name, [], algorithm)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), wanted, rows = ctx.saved_tensors, ctx.needs_input_grad, gradient.flatten(0, -2)
+        return (
+            _product(gradient, weight.T) if wanted[0] else None,
+            _product(rows.T, x.flatten(0, -2).T) if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
+
+
 class Dense(nn.Linear):
-    """A linear layer and its activation. Without gradients, oneDNN does both a sixth faster than BLAS."""
+    """A linear layer and its activation. In fp32 on a CPU, oneDNN beats the BLAS that torch would call."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, activation: str | None = None) -> None:
         super().__init__(inputs, outputs, bias)
@@ -40,12 +65,14 @@ class Dense(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        function, name, algorithm = ACTIVATIONS[self.activation] if self.activation else (None, "none", "")
         in_fp32 = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if in_fp32 and not torch.is_grad_enabled() and _eager_on_cpu(x) and _has_onednn():
-            return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, name, [], algorithm)
-        y = super().forward(x)
-        return function(y) if function else y
+        if not (in_fp32 and self.weight.numel() >= ONEDNN_WEIGHTS and _eager_on_cpu(x) and _has_onednn()):
+            y = super().forward(x)
+        elif torch.is_grad_enabled():
+            y = _Linear.apply(x, self.weight, self.bias)
+        else:
+            return _product(x, self.weight, self.bias, self.activation)
+        return ACTIVATIONS[self.activation][0](y) if self.activation else y
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

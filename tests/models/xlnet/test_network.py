@@ -62,11 +62,17 @@ def test_logits_and_gradients_match_transformers(rows, options):
 @pytest.mark.parametrize(
     "activation", [("gelu",) * 2, ("gelu_tanh", "gelu_new"), ("relu",) * 2, ("silu",) * 2]
 )
-def test_fp32_inference_matches_transformers(activation):
+def test_onednn_matches_transformers(activation, monkeypatch):
+    monkeypatch.setattr(kernels, "ONEDNN_WEIGHTS", 0)
     ours, peer = twins(activation=activation)
     batch = batch_of((30, 9), (5,))
     with torch.no_grad():
         torch.testing.assert_close(ours(batch), peer_logits(peer, batch), rtol=0, atol=2e-5)
+    (ours(batch).sum() + peer_logits(peer, batch).sum()).backward()
+    expected = from_transformers({name: p.grad for name, p in peer.named_parameters()}, 3)
+    torch.testing.assert_close(
+        {n: p.grad for n, p in ours.named_parameters()}, expected, rtol=1e-3, atol=1e-4
+    )
 
 
 def test_the_attention_of_other_devices_gives_the_same_gradients(monkeypatch):
