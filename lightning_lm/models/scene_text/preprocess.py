@@ -1,8 +1,9 @@
 """From an image of any size to the network's input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ class Preprocess:
         if self.resize == "easyocr":
             aspect = min(max(image.size) / min(image.size), MAX_ASPECT)
             sides = (self.height, int(self.height * aspect))
-            image = _unsmoothed(image, sides if image.width >= image.height else sides[::-1])
+            image = _scale_as_opencv(image, *(sides if image.width >= image.height else sides[::-1]))
             width = width if fixed_width else self.height * math.ceil(aspect)
         used = width
         if self.resize != "stretch":
@@ -56,11 +57,20 @@ class Preprocess:
         return pixels if used == width else np.pad(pixels, [(0, 0), (0, width - used), (0, 0)], mode="edge")
 
 
-def _unsmoothed(image: Image.Image, rows_and_columns: tuple[int, ...]) -> Image.Image:
-    """OpenCV's bilinear scaling. Pillow's would smooth when it shrinks."""
-    pixels = torch.tensor(np.atleast_3d(np.asarray(image))).permute(2, 0, 1)[None].float()
-    scaled = torch.nn.functional.interpolate(pixels, rows_and_columns, mode="bilinear")
-    return Image.fromarray(scaled[0].permute(1, 2, 0).squeeze(2).round().byte().numpy())
+def _scale_as_opencv(image: Image.Image, rows: int, columns: int) -> Image.Image:
+    """Bilinear, unsmoothed, in OpenCV's fixed point: one grey level changes some of EasyOCR's readings."""
+
+    def taps(old: int, new: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each new pixel, its two old neighbours and their weights out of 2048."""
+        low, share = np.divmod(((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32), 1)
+        for index, weight in ((low, 1 - share), (low + 1, share)):
+            yield index.clip(0, old - 1).astype(int), np.rint(weight * 2048).astype(np.int32)
+
+    pixels = np.atleast_3d(np.asarray(image))
+    across: Any = sum(pixels[:, at] * weight[:, None] for at, weight in taps(image.width, columns)) >> 4
+    down: Any = sum((across[at] * weight[:, None, None]) >> 16 for at, weight in taps(image.height, rows))
+    scaled = ((down + 2) >> 2).astype(np.uint8)
+    return Image.fromarray(scaled[:, :, 0] if image.mode == "L" else scaled)
 
 
 def to_batch(images: Sequence[np.ndarray]) -> torch.Tensor:

@@ -60,6 +60,16 @@ def test_padding_repeats_the_last_column():
     assert pixels[5, :, 1].tolist() == [*range(40), *[39] * 60]
 
 
+@pytest.mark.parametrize("size", [(20, 10), (150, 75)])
+def test_easyocrs_scaling_is_plain_bilinear(size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    exact = torch.nn.functional.interpolate(
+        torch.tensor(pixels).permute(2, 0, 1)[None].double(), (32, 64), mode="bilinear"
+    )
+    scaled = Preprocess(32, 100, 3, "easyocr")(Image.fromarray(pixels))
+    assert np.abs(scaled - exact[0].permute(1, 2, 0).numpy()).max() < 1
+
+
 def test_the_sheet_puts_errors_first_and_escapes_text(make_predictor, make_set, tmp_path):
     model, folder = make_predictor(), make_set(words=["ab", "cd", "dab"])
     right = model.predict(folder / "0.png")[0].prediction
