@@ -1,8 +1,10 @@
 import csv
+import importlib.util
 import io
 import json
 import os
 import random
+import socket
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,11 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("ray"):
+        if [name for _, name in socket.if_nameindex()] != ["lo"]:
+            pytest.skip("Ray runs only where loopback is the one network interface")
+        if importlib.util.find_spec("ray") is None:
+            pytest.skip("needs the cluster extra")
     if item.get_closest_marker("gpu"):
         import torch
 

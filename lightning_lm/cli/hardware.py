@@ -11,6 +11,7 @@ from lightning_lm.cli.building import build
 from lightning_lm.cli.main import TPU_CORE
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.signatures import check_keywords
+from lightning_lm.store.families import resolve_class
 
 log = logging.getLogger(__name__)
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
@@ -71,6 +72,7 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
         1,
         "auto",
     )
+    several |= hasattr(resolve_class((hardware["strategy"] or {}).get("_target_")), "suits_one_process")
     if several and "strategy" not in overrides:
         arguments["strategy"] = build(hardware["strategy"], "hardware.strategy")
         plugins += cluster_plugins()

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_lm.plugins.fused_adam import FusedAdam
     from lightning_lm.plugins.loss_scaler import LossScaler
+    from lightning_lm.plugins.parameter_server import ParameterServerStrategy
     from lightning_lm.plugins.precision import ScaledPrecision
     from lightning_lm.plugins.strategy import LargeBatchDDPStrategy
 
-__all__ = ["FusedAdam", "LargeBatchDDPStrategy", "LossScaler", "ScaledPrecision"]
+__all__ = ["FusedAdam", "LargeBatchDDPStrategy", "LossScaler", "ParameterServerStrategy", "ScaledPrecision"]
 
 _MODULES = {
     "FusedAdam": "fused_adam",
     "LargeBatchDDPStrategy": "strategy",
     "LossScaler": "loss_scaler",
+    "ParameterServerStrategy": "parameter_server",
     "ScaledPrecision": "precision",
 }
 
