@@ -32,6 +32,11 @@ checkpointing:
   keep: 2
   save_optimizer: true
 
+card:                    # for the model's card
+  description: null
+  license: null
+  data_credit: null
+
 trainer:                 # any argument of Lightning's Trainer
   num_sanity_val_steps: 0
   log_every_n_steps: 10

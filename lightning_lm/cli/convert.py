@@ -4,7 +4,7 @@ import logging
 import shlex
 
 from lightning_lm.cli.composing import Request
-from lightning_lm.cli.using import require
+from lightning_lm.cli.using import check_output, require
 from lightning_lm.store.folder import check_free, write_folder
 from lightning_lm.store.opening import open_model
 
@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 def run(request: Request) -> None:
     config = request.config
     require(config, "input", "output")
+    check_output({**config, "overwrite": True}, [config["input"]])
     check_free(config["output"], config["overwrite"])
     options = {k: v for k, v in config.items() if k not in ("input", "output", "overwrite") and v is not None}
     model = open_model(config["input"], **options)

@@ -39,12 +39,8 @@ def score(config: dict[str, Any]) -> None:
 
     family = family_of(model.card.family)
     with launching({"verb": "evaluate", "config": config}):
-        kind, arguments = (
-            resolve_class(config["model_class"]) or family.part("module"),
-            build(config["model"], "model"),
-        )
-        check_keywords(kind, arguments, "model.")
-        module = kind.from_stored(model, config["checkpoint"], **arguments)
+        kind = family.module_class(config["model_class"])
+        module = kind.trained(model, config["checkpoint"], **build(config["model"], "model"))
         options = {"batch_size": config["batch_size"], **config["data"]}
         data_class = resolve_class(options.pop("_target_", None)) or family.part("data")
         check_keywords(data_class, options, "data.")

@@ -21,6 +21,8 @@ from lightning_lm.cli.composing import process_state
 from lightning_lm.cli.hardware import check_module, trainer_arguments
 from lightning_lm.cli.main import JOB_VARIABLE
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files import storage
+from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.large_batch import accumulation_steps, scaled_lr
 from lightning_lm.signatures import check_keywords, keywords
 from lightning_lm.store.families import resolve_class
@@ -44,6 +46,7 @@ _NOISE = (
     r"Using `DistributedSampler` with the dataloaders",
     r"Found \d+ module\(s\) in eval mode",
     "GPU available but not used",
+    "`training_step` returned `None`",
 )
 
 
@@ -65,7 +68,9 @@ def launching(job: dict[str, Any]) -> Iterator[None]:
             for message in _NOISE:
                 warnings.filterwarnings("ignore", message)
             yield
-    except MisconfigurationException as error:
+    except (MisconfigurationException, JobFailed, ValueError) as error:
+        if isinstance(error, ValueError) and "`val_check_interval`" not in str(error):
+            raise
         raise UserError(" ".join(str(error).split())) from error
     finally:
         main.__spec__ = spec
@@ -210,3 +215,7 @@ def fit(
                 writer.fit(trainer, module, data, checkpoint)
         except Stopped as stop:
             raise Interrupted(writer.run, stop.signal_number) from None
+        except JobFailed as error:
+            if not storage.exists(writer.run.path("config.yaml")):
+                raise
+            raise UserError(f"{error} To go on: lightning-lm train resume={writer.run.folder}") from error

@@ -68,8 +68,6 @@ def show_logs() -> None:
 
 def _dispatch(verb: str, arguments: list[str]) -> None:
     check_choice("verb", verb, VERBS)
-    if os.getcwd() not in sys.path:  # for a user's `_target_` and `model_class`
-        sys.path.append(os.getcwd())
     if verb in PLAIN_VERBS:
         if {"-h", "--help"} & set(arguments):
             print(f"usage: lightning-lm {verb} {VERBS[verb]}")

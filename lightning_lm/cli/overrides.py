@@ -16,6 +16,7 @@ TEXT_KEYS = {"text", "pair", "prompt", "allow", "charset", "model.charset"}
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
     *("tokenizer", "model.tokenizer", "label"),
+    *("card.description", "card.license", "card.data_credit"),
     *(f"data.{name}" for name in DATA_PATHS),
     *(
         "data.text_column",

@@ -27,7 +27,6 @@ def _inputs(config: dict[str, Any], predictor: Any) -> Inputs:
         raise UserError(
             'There is nothing to predict. Give text="...", input=FILE, or rows on standard input.'
         )
-    check_keywords(ReadOptions, config["data"], "data.")
     return predictor.read("-" if config["input"] is None else config["input"], ReadOptions(**config["data"]))
 
 
@@ -45,7 +44,10 @@ def _field_names(fields: tuple[str, ...], columns: list[str]) -> dict[str, str]:
 
 
 def run(request: Request) -> None:
-    config, predictor = request.config, load_predictor(request.config)
+    config = request.config
+    config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
+    check_keywords(ReadOptions, config["data"], "data.")
+    predictor = load_predictor(config)
     options = options_for(predictor.predict, config, "text", "pair", "input", "output", "format", "data")
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)

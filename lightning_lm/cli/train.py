@@ -6,13 +6,14 @@ import secrets
 import shlex
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from lightning_lm.cli.building import check_trusted
 from lightning_lm.cli.composing import Request, compose
 from lightning_lm.cli.main import is_first_rank, show_logs
 from lightning_lm.cli.overrides import DATA_PATHS
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.files import storage
 from lightning_lm.files.sources import anchored, expand
 from lightning_lm.store.families import resolve_class
@@ -69,7 +70,8 @@ def _anchor_sources(config: dict[str, Any]) -> None:
 
 def _new(request: Request) -> dict[str, Any]:
     config = request.config
-    check_at_least(0, seed=config["seed"])
+    if type(config["seed"]) is not int or not 0 <= config["seed"] < 2**32:
+        raise UserError(f"seed must be a whole number from 0 to {2**32 - 1}, not {config['seed']!r}.")
     _anchor_sources(config)
     for stage in ("train", "val", "test"):
         if f"data.{stage}" in request.typed and config["data"].get(stage) is not None:
@@ -83,19 +85,34 @@ def _new(request: Request) -> dict[str, Any]:
     config["output_dir"] = storage.absolute(folder or fresh)
     if is_first_rank():
         Run(config["output_dir"]).check_free(config["overwrite"])
-    config["train_bytes"] = _train_bytes(config)
+    if f"{config['init_from']}/".startswith(f"{config['output_dir']}/") and config["overwrite"]:
+        raise UserError(
+            "init_from is inside output_dir, and would be overwritten. Choose another output_dir."
+        )
+    config["data_bytes"] = _data_bytes(config)
     shown = [o for o in request.overrides if not o.startswith(("output_dir=", "overwrite="))]
     config["command"] = shlex.join(["lightning-lm", "train", *shown])
     return config
 
 
-def _train_bytes(config: dict[str, Any]) -> int:
-    """The size of the local training files: a cheap sign that a resumed run would read other data."""
-    try:
-        paths = expand(config["data"].get("train") or [])
-    except UserError:  # a source that only the family understands
-        return 0
-    return sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+def _data_bytes(config: dict[str, Any]) -> dict[str, int]:
+    """The size of each stage's local files: a cheap sign that a resumed run would read other data."""
+    sizes = {stage: 0 for stage in ("train", "val", "test") if config["data"].get(stage) is not None}
+    for stage in sizes:
+        with suppress(UserError):  # a source that only the family understands
+            sizes[stage] = sum(os.path.getsize(p) for p in expand(config["data"][stage]) if os.path.isfile(p))
+    return sizes
+
+
+def _check_same_data(config: dict[str, Any], folder: str) -> None:
+    now = _data_bytes(config)
+    before = config.get("data_bytes", now)
+    for stage in sorted(now.keys() | before.keys()):
+        if stage not in now or stage not in before or now[stage] not in (0, before[stage]):
+            raise UserError(
+                f"data.{stage} is not what it was when this run began. Give the same data as then, or start "
+                f"a new run with init_from={folder}"
+            )
 
 
 def _starting_model(config: dict[str, Any], typed: set[str]) -> Any:
@@ -141,11 +158,7 @@ def _resumed(request: Request) -> dict[str, Any]:
             source, target = source[parent], target.setdefault(parent, {})
         target.update({name: source[name]}) if name in source else target.pop(name, None)
     _anchor_sources(config)
-    if (size := _train_bytes(config)) and size != config["train_bytes"]:
-        raise UserError(
-            f"data.train had {config['train_bytes']:,} bytes when this run began, and now has {size:,}. Give "
-            f"the old data as data.train=, or start a new run with init_from={saved.folder}"
-        )
+    _check_same_data(config, saved.folder)
     if "trainer.accumulate_grad_batches" not in request.typed:
         config["trainer"].pop("accumulate_grad_batches", None)
     return {**config, "output_dir": saved.folder, "global_batch_size": config["derived"]["global_batch_size"]}

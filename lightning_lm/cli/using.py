@@ -42,6 +42,11 @@ def options_for(method: Callable[..., Any], config: dict[str, Any], *used: str) 
     return options
 
 
+def _belongs_to_model(folder: str, path: str) -> bool:
+    own = (".safetensors", ".yaml", ".ckpt", ".model", ".json")
+    return path == storage.join(folder, "model") or (path.startswith(f"{folder}/") and path.endswith(own))
+
+
 def check_output(config: dict[str, Any], inputs: list[str]) -> None:
     """An input is never overwritten; any other file only when asked."""
     output = config["output"]
@@ -50,7 +55,8 @@ def check_output(config: dict[str, Any], inputs: list[str]) -> None:
     for source in filter(storage.exists, inputs):
         local = not storage.is_url(source) and not storage.is_url(output)
         paths = storage.absolute(source), storage.absolute(output)
-        if os.path.samefile(*paths) if local else paths[0] == paths[1]:
+        of_the_model = source == config.get("checkpoint") and _belongs_to_model(*paths)
+        if of_the_model or (os.path.samefile(*paths) if local else paths[0] == paths[1]):
             raise UserError(f"output={output} is an input, which is never overwritten. Choose another name.")
     empty = os.path.isfile(output) and not os.path.getsize(output)
     if not (config["overwrite"] or empty):

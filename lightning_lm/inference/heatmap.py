@@ -53,7 +53,8 @@ def write_heatmap(
     if not "".join(pieces):
         raise UserError("There is no text to explain.")
     limit = limit or max(1.0, float(np.percentile(np.abs(values), 90)))
-    clusters = _clusters(pieces, values)
+    low, high = (f"class {name}" if name.lstrip("-").isdigit() else name for name in ends)
+    clusters, ends = _clusters(pieces, values), (low, high)
     if suffix == ".png":
         save_figure(_figure(clusters, limit, f"{title}\n{caption}".strip(), ends), output)
         return

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from lightning_lm.files.storage import Location
-from lightning_lm.store.families import family_of, resolve_class
+from lightning_lm.store.families import family_of
 from lightning_lm.store.opening import open_model, refuse_subclass
 
 
@@ -26,5 +26,6 @@ def load(
     if model_class is None and not arguments:
         refuse_subclass(model.card, checkpoint)
         return family.part("predictor").from_stored(model).to(device, dtype)
-    module_class = resolve_class(model_class) or family.part("module")
-    return module_class.from_stored(model, where=checkpoint, **arguments).predictor().to(device, dtype)
+    return (
+        family.module_class(model_class).trained(model, checkpoint, **arguments).predictor().to(device, dtype)
+    )

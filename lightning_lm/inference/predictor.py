@@ -74,15 +74,18 @@ class Predictor:
 
     def to(self, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None) -> Self:
         """Move the network. A half `dtype` means autocast: the weights stay in fp32."""
+        whole = (
+            self.forward if isinstance(self.forward, nn.Module) else self.network
+        )  # with a subclass's layers
         if isinstance(dtype, str):
             check_choice("dtype", dtype, ("float32", "float64", "float16", "bfloat16"))
             dtype = torch.__dict__[dtype]
         if isinstance(dtype, torch.dtype):
             half = dtype.itemsize == 2
             self.compute_dtype = dtype if half else None
-            self.network.to(torch.float32 if half else dtype)
+            whole.to(torch.float32 if half else dtype)
         if device is not None:
-            self.network.to(device)
+            whole.to(device)
         return self
 
     @property

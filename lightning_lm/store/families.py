@@ -1,7 +1,10 @@
 """The one table through which every verb finds a family's code."""
 
-import importlib
+import importlib.util
+import os
 import pkgutil
+import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +23,13 @@ class Family:
     def part(self, name: str) -> Any:
         part = getattr(self, name)
         return pkgutil.resolve_name(part) if isinstance(part, str) else part
+
+    def module_class(self, chosen: Any) -> Any:
+        """The family's LightningModule, or the subclass that the user chose as `model_class`."""
+        kind = self.part("module") if chosen is None else resolve_class(chosen)
+        if not (isinstance(kind, type) and hasattr(kind, "from_stored")):
+            raise UserError(f"model_class={chosen} is not a lightning-lm module. Write it as file.Class.")
+        return kind
 
 
 FAMILIES = {
@@ -75,6 +85,9 @@ def resolve_class(name: Any) -> Any:
     if not isinstance(name, str):
         return name
     try:
+        # Only now: with the current folder on the path, any file in it could stand in for an optional import.
+        if importlib.util.find_spec(re.split("[.:]", name)[0]) is None:
+            sys.path.append(os.getcwd())
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         owner, _, last = name.rpartition(".")

@@ -11,7 +11,7 @@ from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files, fetch_from_hub
 from lightning_lm.store.folder import StoredModel, read_folder, set_aside
 from lightning_lm.store.foreign import Foreign, convert_foreign
-from lightning_lm.store.runs import CARD_KEY, Run
+from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run
 from lightning_lm.store.zoo import zoo_folder, zoo_names
 
 
@@ -40,6 +40,8 @@ def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
     if name in (CARD, WEIGHTS) and storage.exists(storage.join(folder, CARD)):
         return _open_card(folder, options)
     if isinstance(source.pickled, dict) and CARD_KEY in source.pickled:
+        if source.pickled.get(UNFINISHED_KEY):
+            raise UserError(f"{location} holds no usable model yet. Finish its run with: train resume=RUN")
         return from_checkpoint(source.pickled, location)
     return convert_foreign(source, **options)
 
@@ -84,7 +86,7 @@ def refuse_subclass(card: Card, where: object) -> None:
         short = card.model_class.rpartition(".")[2]
         raise UserError(
             f"{where} was saved by the subclass {card.model_class}, and loading imports no code. Pass "
-            f"model_class={card.model_class}, or call {short}.from_pretrained in Python."
+            f"model_class={card.model_class} (to train, as model._target_), or call {short}.from_pretrained."
         )
     for name, kind in card.objects.items():
         raise UserError(

@@ -12,6 +12,8 @@ from lightning_lm.store.card import dump_yaml, parse_yaml
 RUN_FORMAT_VERSION = 1
 #: The key under which a training checkpoint carries its card.
 CARD_KEY = "lightning_lm_card"
+#: True in a checkpoint that can be resumed, but holds no usable model yet.
+UNFINISHED_KEY = "lightning_lm_unfinished"
 
 
 class Run:

@@ -6,7 +6,7 @@ import random
 import signal
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,14 @@ class Reseed(Callback):
             torch.manual_seed(seed)
 
 
+def _count_votes(strategy: Any, votes: list[bool]) -> list[bool]:
+    """Whether any process said yes. A strategy whose processes are not in step has its own way to ask."""
+    if hasattr(strategy, "count_votes"):
+        return strategy.count_votes(votes)
+    totals = strategy.reduce(torch.tensor(votes, device=strategy.root_device).float(), reduce_op="sum")
+    return [total > 0 for total in totals.tolist()]
+
+
 @dataclass
 class _Position:
     """Where the next batch is. Counted in optimizer steps, so that it holds under another accumulation."""
@@ -80,7 +88,10 @@ class _Position:
     epoch: int = 0
     step_in_epoch: int = 0
     just_validated: bool = False
-    stopped_early: bool = False
+
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "_Position":
+        return cls(**{field.name: state[field.name] for field in fields(cls)})
 
 
 class RunCheckpoints(Callback):
@@ -125,8 +136,8 @@ class RunCheckpoints(Callback):
             return
         stop, late = self._signal, time.monotonic() - self._saved_time > self.every_seconds
         if trainer.world_size > 1:  # every process must take the same branch
-            votes = torch.tensor([stop == signal.SIGINT, stop == signal.SIGTERM, late], device=module.device)
-            interrupted, terminated, late = trainer.strategy.reduce(votes.float(), reduce_op="sum").tolist()
+            votes = [stop == signal.SIGINT, stop == signal.SIGTERM, late]
+            interrupted, terminated, late = _count_votes(trainer.strategy, votes)
             stop = signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0
         due = self.every_steps and self.position.steps % self.every_steps == 0
         if stop or late or due:
@@ -147,10 +158,6 @@ class RunCheckpoints(Callback):
         self.position.just_validated |= not trainer.sanity_checking
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.position.stopped_early = trainer.should_stop and any(
-            getattr(callback, "wait_count", 0) >= getattr(callback, "patience", 1)
-            for callback in trainer.early_stopping_callbacks
-        )
         self.save(trainer)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
@@ -174,7 +181,7 @@ class RunCheckpoints(Callback):
         return dict(vars(self.position))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.position = _Position(**state)
+        self.position = _Position.of(state)
         self._saved_steps = self.position.steps
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -189,7 +196,7 @@ class RunCheckpoints(Callback):
         if not self.save_optimizer:
             log.warning("The checkpoint holds no optimizer state, so the moments start afresh.")
         position, turns = (
-            _Position(**checkpoint["callbacks"][self.state_key]),
+            _Position.of(checkpoint["callbacks"][self.state_key]),
             trainer.accumulate_grad_batches,
         )
         loop = checkpoint["loops"]["fit_loop"]
@@ -205,5 +212,9 @@ class RunCheckpoints(Callback):
         # Lightning counts one step for passing over the validation that was already done.
         passes_over = position.just_validated and (position.step_in_epoch > 0 or trainer.max_steps != -1)
         loop["epoch_loop.state_dict"]["_batches_that_stepped"] = position.steps - passes_over
-        if position.stopped_early:
-            trainer.should_stop = True
+        for stopper in trainer.early_stopping_callbacks:
+            if state := checkpoint["callbacks"].get(stopper.state_key):
+                state["patience"] = stopper.patience  # the config's, which a resume may raise
+                if state["wait_count"] >= max(1, stopper.patience):
+                    log.info("This run has stopped early. To go on, raise early_stopping.patience.")
+                    trainer.should_stop = True

@@ -44,7 +44,8 @@ def class_scores(labels: Labels, outputs: Tensor, targets: Tensor, thresholds: A
     if labels.task == "multilabel":
         scores["f1_micro"] = metrics.f1_score(decided, truth, average="micro", **shape).item()
     else:
-        scores["mcc"] = metrics.matthews_corrcoef(decided, truth, **shape).item()
+        constant = len(decided.unique()) == 1 or len(truth.unique()) == 1  # torchmetrics would not say 0
+        scores["mcc"] = 0.0 if constant else float(metrics.matthews_corrcoef(decided, truth, **shape))
     each = metrics.f1_score(decided, truth, average="none", **shape).view(-1).tolist()
     return {**scores, "f1_by_class": dict(zip(labels.names, each, strict=True))}
 

@@ -43,6 +43,9 @@ class ClassificationModule(BaseModule):
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
+        labels, class_weights, thresholds = (
+            self.hparams[k] for k in ("labels", "class_weights", "thresholds")
+        )
         self.labels = Labels.checked(labels, task)
         task, count = self.labels.task, len(self.labels.names)
         self.hparams.update(labels=self.labels.names, task=task)
@@ -54,6 +57,8 @@ class ClassificationModule(BaseModule):
             isinstance(thresholds, list | tuple) and len(thresholds) in allowed
         ):
             raise UserError(f"thresholds must be a list of {1 if task == 'binary' else count}, like [0.4].")
+        if not all(isinstance(cut, int | float) and 0 <= cut <= 1 for cut in thresholds or ()):
+            raise UserError(f"thresholds are probabilities, from 0 to 1, not {thresholds}.")
         listed = isinstance(class_weights, list | tuple) and len(class_weights) == count
         if class_weights is not None and (
             task == "regression" or not (listed or class_weights == "balanced")

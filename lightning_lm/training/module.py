@@ -1,13 +1,17 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
 import logging
+import re
+import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.parsing import collect_init_args
 
 from lightning_lm.errors import UserError
 from lightning_lm.files.storage import Location
@@ -58,6 +62,10 @@ class BaseModule(LightningModule):
                 "ignore", "Attribute .* (is an instance of `nn.Module`|removed from hparams)"
             )
             self.save_hyperparameters(logger=False)
+        # Lightning keeps what the outermost constructor was given. What a subclass passed on is what counts.
+        for given in reversed(collect_init_args(sys._getframe(), [], classes=(BaseModule,))):
+            self.hparams.update({name: _made_plain(value) for name, value in given.items()})
+        optimizer, schedule = self.hparams["optimizer"], self.hparams["schedule"]
         self.optimizer_settings = dict(optimizer or {})
         optimizer_class(self.optimizer_settings)
         check_keywords(Schedule, schedule or {}, "schedule.")
@@ -102,9 +110,30 @@ class BaseModule(LightningModule):
         accepted = keywords(cls)
         names = card.arguments if card.family == cls.family else cls.architecture
         stored = {k: v for k, v in card.arguments.items() if k in names and (not accepted or k in accepted)}
-        module = cls(**{**stored, **arguments})
+        module = cls._construct(stored, arguments)
         module.load_weights(model)
         module._origin = card
+        return module
+
+    @classmethod
+    def _construct(cls, stored: dict[str, Any], arguments: dict[str, Any]) -> Self:
+        try:
+            return cls(**{**stored, **arguments})
+        except TypeError as error:  # a subclass that sets an argument itself must not be given it as well
+            fixed = re.search(r"multiple values for (?:keyword )?argument '(\w+)'", str(error))
+            if not fixed or fixed[1] not in stored:
+                raise
+            return cls._construct({k: v for k, v in stored.items() if k != fixed[1]}, arguments)
+
+    @classmethod
+    def trained(cls, model: StoredModel, where: object, **arguments: Any) -> Self:
+        """For scoring and predicting: `arguments` reinterpret the weights, and none may start untrained."""
+        check_keywords(cls, arguments, "model.")
+        plain = {name: value for name, value in arguments.items() if _is_plain(value)}
+        card = replace(model.card, arguments={**model.card.arguments, **plain})
+        module = cls.from_stored(StoredModel(card, model.weights), where, **arguments)
+        if module._untrained:
+            raise UserError(f"{where} has no {module._untrained[0]}. Train it first, with init_from={where}")
         return module
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
@@ -112,23 +141,25 @@ class BaseModule(LightningModule):
         return dict(model.weights)
 
     def load_weights(self, model: StoredModel) -> None:
-        weights, own = self.adapt_weights(model), self.state_dict()
+        weights, own = self.adapt_weights(model), _without_updater_state(self.state_dict())
+        tables = tuple(f"{n}." for n, part in self.named_modules() if hasattr(part, "checks_own_state"))
         for name in sorted(weights.keys() & own.keys()):
-            if weights[name].shape != own[name].shape:
+            if weights[name].shape != own[name].shape and not name.startswith(tables):
                 raise UserError(
                     f"The checkpoint's {name} is {list(weights[name].shape)}, and this model's is "
                     f"{list(own[name].shape)}. Leave out the model settings that change its size."
                 )
         self.load_state_dict(weights, strict=False)
-        if dropped := sorted(model.weights.keys() - (weights.keys() & own.keys())):
+        if dropped := sorted(_without_updater_state(model.weights).keys() - (weights.keys() & own.keys())):
             log.warning("Not taken from the checkpoint: %s", ", ".join(dropped))
-        if new := sorted(own.keys() - weights.keys()):
-            log.warning("Starting untrained: %s", ", ".join(new))
+        self._untrained = sorted(own.keys() - weights.keys())
+        if self._untrained:
+            log.warning("Starting untrained: %s", ", ".join(self._untrained))
 
     # Storing
 
     def card(self) -> Card:
-        arguments = {k: _as_yaml(v) for k, v in self.hparams.items() if k not in ("optimizer", "schedule")}
+        arguments = {k: _made_plain(v) for k, v in self.hparams.items() if k not in ("optimizer", "schedule")}
         origin = self._origin or Card(self.family)
         return Card(
             family=self.family,
@@ -144,7 +175,8 @@ class BaseModule(LightningModule):
     def stored(self) -> StoredModel:
         precision = self._trainer.precision_plugin if self._trainer else None
         full_state = getattr(precision, "full_state_dict", torch.nn.Module.state_dict)
-        return StoredModel(self.card(), {k: v.detach().cpu() for k, v in full_state(self).items()})
+        weights = _without_updater_state(full_state(self))
+        return StoredModel(self.card(), {name: value.detach().cpu() for name, value in weights.items()})
 
     def restore(self, model: StoredModel) -> None:
         """Go back to an earlier `stored()` of this very module."""
@@ -224,6 +256,11 @@ class BaseModule(LightningModule):
                 self.log(f"{stage}_{name}", value, prog_bar=name == self.monitor[0])
 
 
+def _without_updater_state(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A parameter-server table keeps its optimizer's state beside its values."""
+    return {name: value for name, value in state.items() if ".updater_state_" not in name}
+
+
 def _is_ours(kind: type) -> bool:
     if kind.__module__.startswith("lightning_lm."):
         return True
@@ -236,15 +273,20 @@ def _name_of(value: Any) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+def _made_plain(value: Any) -> Any:
+    """NumPy values and config containers, as Python's own."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {_made_plain(key): _made_plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_made_plain(item) for item in value]
+    return value
+
+
 def _is_plain(value: Any) -> bool:
     if type(value) is dict:
         return all(_is_plain(item) for pair in value.items() for item in pair)
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str, bytes)
-
-
-def _as_yaml(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_yaml(item) for key, item in value.items()}
-    return [_as_yaml(item) for item in value] if isinstance(value, list | tuple) else value

@@ -62,6 +62,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         check_choice("schedule.name", self.name, SHAPES)
+        check_at_least(1, **{"schedule.total_steps": 1 if self.total_steps is None else self.total_steps})
         check_at_least(0.0, **{"schedule.warmup": self.warmup, "schedule.final_ratio": self.final_ratio})
 
     def factor(self, run_steps: float) -> Callable[[int], float]:

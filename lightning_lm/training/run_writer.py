@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -68,6 +69,8 @@ class RunWriter(Callback):
             self.run.write_config(self.config)
             self.run.sweep()
             self.curves.start(self.checkpoints.position.steps)
+        if self.resuming:
+            self.best.best = trainer.strategy.broadcast(self.best.recall() if trainer.is_global_zero else {})
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         self.curves.write()
@@ -103,7 +106,9 @@ class RunWriter(Callback):
             source = data.sources[stage] or data.sources["train"]
             name = "the built-in data" if source is None else describe(source)
             name = name if data.sources[stage] else f"held out from {name}"
-            model.card.scores.append({"data": name, "split": stage, **scores})
+            step = {"step": self.best.best["step"]} if stage == "val" else {}
+            model.card.scores.append({"data": name, "split": stage, **step, **scores})
+        model.card = replace(model.card, **{k: v for k, v in self.config.get("card", {}).items() if v})
         model.card.command, model.card.training_time = self.config["command"], _duration(seconds)
         write_folder(self.run.model, model)
 

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -121,3 +122,42 @@ def test_predicting_imports_no_lightning(classifier):
         "text=The film is good",
     ]
     assert b'"prediction": "pos"' in subprocess.check_output(command)
+
+
+def test_arguments_at_loading_never_leave_a_random_head(classifier, language_model):
+    before, renamed = (
+        lightning_lm.load(classifier, **extra).predict("good")[0] for extra in ({}, {"labels": ["a", "b"]})
+    )
+    assert list(renamed.probabilities.values()) == list(before.probabilities.values())
+    with pytest.raises(UserError, match="Train it first"):
+        lightning_lm.load(language_model, model_class=MLSTMClassifier)
+    with pytest.raises(UserError, match=r"model\.thresholds"):
+        lightning_lm.load(classifier, threshold=[0.4])
+
+
+class Pooled(MLSTMClassifier):
+    def __init__(self, state="h", **arguments):
+        super().__init__(pooling="mean", state="c", **arguments)
+
+
+def test_the_card_holds_what_was_really_built(tmp_path):
+    Pooled(hidden_size=np.int64(4), num_layers=np.int64(2), labels=np.array(["a", "b", "c"])).save_pretrained(
+        tmp_path
+    )
+    loaded = Pooled.from_pretrained(tmp_path)
+    assert (loaded.network.rnn.num_layers, loaded.labels.names) == (2, ["a", "b", "c"])
+    assert loaded.network.feature_options == {"state": "c", "pooling": ["mean"], "all_layers": False}
+
+
+def test_no_verb_overwrites_the_model_that_it_reads(cli, classifier):
+    for arguments in (
+        [
+            "export",
+            f"checkpoint={classifier.folder}",
+            "format=onnx",
+            f"output={classifier.model}/model.safetensors",
+        ],
+        ["convert", f"input={classifier.model}", f"output={classifier.model}"],
+        ["train", f"init_from={classifier.model}", f"output_dir={classifier.folder}"],
+    ):
+        assert "overwritten" in cli(*arguments, "overwrite=true", expect=2).err

@@ -10,6 +10,7 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 
+from lightning_lm import MLSTMLanguageModel
 from lightning_lm.store.opening import open_model
 from lightning_lm.store.runs import Run
 
@@ -115,9 +116,16 @@ def test_the_first_command_resumes_unless_its_data_changed(cli, reviews, tmp_pat
     assert "when this run began" in cli("train", f"resume={tmp_path / 'run'}", expect=2).err
 
 
-def test_a_run_that_diverges_keeps_its_good_checkpoints(cli, reviews, tmp_path):
-    settings = [*TINY, *RECIPES["lm"], f"data.train={reviews}", "optimizer.lr=1e39", "schedule.warmup=4"]
-    assert "diverged" in cli("train", *settings, f"output_dir={tmp_path}", expect=2).err
+def test_a_run_that_diverges_keeps_its_good_checkpoints(cli, reviews, tmp_path, monkeypatch):
+    step = MLSTMLanguageModel.training_step
+
+    def failing(self, batch, batch_idx):
+        return step(self, batch, batch_idx) * (torch.nan if self.global_step == 3 else 1)
+
+    monkeypatch.setattr(MLSTMLanguageModel, "training_step", failing)
+    settings = [*TINY, *RECIPES["lm"], f"data.train={reviews}", f"output_dir={tmp_path}"]
+    assert "diverged by step 4" in cli("train", *settings, expect=2).err
+    assert len(Run(tmp_path).checkpoints()) == 3
     assert all(weight.isfinite().all() for weight in last_weights(tmp_path).values())
 
 
@@ -130,6 +138,10 @@ def test_early_stopping_holds_after_a_resume(cli, reviews, tmp_path):
     ]
     first = cli("train", *TINY, *settings, f"data.train={reviews}", f"output_dir={tmp_path}").json
     assert first["steps"] == 2 * first["best_step"] == cli("train", f"resume={tmp_path}").json["steps"]
+    assert (
+        cli("train", f"resume={tmp_path}", "early_stopping.patience=2").json["steps"]
+        == 3 * first["best_step"]
+    )
 
 
 class SignalAt(Callback):

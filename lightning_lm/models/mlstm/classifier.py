@@ -24,7 +24,8 @@ class MLSTMClassifier(ClassificationModule):
         head_sizes: The widths of the head's hidden layers.
         heads: Outputs for each class, whose probabilities are averaged.
         lm_loss_weight: The weight of the next-byte loss, added to the task's.
-        decoder: Whether the model keeps its next-byte decoder, and so can generate.
+        decoder: Whether the model keeps a next-byte decoder, and so can generate. By default only with
+            that loss, since without it the decoder no longer fits the trained state.
         skip_last_byte: Take the features one byte early, as NVIDIA's later classifiers do.
         neutral: Answer "neutral" between two `thresholds`, or where the first two labels agree.
     """
@@ -50,7 +51,7 @@ class MLSTMClassifier(ClassificationModule):
         head_dropout: float = 0.0,
         heads: int = 1,
         lm_loss_weight: float = 0.0,
-        decoder: bool = True,
+        decoder: bool | None = None,
         skip_last_byte: bool = False,
         neutral: bool = False,
         unit: int | None = None,
@@ -60,8 +61,7 @@ class MLSTMClassifier(ClassificationModule):
         super().__init__(**task)
         cleaning_named(cleaning)
         check_at_least(0.0, lm_loss_weight=lm_loss_weight)
-        if not isinstance(head_sizes, list | tuple):
-            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {head_sizes!r}.")
+        decoder = self.hparams["decoder"] = lm_loss_weight > 0 if decoder is None else decoder
         if lm_loss_weight and not decoder:
             raise UserError(
                 "A next-byte loss needs a decoder. Set model.lm_loss_weight=0 or model.decoder=true."
@@ -73,7 +73,7 @@ class MLSTMClassifier(ClassificationModule):
 
     @classmethod
     def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
-        arguments = {"neutral": False, **super().arguments_from_data(data, arguments, start)}
+        arguments = {"neutral": False, "decoder": None, **super().arguments_from_data(data, arguments, start)}
         if start and start.arguments.get("labels") != arguments["labels"]:
             return {"unit": None, "polarity": 1, **arguments}  # the old unit was chosen for other labels
         return arguments

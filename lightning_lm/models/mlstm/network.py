@@ -151,7 +151,7 @@ def _pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool)
 
 
 def check_features(state: str, pooling: str | Sequence[str]) -> list[str]:
-    pooling = [pooling] if isinstance(pooling, str) else list(pooling)
+    pooling = list(pooling) if isinstance(pooling, list | tuple) else [str(pooling)]
     check_choice("state", state, ("c", "h"))
     if not pooling:
         raise UserError(f"pooling needs at least one of {', '.join(POOLINGS)}.")
@@ -182,6 +182,11 @@ class ClassifierNetwork(ByteNetwork):
     ) -> None:
         super().__init__(**body)
         pooling = check_features(state, pooling)
+        if not isinstance(head_sizes, list | tuple) or not all(type(n) is int and n > 0 for n in head_sizes):
+            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {head_sizes!r}.")
+        if not (isinstance(head_dropout, int | float) and 0 <= head_dropout < 1):
+            raise UserError(f"head_dropout must be at least 0 and below 1, not {head_dropout!r}.")
+        check_at_least(1, heads=heads)
         self.feature_options: dict[str, Any] = {"state": state, "pooling": pooling, "all_layers": all_layers}
         self.head_dropout, self.heads, self.exclusive = head_dropout, heads, exclusive
         width = self.rnn.hidden_size * (self.rnn.num_layers if all_layers else 1) * len(pooling)

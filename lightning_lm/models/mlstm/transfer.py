@@ -17,6 +17,7 @@ from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.predictor import BODY
 from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure
 from lightning_lm.store.card import Card
+from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.training.gathering import gather_rows
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class MLSTMTransfer(MLSTMClassifier):
 
     Args:
         c_values: Inverse strengths of the L1 penalty. The first with the best validation score is kept.
-        top_k: How many of the strongest units the second fit may use.
+        top_units: How many of the strongest units the second fit may use.
     """
 
     architecture = (*BODY, "cleaning", "decoder", "skip_last_byte")
@@ -39,7 +40,7 @@ class MLSTMTransfer(MLSTMClassifier):
         self,
         *,
         c_values: Sequence[float] = tuple(2.0**n for n in range(-8, 1)),
-        top_k: int = 1,
+        top_units: int = 1,
         state: str = "c",
         **classifier: Any,
     ) -> None:
@@ -52,9 +53,9 @@ class MLSTMTransfer(MLSTMClassifier):
         }
         super().__init__(state=state, **classifier)
         self.c_values = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
-        check_at_least(1, top_k=top_k)
+        check_at_least(1, top_units=top_units)
         check_at_least(1e-12, **{"each of c_values": min(self.c_values, default=0)})
-        self.top_k, self.automatic_optimization = top_k, False
+        self.top_units, self.automatic_optimization = top_units, False
         self.requires_grad_(False)
         self._top: dict[
             str, Any
@@ -68,11 +69,12 @@ class MLSTMTransfer(MLSTMClassifier):
             raise UserError(
                 "mlstm_transfer needs a trained language model. Set init_from= to its run or name."
             )
-        return super().arguments_from_data(data, arguments, start)
+        decoder = start.arguments.get("decoder", True)  # the frozen state still fits it
+        return super().arguments_from_data(data, {"decoder": decoder, **arguments}, start)
 
     def card(self) -> Card:
         card = super().card()
-        card.arguments = {k: v for k, v in card.arguments.items() if k not in ("c_values", "top_k")}
+        card.arguments = {k: v for k, v in card.arguments.items() if k not in ("c_values", "top_units")}
         return card
 
     def configure_optimizers(self) -> None:
@@ -120,19 +122,27 @@ class MLSTMTransfer(MLSTMClassifier):
         train = self._all_features("train")
         val = self._all_features("val") if self.trainer.datamodule.has("val") else train  # type: ignore[attr-defined]
         whole = fit_probe(self.labels, train, val, self.c_values, self._class_weights)
-        columns = whole.ranking()[: self.top_k]
+        columns = whole.ranking()[: self.top_units]
         narrowed = [(features[:, columns], targets) for features, targets in (train, val)]
         top = fit_probe(self.labels, narrowed[0], narrowed[1], self.c_values, self._class_weights)
         if not whole.weight.any():
             log.warning("The penalty removed every feature. Add larger values to model.c_values.")
         self.network.head[0].load_state_dict({"weight": whole.weight, "bias": whole.bias})
         self._top = {"columns": columns, "weight": top.weight, "bias": top.bias, "c": whole.c, "top_c": top.c}
-        self.hparams["unit"] = int(columns[0]) % self.network.rnn.hidden_size
-        self.hparams["polarity"] = 1 if whole.signed()[columns[0]] >= 0 else -1
+        units = self.network.rnn.hidden_size
+        layers = self.network.rnn.num_layers if self.hparams["all_layers"] else 1
+        strongest = next(
+            n for n in whole.ranking().tolist() if n // units % layers == layers - 1
+        )  # top layer
+        self.hparams.update(unit=strongest % units, polarity=1 if whole.signed()[strongest] >= 0 else -1)
+
+    def on_train_end(self) -> None:
+        if not self._top:
+            raise UserError("Training stopped before the last batch, so no head was fitted. Resume the run.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["top_units"] = self._top
+        checkpoint["top_units"], checkpoint[UNFINISHED_KEY] = self._top, not self._top
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._top = checkpoint["top_units"]
@@ -144,14 +154,19 @@ class MLSTMTransfer(MLSTMClassifier):
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         scores = super().evaluation_results(stage)
-        if not self._top or self._latest is None:
-            return scores
+        if not self._top or self._latest is None:  # an unfitted head must not become the run's best model
+            return {} if self.trainer.state.fn == "fit" else scores
         features, targets = gather_rows(self, torch.cat(self._top_features)), self._latest[1]
         self._top_features, self._shown = [], (features[:, 0], targets, stage)
         top = Probe(self.labels, self._top["weight"], self._top["bias"], self._top["top_c"])
         scores[f"top_units_{self.monitor[0]}"] = top.score(features, targets)
         used = int(self.network.head[0].weight.any(0).sum())
-        return {**scores, "top_units": self._top["columns"].tolist(), "units_used": used, "c": self._top["c"]}
+        return {
+            **scores,
+            "top_units": self._top["columns"].tolist(),
+            "units_used": used,
+            "best_c": self._top["c"],
+        }
 
     def pictures(self) -> dict[str, Any]:
         if self._shown is None:

@@ -35,7 +35,7 @@ def test_transfer_takes_features_from_the_cache(
     settings = [
         f"init_from={language_model.folder}",
         f"data.train={reviews}",
-        "model.top_k=3",
+        "model.top_units=3",
         "model.c_values=30",
     ]
     assert (
@@ -71,7 +71,7 @@ def test_each_task_is_found_and_learnt(cli, language_model, reviews, tmp_path, t
     (tmp_path / "rows.jsonl").write_text(
         "\n".join(json.dumps({"text": text, **label(text)}) for text in texts)
     )
-    own = ["optimizer.lr=0.03", "data.batch_size=8", "model.head_sizes=[16]", "trainer.max_epochs=5"]
+    own = ["optimizer.lr=0.02", "data.batch_size=28", "model.head_sizes=[16]", "trainer.max_steps=60"]
     settings = own if recipe == "mlstm_finetune" else ["model.pooling=[mean,max]", "model.c_values=[30]"]
     settings = [*settings, f"init_from={language_model.folder}", f"data.train={tmp_path / 'rows.jsonl'}"]
     cli("train", f"recipe={recipe}", *settings, f"output_dir={tmp_path / 'run'}")
@@ -158,3 +158,17 @@ def test_onnx_matches_at_any_batch_size_and_length(cli, tmp_path, arguments):
             for p in model.predict(texts)
         ]
         np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_a_transfer_that_is_cut_short_gives_no_model(cli, language_model, reviews, tmp_path):
+    settings = [f"init_from={language_model.folder}", f"data.train={reviews}", "data.batch_size=40"]
+    cli(
+        "train",
+        "recipe=mlstm_transfer",
+        *settings,
+        "trainer.max_time={seconds:1e-6}",
+        f"output_dir={tmp_path}",
+        expect=2,
+    )
+    assert "no usable model" in cli("predict", f"checkpoint={tmp_path}", "text=a", expect=2).err
+    assert cli("train", f"resume={tmp_path}", "trainer.max_time=null").json["val_accuracy"] > 0.5
