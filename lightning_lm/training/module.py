@@ -79,6 +79,12 @@ class BaseModule(LightningModule):
             del self.hparams[name]
         self._objects.pop("optimizer", None)
 
+    def has_trainer(self) -> bool:
+        try:
+            return self.trainer is not None
+        except RuntimeError:
+            return False
+
     # Building
 
     @classmethod
@@ -173,7 +179,7 @@ class BaseModule(LightningModule):
         )
 
     def stored(self) -> StoredModel:
-        precision = self._trainer.precision_plugin if self._trainer else None
+        precision = self.trainer.precision_plugin if self.has_trainer() else None
         full_state = getattr(precision, "full_state_dict", torch.nn.Module.state_dict)
         weights = _without_updater_state(full_state(self))
         return StoredModel(self.card(), {name: value.detach().cpu() for name, value in weights.items()})

@@ -59,7 +59,7 @@ class TransformerModule(ClassificationModule):
         return {**super().arguments_from_data(data, arguments, start), "pairs": pairs}
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
-        bucketed = self._trainer is not None and isinstance(self._trainer.accelerator, XLAAccelerator)
+        bucketed = self.has_trainer() and isinstance(self.trainer.accelerator, XLAAccelerator)
         return self.tokenizer.encode(texts, bucketed)
 
     def memory_remedies(self, training: bool) -> list[str]:

@@ -96,7 +96,7 @@ class MLSTMLanguageModel(BaseModule):
             checkpoint["lanes"] = gather_rows(self, own.movedim(2, 0)).movedim(0, 2).contiguous()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._saved_lanes = checkpoint.get("lanes") if self._trainer else None
+        self._saved_lanes = checkpoint.get("lanes") if self.has_trainer() else None
 
     def evaluation_step(self, batch: dict[str, Tensor]) -> None:
         nats = self.network.read(batch["bytes"], batch["lengths"], score=True).nats
