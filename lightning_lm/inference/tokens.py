@@ -31,7 +31,7 @@ def kept_places(sides: np.ndarray, max_length: int, truncation: str) -> np.ndarr
     room = max_length - int(keep.sum())
     for_second = min(len(second), max(room // 2, room - len(first)))
     for places, count in ((first, min(len(first), room - for_second)), (second, for_second)):
-        # A quarter from the start and the rest from the end did best in Sun et al. (2019).
+        # A quarter from the start and the rest from the end: a review tends to end with its verdict.
         head = {"head": count, "tail": 0, "both": count // 4}[truncation]
         keep[places[:head]] = keep[places[len(places) - count + head :]] = True
     return keep

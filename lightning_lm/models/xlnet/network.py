@@ -81,8 +81,8 @@ class RelativeAttention(nn.Module):
         """[B, Q, W] and [B, L, W] to [B, Q, W]."""
         query = self._split(self.query(asking)).contiguous()
         key, value, bias = self._split(self.key(x)), self._split(self.value(x)), self._bias(query, relations)
-        query = query + self.content_bias[:, None, None]
-        mixed = attend(query, key, value, bias, self.rate * self.training)
+        query = query + self.content_bias[:, None, None].to(query.dtype)
+        mixed = attend(query, key, value, bias.to(query.dtype), self.rate * self.training)
         return self.output(mixed.movedim(0, -2).flatten(-2))
 
 
