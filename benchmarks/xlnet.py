@@ -51,7 +51,7 @@ def run(settings: Settings) -> Iterator[Result]:
     for length in (64, 128):
         if settings.wants(f"infer_{length}"):
             batch = _batch(BATCH, length, device)
-            work = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
+            work: list[Any] = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
             torch.testing.assert_close(work[0](), work[1](), rtol=0, atol=1e-4)  # which is also the warm-up
             yield _timed(f"infer_{length}", work, BATCH, rounds=5, warm_up=0)
     if settings.wants("train_128"):

@@ -206,6 +206,11 @@ def fit(
             accumulate_grad_batches=config["derived"]["accumulation"],
             default_root_dir=config["output_dir"],
         )
+        has_tables = any(hasattr(part, "checks_own_state") for part in module.modules())
+        if has_tables and trainer.world_size > 1 and not hasattr(trainer.strategy, "staleness"):
+            raise UserError(
+                f"DDP cannot share the tables of {type(module).__name__}. Use hardware=param_server."
+            )
         smaller = (
             f"Lower data.batch_size, and set global_batch_size={config['derived']['global_batch_size']} to "
             "accumulate gradients."

@@ -258,7 +258,7 @@ class Client:
         self._forget()
         # A read waits for the pushes that came before, which would else land on top of these rows.
         for part in self._request("row_bytes", ids, self._clock).parts:
-            self._answer(part)
+            self._link.wait(part.ticket)
         store, everything = self._spec.blank(len(ids), self._spec.updater), np.arange(len(ids))
         store.load(everything, arrays)
         tickets = [

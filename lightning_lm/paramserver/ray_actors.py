@@ -1,10 +1,10 @@
 """What runs inside Ray's processes, and the link between them."""
 
-import asyncio
 import os
 import pickle
 import sys
-from concurrent.futures import Future
+import threading
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ import ray
 
 from lightning_lm.paramserver.host import Host
 from lightning_lm.paramserver.link import POLL_SECONDS, JobFailed, Link
+
+# A waiting call gives its thread up after this long, or reads could take them all and shut out the pushes.
+_HOLD_SECONDS = 2.0
 
 
 class Surroundings(NamedTuple):
@@ -28,25 +31,43 @@ class Surroundings(NamedTuple):
             os.chdir(self.folder)
 
 
+class Later(NamedTuple):
+    """In place of an answer that is not ready: ask again."""
+
+    shard: int
+    token: int
+
+
 @ray.remote(concurrency_groups={"pulse": 1})
 class ShardActor:
-    """Never restarted: it would come back empty."""
+    """Never restarted: it would come back empty. It has threads, as asyncio costs a millisecond a call."""
 
-    async def start(self, surroundings: Surroundings, *place: int) -> None:
+    def start(self, surroundings: Surroundings, index: int, shards: int, workers: int) -> None:
         surroundings.adopt()
-        self._host: Any = Host(*place)
+        self._index, self._lock = index, threading.Lock()
+        self._host: Host | None = Host(index, shards, workers)
+        self._unanswered: dict[int, Future] = {}
 
-    async def rest(self) -> None:
-        self._host = None
+    def rest(self) -> None:
+        self._host, self._unanswered = None, {}
 
-    async def call(self, method: str, *arguments: Any) -> Any:
-        result = getattr(self._host, method)(*arguments)
-        if not isinstance(result, Future):
-            return result
-        return result.result() if result.done() else await asyncio.wrap_future(result)
+    def call(self, message: tuple[Any, ...]) -> Any:
+        """One argument, since Ray packs each by itself."""
+        with self._lock:
+            result = getattr(self._host, message[0])(*message[1:])
+        return self._answer(result) if isinstance(result, Future) else result
+
+    def ask_again(self, token: int) -> Any:
+        return self._answer(self._unanswered.pop(token))
+
+    def _answer(self, future: Future) -> Any:
+        if future.done() or wait([future], _HOLD_SECONDS).done:
+            return future.result()
+        self._unanswered[id(future)] = future
+        return Later(self._index, id(future))
 
     @ray.method(concurrency_group="pulse")
-    async def pulse(self) -> None:
+    def pulse(self) -> None:
         """On a thread of its own, so that a busy process is not taken for a dead one."""
 
 
@@ -66,12 +87,13 @@ class WorkerActor:
 class RayLink(Link):
     def __init__(self, actors: list[Any]) -> None:
         super().__init__(len(actors))
+        self._actors = actors
         self._once = [actor.call for actor in actors]
         self._until_done = [actor.call.options(max_task_retries=3) for actor in actors]
 
     def call(self, shard: int, method: str, *arguments: Any) -> Any:
         self.check()
-        return (self._once if method == "meet" else self._until_done)[shard].remote(method, *arguments)
+        return (self._once if method == "meet" else self._until_done)[shard].remote((method, *arguments))
 
     def fetch_early(self, ticket: Any) -> None:
         ticket.future()
@@ -79,7 +101,10 @@ class RayLink(Link):
     def wait(self, ticket: Any) -> Any:
         while True:
             try:
-                return ray.get(ticket, timeout=POLL_SECONDS)
+                result = ray.get(ticket, timeout=POLL_SECONDS)
+                if not isinstance(result, Later):
+                    return result
+                ticket = self._actors[result.shard].ask_again.remote(result.token)
             except ray.exceptions.GetTimeoutError:
                 pass
             except ray.exceptions.RayError as error:

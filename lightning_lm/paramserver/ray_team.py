@@ -35,13 +35,13 @@ class RayTeam:
             if (free := int(ray.cluster_resources().get("CPU", 0))) < cores * (workers - 1):
                 raise UserError(f"The Ray cluster has {free} CPUs, too few for {workers} workers. Use fewer.")
 
-            def actor(kind: Any, cpus: int) -> Any:
-                handle = kind.options(num_cpus=cpus, scheduling_strategy="SPREAD").remote()
+            def actor(kind: Any, **options: int) -> Any:
+                handle = kind.options(scheduling_strategy="SPREAD", **options).remote()
                 cleanup.callback(ray.kill, handle)
                 return handle
 
-            self._shards = [actor(ShardActor, 0) for _ in range(shards)]
-            self._workers = [actor(WorkerActor, cores) for _ in range(1, workers)]
+            self._shards = [actor(ShardActor, num_cpus=0, max_concurrency=8 * workers) for _ in range(shards)]
+            self._workers = [actor(WorkerActor, num_cpus=cores) for _ in range(1, workers)]
             self._cleanup = cleanup.pop_all()
         atexit.register(self.close)
 

@@ -50,7 +50,7 @@ class XLAMixedPrecision(XLAPrecision):
         super().__init__()
         self.bf16 = bf16
 
-    def forward_context(self) -> AbstractContextManager[Any]:  # type: ignore[override]
+    def forward_context(self) -> AbstractContextManager[Any]:
         return torch.autocast("xla", torch.bfloat16, enabled=self.bf16)
 
     def post_backward(self, tensor: torch.Tensor, module: Any) -> torch.Tensor:
@@ -88,7 +88,7 @@ class EveryCoreXLAStrategy(XLAStrategy):
         return None
 
     @property
-    def _launched(self) -> bool:  # type: ignore[override]
+    def _launched(self) -> bool:
         return bool(_ranks)
 
     @_launched.setter

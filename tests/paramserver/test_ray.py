@@ -53,6 +53,21 @@ def test_the_mock_would_notice_the_metadata_query(guard_log, tmp_path):
     assert "outside: metadata services" in (tmp_path / "log").read_text()
 
 
+def test_more_waiting_reads_than_a_shard_has_threads_do_not_shut_out_the_push_they_wait_for(_ray_server):
+    def job(worker, table):
+        if worker.rank == 0:
+            table.clock()
+            for row in range(0, 40, 2):
+                table.prefetch([row], next_clock=False)
+        worker.gather(None)
+        if worker.rank == 1:
+            table.add(None, [[1]] * 40)
+        return table.get().sum()
+
+    _ray_server._seat = ParameterServer(2)._seat
+    assert _ray_server.run(job, Table(40, 1)) == [40, 40]
+
+
 def test_what_cannot_be_shared_is_refused(private_ray):
     table, lock = Table(1, 1), threading.Lock()
     for job, words in ((lambda w: table.get(), "itself an argument"), (lambda w: lock, "cannot be sent")):

@@ -176,6 +176,7 @@ def test_a_module_that_owns_tables_trains_and_resumes_in_one_process(cli):
     assert_array_equal(tables_of("parts")[0], expected)
     assert_array_equal(tables_of("parts")[1], tables_of("whole")[1])
     assert not [name for name in open_model("whole").weights if "updater" in name]
+    assert "Use hardware=param_server" in cli(*job, "hardware=cpu_ddp", expect=2).err
 
 
 @pytest.mark.ray

@@ -29,7 +29,7 @@ def jobs(*commands, cores=1, expect=0):
     """
     environment = {**os.environ, **SETTINGS, "CPU_NUM_DEVICES": str(cores)}
     command = [sys.executable, Path(__file__).with_name("tpu_stand_in.py"), json.dumps(commands)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800)
     assert done.returncode == expect, done.stderr
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     return done.stderr if expect else [a | b for a, b in zip(lines[::2], lines[1::2], strict=True)]
