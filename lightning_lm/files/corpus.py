@@ -11,6 +11,7 @@ import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
@@ -45,6 +46,10 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def documents(self) -> Iterator[bytes]:
+        data = memoryview(self.data)  # type: ignore[arg-type]
+        return (bytes(data[start:stop]) for start, stop in pairwise(self.offsets))
 
     def __reduce__(self) -> tuple[type["Corpus"], tuple[Path]]:
         return Corpus, (self.path,)  # A spawned process maps the file; it is not sent a copy.

@@ -6,7 +6,7 @@ therefore needs no loader state, and one process can serve the same global batch
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,6 +181,15 @@ class BaseData(LightningDataModule):
         order = self.random("split").permutation(count)
         parts = np.split(order, np.cumsum(list(sizes.values()), dtype=np.int64))
         return {stage: np.sort(part) for stage, part in zip([*sizes, "train"], parts, strict=True)}
+
+    @staticmethod
+    def rows_outside(texts: Iterable[Any], barred: Container[Any]) -> np.ndarray:
+        """The numbers of the training texts that `data.exclude` does not hold."""
+        outside = np.fromiter((text not in barred for text in texts), bool)
+        if not outside.any():
+            raise UserError("data.exclude holds every training text, so nothing is left to train on.")
+        log.info("%s training texts are also in data.exclude, and are left out.", f"{(~outside).sum():,}")
+        return np.flatnonzero(outside)
 
     def random(self, purpose: str, *counters: int) -> np.random.Generator:
         """A generator that depends only on the seed and its arguments."""

@@ -46,15 +46,21 @@ class TextClassificationData(BaseData):
         unlabelled: The values that mean "no label", beside an empty cell. By default NaN, and -1 unless it is
             plainly a class or a value. Such rows are counted and left out.
         shuffle: Whether training batches are drawn anew in every epoch.
+        exclude: A source whose texts are kept out of `train`, such as a test set that overlaps it.
     """
 
     def __init__(
-        self, *sources: Any, unlabelled: list[Any] | None = None, shuffle: bool = True, **common: Any
+        self,
+        *sources: Any,
+        unlabelled: list[Any] | None = None,
+        shuffle: bool = True,
+        exclude: Any = None,
+        **common: Any,
     ) -> None:
         super().__init__(*sources, **common)
         listed = unlabelled if isinstance(unlabelled, list | tuple) else [unlabelled]
         self.marks = None if unlabelled is None else {"", *map(key_of, listed)}
-        self.shuffle = shuffle
+        self.shuffle, self.exclude = shuffle, exclude
         self.examples: dict[str, Examples] = {}
         self._files: dict[str, Texts] = {}
         self._encoded_for: Labels | None = None
@@ -94,12 +100,20 @@ class TextClassificationData(BaseData):
                 log.warning("The folder's test part is left out. %s", error)  # GLUE's has no labels
                 self.sources[name] = None
         if "train" in self.examples:
-            whole = self.examples["train"]
+            whole = self._without_excluded(self.examples["train"])
             for name, part in self.split_rows(len(whole)).items():
                 unlabelled = whole.unlabelled if name == "train" else 0
                 self.examples[name] = Examples(whole.file, whole.rows[part], whole.targets[part], unlabelled)
             log.info("Rows: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in self.examples.items()))
         self._encoded_for = labels
+
+    def _without_excluded(self, whole: Examples) -> Examples:
+        if self.exclude is None:
+            return whole
+        other = read_texts(self.exclude, self.read_options, pairs=self.module.pairs, labels=False)
+        barred = set(other.texts if other.pairs is None else zip(other.texts, other.pairs, strict=True))
+        kept = self.rows_outside(map(whole.text, range(len(whole))), barred)
+        return Examples(whole.file, whole.rows[kept], whole.targets[kept], whole.unlabelled)
 
     def _labelled(self, stage: str, labels: Labels) -> Examples:
         file, where = self.file(stage, self.module.pairs), describe(self.sources[stage])

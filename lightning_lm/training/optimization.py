@@ -10,11 +10,13 @@ import torch
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.signatures import check_keywords
+from lightning_lm.training.muon import Muon
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": FusedAdam,
     "adadelta": torch.optim.Adadelta,
     "adagrad": torch.optim.Adagrad,
+    "muon": Muon,
     "rmsprop": torch.optim.RMSprop,
     "sgd": torch.optim.SGD,
 }

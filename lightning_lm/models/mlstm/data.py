@@ -10,7 +10,7 @@ import torch
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.files import storage
-from lightning_lm.files.corpus import prepare_corpus
+from lightning_lm.files.corpus import Corpus, prepare_corpus
 from lightning_lm.files.sources import describe
 from lightning_lm.inference.batching import by_length
 from lightning_lm.models.mlstm.cleaning import cleaning_named
@@ -33,6 +33,7 @@ class LanguageModelData(BaseData):
         reset: When a lane's state goes back to zero: at each "document", at each "shard", or "never".
         eval_reset: The same for scoring.
         shards: How many runs of whole documents a source is cut into; by default, one for every 100.
+        exclude: A source whose documents are kept out of `train`, such as a test set that overlaps it.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class LanguageModelData(BaseData):
         reset: str = "shard",
         eval_reset: str = "document",
         shards: int | None = None,
+        exclude: Any = None,
         **common: Any,
     ) -> None:
         built_in = train is None and val is None and test is None
@@ -55,6 +57,7 @@ class LanguageModelData(BaseData):
         if type(seq_length) is not int or seq_length == 0:
             raise UserError(f"data.seq_length must be a whole number other than 0, not {seq_length!r}.")
         self.seq_length, self.reset, self.eval_reset, self.shards = seq_length, reset, eval_reset, shards
+        self.exclude = exclude
         self.streams: dict[str, Stream] = {}
 
     def setup(self, stage: str) -> None:
@@ -66,17 +69,24 @@ class LanguageModelData(BaseData):
         for name, source in self.sources.items():
             if source is None:
                 continue
-            corpus = prepare_corpus(
-                source, self.read_options, encode=cleaning_named(cleaning), encoding_key=cleaning
-            )
+            corpus = self._corpus(source)
             if len(corpus.data) <= max(1, len(corpus) * len(cleaning_named(cleaning)(""))):
                 raise UserError(f"{describe(source)} holds no text.")
             parts: dict[str, Any] = {name: None}
-            if name == "train" and len(self.carved()) > 1:
+            if name == "train" and self.exclude is not None:
+                barred = set(self._corpus(self.exclude).documents())
+                kept = self.rows_outside(corpus.documents(), barred)
+                parts = {part: kept[rows] for part, rows in self.split_rows(len(kept)).items()}
+            elif name == "train" and len(self.carved()) > 1:
                 parts = self.split_rows(len(corpus))
             self.streams |= {part: Stream(corpus, documents) for part, documents in parts.items()}
         for name, stream in self.streams.items():
             log.info("%s: %s bytes in %s documents", name, f"{len(stream):,}", f"{stream.documents:,}")
+
+    def _corpus(self, source: Any) -> Corpus:
+        cleaning = self.module.hparams["cleaning"]
+        encode = cleaning_named(cleaning)
+        return prepare_corpus(source, self.read_options, encode=encode, encoding_key=cleaning)
 
     def _documents_between_resets(self, stream: Stream, reset: str) -> int:
         if reset == "shard":
