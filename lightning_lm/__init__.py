@@ -17,6 +17,13 @@ _HOMES = {
     "SceneTextRecognizer": "models.scene_text.module",
     "TextClassifier": "models.hub_encoder.module",
     "XLNetClassifier": "models.xlnet.module",
+    "TopicModel": "models.lda.module",
+    "TopicData": "models.lda.data",
+    "Word2Vec": "models.embeddings.module",
+    "MultiSenseEmbedding": "models.embeddings.multisense",
+    "WordVectorData": "models.embeddings.data",
+    "MLSTMDistillation": "models.mlstm.distillation",
+    "DistillationData": "models.mlstm.distillation",
     "UserError": "errors",
     "load": "inference.loading",
     "register_family": "store.families",
@@ -28,9 +35,16 @@ if TYPE_CHECKING:
     from lightning_lm.cli.train import train as train
     from lightning_lm.errors import UserError as UserError
     from lightning_lm.inference.loading import load as load
+    from lightning_lm.models.embeddings.data import WordVectorData as WordVectorData
+    from lightning_lm.models.embeddings.module import Word2Vec as Word2Vec
+    from lightning_lm.models.embeddings.multisense import MultiSenseEmbedding as MultiSenseEmbedding
     from lightning_lm.models.hub_encoder.module import TextClassifier as TextClassifier
+    from lightning_lm.models.lda.data import TopicData as TopicData
+    from lightning_lm.models.lda.module import TopicModel as TopicModel
     from lightning_lm.models.mlstm.classifier import MLSTMClassifier as MLSTMClassifier
     from lightning_lm.models.mlstm.data import LanguageModelData as LanguageModelData
+    from lightning_lm.models.mlstm.distillation import DistillationData as DistillationData
+    from lightning_lm.models.mlstm.distillation import MLSTMDistillation as MLSTMDistillation
     from lightning_lm.models.mlstm.layer import MLSTM as MLSTM
     from lightning_lm.models.mlstm.module import MLSTMLanguageModel as MLSTMLanguageModel
     from lightning_lm.models.mlstm.transfer import MLSTMTransfer as MLSTMTransfer

@@ -192,9 +192,8 @@ def fit(
         if config["derived"]["processes"] > 1 and not module.distributable:
             raise UserError(f"{type(module).__name__} runs in one process. Choose hardware=cpu or gpu.")
         check_module(config["hardware"], module)
-        log.info(
-            "%s: %s parameters", type(module).__name__, f"{sum(p.numel() for p in module.parameters()):,}"
-        )
+        if parameters := sum(parameter.numel() for parameter in module.parameters()):
+            log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
         writer = RunWriter(config, resuming)
         trainer = make_trainer(
             config,

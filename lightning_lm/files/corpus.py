@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
@@ -61,25 +61,44 @@ def prepare_corpus(
     *,
     encode: Callable[[str], bytes] = str.encode,
     encoding_key: str = "utf-8",
+    appendix: Callable[[], bytes] | None = None,
 ) -> Corpus:
-    """A document for each table row or line of text. `encoding_key` stands for `encode` in the cache."""
+    """A document for each table row or line of text. `encoding_key` stands for `encode` in the cache.
+
+    `appendix` makes one more document at the end, from what `encode` has learned.
+    """
     name, inputs = describe(source), find_inputs(source, options)
-    # One folder for each source and settings, so that a changed source replaces its older corpus.
-    settings = _digest([_VERSION, anchored(source), options, encoding_key])
+
+    def documents() -> Iterator[bytes]:
+        yield from map(encode, _documents(Table(name, inputs, options), options))
+        if appendix:
+            yield appendix()
+
+    return cached_corpus(name, [anchored(source), options, encoding_key], inputs, documents, bool(appendix))
+
+
+def cached_corpus(
+    name: str,
+    settings: list[Any],
+    inputs: Iterable[Any],
+    documents: Callable[[], Iterable[bytes]],
+    appendix: bool,
+) -> Corpus:
+    """There is one folder for each of `settings`, so that changed `inputs` replace their older corpus."""
     content = _digest((os.path.basename(item.name), item.fingerprint()) for item in inputs)
-    with _locked(settings) as folder:
+    with _locked(_digest([_VERSION, *settings])) as folder:
         path = folder / f"{content}.bin"
         with suppress(OSError, ValueError, IndexError, OverflowError):  # Absent or damaged: make it again.
             corpus = Corpus(path)
-            logger.info("Reading %s from the cache: %s.", name, _size(corpus))
+            logger.info("Reading %s from the cache: %s.", name, _size(corpus, appendix))
             return corpus
         for stale in [*folder.glob("*.bin"), *folder.glob(f".*{storage.PARTIAL}")]:
             stale.unlink()
         with storage.atomic_file(path) as file:
-            if not _write(map(encode, _documents(Table(name, inputs, options), options)), file, folder):
+            if not _write(documents(), file, folder):
                 raise UserError(f"{name} holds no text.")
         corpus = Corpus(path)
-    logger.info("Prepared %s: %s.", name, _size(corpus))
+    logger.info("Prepared %s: %s.", name, _size(corpus, appendix))
     return corpus
 
 
@@ -126,5 +145,5 @@ def _digest(items: Iterable[object]) -> str:
     return hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:32]
 
 
-def _size(corpus: Corpus) -> str:
-    return f"{len(corpus):,} documents, {len(corpus.data):,} bytes"
+def _size(corpus: Corpus, appendix: bool) -> str:
+    return f"{len(corpus) - appendix:,} documents, {len(corpus.data):,} bytes"

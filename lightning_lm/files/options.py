@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lightning_lm.errors import UserError, check_choice
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "text", "parquet", "xlsx")
+BAG_FORMATS = ("uci", "libsvm")
 _FORMAT_ALIASES = {"txt": "text", "ndjson": "jsonl", "excel": "xlsx"}
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 
@@ -38,7 +39,7 @@ class ReadOptions:
         if self.format is not None:
             name = self.format.lower().lstrip(".")
             self._set("format", _FORMAT_ALIASES.get(name, name))
-            check_choice("data.format", self.format, FORMATS)
+            check_choice("data.format", self.format, (*FORMATS, *BAG_FORMATS))
         if self.separator is not None:
             separator = SEPARATORS.get(self.separator.lower(), self.separator).replace("\\t", "\t")
             if len(separator) != 1 or separator in '"\r\n':

@@ -12,7 +12,7 @@ from lightning_lm.files.delimited import DelimitedFile, find_separator
 from lightning_lm.files.folders import ClassFolders, folder_contents, is_folder
 from lightning_lm.files.json_rows import JsonFile, looks_like_json
 from lightning_lm.files.names import TEXT_NAMES
-from lightning_lm.files.options import NO_OPTIONS, ReadOptions
+from lightning_lm.files.options import BAG_FORMATS, NO_OPTIONS, ReadOptions
 from lightning_lm.files.parts import FilePart, Part, Row
 from lightning_lm.files.sheets import Sheet
 from lightning_lm.files.sources import Source, describe, expand, is_hub
@@ -108,6 +108,8 @@ def find_inputs(source: Source, options: ReadOptions) -> list[Unread]:
 
 def _open_file(source: Input, options: ReadOptions) -> Part:
     """Content decides the format; the extension only says how much evidence a table needs."""
+    if options.format in BAG_FORMATS:
+        raise UserError(f"data.format={options.format} is a bag of words, which only a topic model reads.")
     if options.format == "parquet" or re.match(rb"PAR1[\x00-\x1f]", source.head):
         return ParquetFile(source)
     if options.format == "xlsx" or source.head.startswith(b"PK\3\4"):

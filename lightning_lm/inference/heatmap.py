@@ -2,7 +2,6 @@
 
 import html
 import logging
-import os
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -11,29 +10,19 @@ import numpy as np
 
 from lightning_lm.errors import UserError
 from lightning_lm.files import storage
-from lightning_lm.files.figures import BLUE, ORANGE, literal, new_figure, save_figure
+from lightning_lm.files.figures import BLUE, ORANGE, is_page, literal, new_figure, save_figure, write_page
 
 log = logging.getLogger(__name__)
 COLUMNS = 74
 MAX_PNG_LINES = 200
 
-_PAGE = """<!DOCTYPE html>
-<html><head><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>
-<style>
-body {{ font-family: system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem;
-       color: #000; background: #fff }}
-h1 {{ font-size: 1.2rem }}
-.text {{ font: 1.05rem/1.7 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere }}
+_STYLE = """.text {{ font: 1.05rem/1.7 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere }}
 .text span {{ padding: .2em 0 }}
 .scale {{ display: flex; gap: .6rem; align-items: center; font-size: .9rem }}
-.scale i {{ width: 12rem; height: .8rem; background: linear-gradient(to right, {low}, #fff, {high}) }}
-</style></head><body>
-<h1>{title}</h1>
-<p>{caption}</p>
+.scale i {{ width: 12rem; height: .8rem; background: linear-gradient(to right, {low}, #fff, {high}) }}"""
+_BODY = """<p>{caption}</p>
 <p class="text" dir="auto">{spans}</p>
-<p class="scale">{low_name} (-{limit:.2g}) <i></i> {high_name} (+{limit:.2g})</p>
-</body></html>
-"""
+<p class="scale">{low_name} (-{limit:.2g}) <i></i> {high_name} (+{limit:.2g})</p>"""
 
 
 def write_heatmap(
@@ -47,25 +36,23 @@ def write_heatmap(
     limit: float | None = None,
 ) -> None:
     """Negative values are orange and positive ones blue, in full from `limit` on. `ends` names the two."""
-    suffix = os.path.splitext(output)[1].lower()
-    if suffix not in (".html", ".htm", ".png"):
-        raise UserError(f"output must end in .html or .png, and is {output}.")
+    page = is_page(output)
     if not "".join(pieces):
         raise UserError("There is no text to explain.")
     limit = limit or max(1.0, float(np.percentile(np.abs(values), 90)))
     low, high = (f"class {name}" if name.lstrip("-").isdigit() else name for name in ends)
     clusters, ends = _clusters(pieces, values), (low, high)
-    if suffix == ".png":
+    if not page:
         save_figure(_figure(clusters, limit, f"{title}\n{caption}".strip(), ends), output)
         return
     spans = "".join(
         f'<span style="background:{_colour(value / limit)}" title="{value:+.3f}">{html.escape(piece)}</span>'
         for piece, value in clusters
     )
-    texts = {"title": title, "caption": caption, "low_name": ends[0], "high_name": ends[1]}
+    texts = {"caption": caption, "low_name": ends[0], "high_name": ends[1]}
     escaped = {name: html.escape(text) for name, text in texts.items()}
-    page = _PAGE.format(spans=spans, limit=limit, low=_colour(-1), high=_colour(1), **escaped)
-    storage.write_bytes(output, page.encode(errors="replace"))
+    body = _BODY.format(spans=spans, limit=limit, **escaped)
+    write_page(output, title, body, _STYLE.format(low=_colour(-1), high=_colour(1)))
 
 
 def _colour(share: float) -> str:

@@ -40,6 +40,21 @@ class Inputs:
     rows: Iterator[tuple[dict[str, Any], Any]]
 
 
+def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False) -> Inputs:
+    """Each row's text, or its two texts. With `pairs=None` the file decides."""
+    from lightning_lm.files.columns import cell_text, choose_columns
+    from lightning_lm.files.tables import open_table
+
+    table = open_table(source, options)
+    columns = choose_columns(table, options, labels=False, pairs=pairs)
+
+    def text_of(row: dict[str, Any]) -> str | tuple[str, str]:
+        first = cell_text(row.get(columns.text))
+        return first if columns.pair is None else (first, cell_text(row.get(columns.pair)))
+
+    return Inputs(table.columns, table.files, ((row, text_of(row)) for row in table.rows()))
+
+
 class Predictor:
     """Raw input to result, without Lightning.
 
@@ -97,12 +112,7 @@ class Predictor:
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         """The inputs in a file; by default, its text column."""
-        from lightning_lm.files.columns import cell_text, choose_columns
-        from lightning_lm.files.tables import open_table
-
-        table = open_table(source, options)
-        text = choose_columns(table, options, labels=False).text
-        return Inputs(table.columns, table.files, ((row, cell_text(row.get(text))) for row in table.rows()))
+        return text_inputs(source, options)
 
     def predict(self, *inputs: Any, **options: Any) -> list[Prediction]:
         raise self.cannot("predict")

@@ -14,7 +14,7 @@ from lightning_lm.files.sources import Source
 from lightning_lm.files.storage import Location
 from lightning_lm.inference.classifier import Text, TextClassifierPredictor, as_texts
 from lightning_lm.inference.heatmap import write_heatmap
-from lightning_lm.inference.predictor import Inputs, Prediction
+from lightning_lm.inference.predictor import Inputs, Prediction, text_inputs
 from lightning_lm.inference.tokens import CONTROL, Tokenizer, check_pairs, kept_places
 from lightning_lm.store.folder import StoredModel
 
@@ -51,17 +51,7 @@ class TransformerPredictor(TextClassifierPredictor):
             )
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
-        from lightning_lm.files.columns import cell_text, choose_columns
-        from lightning_lm.files.tables import open_table
-
-        table = open_table(source, options)
-        columns = choose_columns(table, options, labels=False, pairs=self.pairs)
-
-        def text_of(row: dict[str, Any]) -> Text:
-            first = cell_text(row.get(columns.text))
-            return first if columns.pair is None else (first, cell_text(row.get(columns.pair)))
-
-        return Inputs(table.columns, table.files, ((row, text_of(row)) for row in table.rows()))
+        return text_inputs(source, options, self.pairs)
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
         batch = self.tokenizer.encode(texts)

@@ -62,6 +62,23 @@ FAMILIES = {
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.hub_encoder.convert:convert",
     ),
+    "lda": Family(
+        module="lightning_lm:TopicModel",
+        predictor="lightning_lm.models.lda.predictor:TopicPredictor",
+        data="lightning_lm:TopicData",
+        convert="lightning_lm.models.lda.convert:convert",
+    ),
+    "word2vec": Family(
+        module="lightning_lm:Word2Vec",
+        predictor="lightning_lm.models.embeddings.predictor:VectorPredictor",
+        data="lightning_lm:WordVectorData",
+        convert="lightning_lm.models.embeddings.convert:convert",
+    ),
+    "multisense": Family(
+        module="lightning_lm:MultiSenseEmbedding",
+        predictor="lightning_lm.models.embeddings.sense_predictor:SensePredictor",
+        data="lightning_lm:WordVectorData",
+    ),
 }
 
 

@@ -70,7 +70,7 @@ class BaseModule(LightningModule):
         optimizer_class(self.optimizer_settings)
         check_keywords(Schedule, schedule or {}, "schedule.")
         self.schedule = Schedule(**(schedule or {}))
-        #: The latest results of "val" and "test".
+        #: The latest results of "val" and "test", and of "train" where a family has any.
         self.scores: dict[str, dict[str, Any]] = {}
         self._origin: Card | None = None
         # A checkpoint must open with the safe loader, so a user's objects are only noted by name.

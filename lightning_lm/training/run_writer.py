@@ -89,7 +89,8 @@ class RunWriter(Callback):
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
-        results = {"val": self.best.best["scores"]} if self.best.best else {}
+        results = {"train": module.scores["train"]} if "train" in module.scores else {}
+        results |= {"val": self.best.best["scores"]} if self.best.best else {}
         if self.best.best and self.best.best["step"] != trainer.global_step:
             best: StoredModel | None = open_model(self.run) if trainer.is_global_zero else None
             module.restore(trainer.strategy.broadcast(best))  # type: ignore[arg-type]

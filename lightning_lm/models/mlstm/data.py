@@ -104,8 +104,19 @@ class LanguageModelData(BaseData):
         own = starts.reshape(layout.parts, -1)[layout.own_parts]
         every = 0 if self.reset == "never" else self._documents_between_resets(stream, self.reset)
         turns = steps * len(own)
-        fetch = partial(_window, stream, own, length, every)
+        fetch = partial(self._turn, stream, own, length, every)
         return self.training_loader(lambda epoch: range(epoch * turns, (epoch + 1) * turns), fetch)
+
+    def _turn(self, stream: Stream, starts: np.ndarray, length: int, every: int, turn: int) -> dict[str, Any]:
+        step, slot = divmod(turn, len(starts))
+        positions = starts[slot] + step * length + np.arange(length + 1)[:, None]
+        return {**self.window(stream, positions, every), "slot": slot}
+
+    def window(self, stream: Stream, positions: np.ndarray, every: int) -> dict[str, Any]:
+        """T + 1 bytes a lane: a window's last byte is the next one's first."""
+        values, begins = stream.at(positions)
+        reset = (begins[:-1] >= 0) & (begins[:-1] % every == 0) if every else np.zeros_like(values[:-1], bool)
+        return {"bytes": torch.from_numpy(values), "reset": torch.from_numpy(reset)}
 
     def stage_loader(self, stage: str) -> Batches:
         stream = self.streams[stage]
@@ -113,14 +124,6 @@ class LanguageModelData(BaseData):
         edges = np.append(np.arange(0, stream.documents, every), stream.documents)
         batches = by_length(np.diff(stream.starts[edges]), self.eval_batch_size)
         return self.evaluation_loader(batches, partial(_whole, stream, edges))
-
-
-def _window(stream: Stream, starts: np.ndarray, length: int, every: int, turn: int) -> dict[str, Any]:
-    """T + 1 bytes a lane: a window's last byte is the next one's first."""
-    step, slot = divmod(turn, len(starts))
-    values, begins = stream.at(starts[slot] + step * length + np.arange(length + 1)[:, None])
-    reset = (begins[:-1] >= 0) & (begins[:-1] % every == 0) if every else np.zeros_like(values[:-1], bool)
-    return {"bytes": torch.from_numpy(values), "reset": torch.from_numpy(reset), "slot": slot}
 
 
 def _whole(stream: Stream, edges: np.ndarray, pieces: np.ndarray) -> dict[str, torch.Tensor]:

@@ -63,9 +63,8 @@ class MLSTMLanguageModel(BaseModule):
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         values, slot = batch["bytes"], batch["slot"]
-        logits, state = self(values[:-1], self._carried(slot, values.shape[1]), batch["reset"])
-        # One overflow must not poison a lane for good.
-        self._lanes[slot] = torch.stack(state).detach().nan_to_num(0.0, 0.0, 0.0)
+        logits, state = self(values[:-1], self.carried(slot, values.shape[1]), batch["reset"])
+        self.carry(slot, state)
         logits = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
         loss = F.cross_entropy(logits, self.network.ids(values[1:].flatten()))
         self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
@@ -74,7 +73,10 @@ class MLSTMLanguageModel(BaseModule):
     def batch_units(self, batch: dict[str, Any]) -> int:
         return batch["reset"].numel()
 
-    def _carried(self, slot: int, lanes: int) -> State | None:
+    def carry(self, slot: int, state: State) -> None:
+        self._lanes[slot] = torch.stack(state).detach().nan_to_num(0.0, 0.0, 0.0)  # or an overflow would stay
+
+    def carried(self, slot: int, lanes: int) -> State | None:
         if self._saved_lanes is not None:
             turns, parts = self.trainer.accumulate_grad_batches, self._saved_lanes.split(lanes, dim=2)
             if self._saved_lanes.shape[2] != lanes * turns * self.trainer.world_size:

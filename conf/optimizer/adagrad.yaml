@@ -1,0 +1,2 @@
+name: adagrad
+lr: 0.1

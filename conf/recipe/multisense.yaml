@@ -1,0 +1,17 @@
+# @package _global_
+# Several vectors for each common word, one for each sense.
+defaults:
+  - override /model: multisense
+  - override /data: words
+  - override /optimizer: plain_sgd
+
+name: multisense
+schedule:
+  name: linear
+  final_ratio: 1.0e-4
+checkpointing:
+  every_steps: null
+  every_minutes: 2
+trainer:
+  max_epochs: 3
+  log_every_n_steps: 1

@@ -1,0 +1,174 @@
+"""Using the multi-sense model: a word's senses, and which one a context means."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files.storage import Location
+from lightning_lm.inference.predictor import Prediction
+from lightning_lm.inference.vocabulary import Vocabulary
+from lightning_lm.models.embeddings.blocks import keep_shares
+from lightning_lm.models.embeddings.formats import write_mixture
+from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts
+from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction, unit
+
+_LEAST_PRIOR = 0.05  # a sense below this is too little trained to be anyone's neighbour
+_MARKED = re.compile(r"\[([^\[\]]+)\]|<b>(.+?)</b>")
+
+
+@dataclass
+class Sense:
+    number: int
+    #: Its share of the word's uses, and its probability in the context that was given, if any.
+    prior: float
+    probability: float
+    neighbours: dict[str, float]
+    vector: np.ndarray
+
+
+class SensePredictor(VectorPredictor):
+    """Without a context, a word's vector is the mean of its senses', weighted by their priors."""
+
+    fields = ("prediction", "confidence", "probabilities", "neighbours", "error")
+
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> VectorNetwork:
+        vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
+        counts = sense_counts(
+            vocabulary, arguments["senses"], arguments["top_words"], arguments["sense_words"]
+        )
+        return VectorNetwork(vocabulary, arguments["embedding_size"], senses=counts)
+
+    @cached_property
+    def sense_vectors(self) -> np.ndarray:
+        return np.array(self.network.vectors.get())
+
+    @cached_property
+    def priors(self) -> np.ndarray:
+        priors = np.maximum(self.network.priors.get()[:, 0], 1e-6)
+        return priors / np.repeat(np.add.reduceat(priors, self.network.starts[:-1]), self.network.senses)
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        return np.add.reduceat(self.sense_vectors * self.priors[:, None], self.network.starts[:-1])
+
+    @cached_property
+    def _sense_directions(self) -> np.ndarray:
+        return unit(self.sense_vectors)
+
+    @cached_property
+    def _nodes(self) -> np.ndarray:
+        return np.array(self.network.outputs.get())
+
+    @cached_property
+    def _keep(self) -> np.ndarray:
+        return keep_shares(self.network.vocabulary.counts, self.card.arguments["subsample"])
+
+    def _rows(self, word: str) -> slice:
+        return slice(*self.network.starts[self.row(word) :][:2])
+
+    def _posterior(self, before: str, word: str, after: str) -> np.ndarray:
+        """π_s Π_c P(c | v_s), over the context as training saw it on average: subsampled, and within reach."""
+        rows, paths, window = self._rows(word), self.network.paths, self.card.arguments["window"]
+        logs = np.log(self.priors[rows], dtype=np.float64)
+        for side in (self.tokenizer(before)[::-1], self.tokenizer(after)):
+            distance = 0.0
+            for other in filter((0).__le__, self.network.vocabulary.ids(side).tolist()):
+                if distance >= window:
+                    break
+                path = slice(paths.starts[other], paths.starts[other + 1])
+                scores = self.sense_vectors[rows] @ self._nodes[paths.nodes[path]].T * paths.signs[path]
+                logs -= self._keep[other] * (1 - distance / window) * np.logaddexp(0, -scores).sum(1)
+                distance += self._keep[other]
+        shares = np.exp(logs - logs.max())
+        return shares / shares.sum()
+
+    def _located(self, text: str, word: str | None) -> InContext:
+        if marked := _MARKED.search(text):
+            found = text[: marked.start()], marked[1] or marked[2], text[marked.end() :]
+            if word is None or self.find(found[1]) == self.row(word):
+                return found
+        tokens = self.tokenizer(text)
+        if word is None and len(tokens) != 1 and text not in self:
+            raise UserError("Mark the word in its text, as in 'the river [bank]', or name it with word=.")
+        if word is None:
+            return "", text, ""
+        if (word := self.words[self.row(word)]) not in tokens:
+            return text, word, ""
+        return " ".join(tokens[: tokens.index(word)]), word, " ".join(tokens[tokens.index(word) + 1 :])
+
+    def senses(self, word: str, context: str = "", *, top: int = 10) -> list[Sense]:
+        """A word's senses in their stored order. `context` is a text around the word, or beside it."""
+        return self._senses(self._located(context, word), top)
+
+    def sense(self, word: str, context: str, *, top: int = 10) -> Sense:
+        """The likeliest sense of a word in a context."""
+        return max(self.senses(word, context, top=top), key=lambda sense: sense.probability)
+
+    def _senses(self, located: InContext, top: int) -> list[Sense]:
+        rows, own = self._rows(located[1]), [self.row(located[1])]
+        cosines = self._sense_directions[rows] @ self._sense_directions.T
+        cosines[:, self.priors < min(_LEAST_PRIOR, 0.5 / self.network.senses.max())] = -1
+        nearest = np.maximum.reduceat(
+            cosines, self.network.starts[:-1], axis=1
+        )  # each word by its best sense
+        parts = zip(
+            self.priors[rows], self._posterior(*located), nearest, self.sense_vectors[rows], strict=True
+        )
+        return [
+            Sense(number, float(prior), float(share), self.ranked(near, own, top), vector.copy())
+            for number, (prior, share, near, vector) in enumerate(parts)
+        ]
+
+    def similarity_in_context(self, first: InContext, second: InContext) -> float:
+        """The cosine between the two words' means of their senses, weighted by the posteriors."""
+        a, b = (self._posterior(*side) @ self.sense_vectors[self._rows(side[1])] for side in (first, second))
+        return float(unit(a) @ unit(b))
+
+    def predict(self, texts: Any, *, word: str | None = None, top: int = 10) -> list[Prediction]:
+        """The sense of the word in [brackets], or of `word`; for a pair of such texts, their cosine."""
+        check_at_least(1, top=top)
+
+        def one(text: Any) -> Prediction:
+            if not isinstance(text, str):
+                return WordPrediction(
+                    self.similarity_in_context(*(self._located(side, word) for side in text))
+                )
+            senses = self._senses(self._located(text, word), top)
+            best = max(senses, key=lambda sense: sense.probability)
+            shares = {str(sense.number): sense.probability for sense in senses}
+            near: Any = {str(sense.number): list(sense.neighbours) for sense in senses}
+            return WordPrediction(best.number, best.probability, shares, neighbours=near)
+
+        return self.each_or_error(one, texts)
+
+    def groups(self, word: str, top: int) -> list[tuple[str, np.ndarray, dict[str, np.ndarray]]]:
+        def nearest(other: str, to: np.ndarray) -> np.ndarray:
+            return max(self._sense_directions[self._rows(other)], key=lambda direction: direction @ to)
+
+        return [
+            (
+                f"{word} {s.number} ({s.prior:.0%})",
+                unit(s.vector),
+                {w: nearest(w, s.vector) for w in s.neighbours},
+            )
+            for s in self.senses(word, top=top)
+        ]
+
+    def example_words(self) -> list[str]:
+        several = np.flatnonzero(self.network.senses == self.network.senses.max())
+        return [self.words[several[len(several) // 5]]]
+
+    def export_multisense(self, output: Location) -> None:
+        self._export(output, binary=False)
+
+    def export_multisense_binary(self, output: Location) -> None:
+        self._export(output, binary=True)
+
+    def _export(self, output: Location, binary: bool) -> None:
+        rows = np.concatenate([self.priors[:, None], self.sense_vectors], 1)
+        write_mixture(output, self.words, self.network.starts, rows, self._nodes, self.network.paths, binary)

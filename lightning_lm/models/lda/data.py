@@ -1,0 +1,89 @@
+"""Documents for a topic model: text, or bags of words."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lightning_lm.errors import UserError
+from lightning_lm.files.bags import bag_format, prepare_bag
+from lightning_lm.files.words import WordCorpus, WordTokenizer
+from lightning_lm.models.lda.blocks import Block
+from lightning_lm.training.data import Batches
+from lightning_lm.training.word_data import WordData, known_lengths
+
+_SCORED_AT_ONCE = 500_000  # tokens
+
+
+class TopicData(WordData):
+    """A worker keeps the same documents for the whole run, since it holds their tokens' topics.
+
+    Args:
+        batch_size: Tokens in a worker's block, which holds whole documents. Larger blocks are faster.
+        vocabulary: The word list of a bag of words. By default, the one beside it.
+        min_count: By default 5 for text, and 1 for a bag of words.
+        format: As for any text, or "uci" or "libsvm".
+    """
+
+    def __init__(
+        self,
+        *sources: Any,
+        batch_size: int = 20_000_000,
+        vocabulary: Any = None,
+        min_count: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(
+            *sources, batch_size=batch_size, min_count=5 if min_count is None else min_count, **common
+        )
+        self.word_file = vocabulary
+        self.stages: dict[str, Block] = {}
+        self._set_up_for: bytes | None = None
+        train = self.sources["train"]
+        if min_count is None and train is not None and bag_format(train, self.read_options.format):
+            self.min_count = 1
+
+    def read(self, source: Any, tokenizer: WordTokenizer) -> WordCorpus:
+        if kind := bag_format(source, self.read_options.format):
+            return prepare_bag(source, kind, self.word_file, self.read_options.encoding)
+        if self.word_file is not None and source == self.sources["train"]:
+            raise UserError(
+                "data.vocabulary is for a bag of words. If this is one, set data.format=uci or libsvm."
+            )
+        return super().read(source, tokenizer)
+
+    def setup(self, stage: str) -> None:
+        module = self.module
+        if self._set_up_for == module.hparams["vocabulary"]:
+            return
+        self._set_up_for = module.hparams["vocabulary"]
+        for name, source in self.sources.items():
+            if source is None and (name, stage) != ("train", "fit"):
+                continue
+            corpus, mapping = (
+                self.corpus(name, module.tokenizer),
+                self.mapping(name, module.tokenizer, module.vocabulary),
+            )
+            lengths = known_lengths(corpus, mapping)
+            parts = self.split_rows(len(corpus)) if name == "train" else {name: np.arange(len(corpus))}
+            for part, documents in parts.items():
+                self.stages[part] = Block(
+                    corpus, mapping, documents, np.append(0, np.cumsum(lengths[documents]))
+                )
+                if not len(self.stages[part]):
+                    raise UserError(
+                        f"The {part} documents have no word of the vocabulary. Change data.split."
+                    )
+
+    def train_dataloader(self) -> Batches:
+        whole, layout = self.stages["train"], self.layout
+        steps = math.ceil(len(whole) / (self.batch_size * layout.parts))
+        blocks = whole.split(steps * layout.parts)
+        own = [blocks[step * layout.parts + part] for step in range(steps) for part in layout.own_parts]
+        return self.training_loader(lambda epoch: own, lambda block: block)
+
+    def stage_loader(self, stage: str) -> Batches:
+        blocks = self.stages[stage].split(math.ceil(len(self.stages[stage]) / _SCORED_AT_ONCE))
+        return self.evaluation_loader(
+            [block for block in blocks if len(block.documents)], lambda block: block
+        )

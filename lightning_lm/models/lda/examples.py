@@ -1,0 +1,47 @@
+"""The training documents that show each topic best."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_lm.models.lda.blocks import Block
+from lightning_lm.models.lda.predictor import OPENING_WORDS, typicality
+from lightning_lm.models.lda.scoring import largest_topics
+from lightning_lm.training.gathering import gather_rows
+
+
+def _best(rows: np.ndarray, count: int) -> np.ndarray:
+    """Of rows of topic, document, count and length: the `count` most typical of each topic."""
+    rows = rows[np.lexsort((rows[:, 1], -typicality(rows[:, 2], rows[:, 3]), rows[:, 0]))]
+    return rows[np.arange(len(rows)) - np.searchsorted(rows[:, 0], rows[:, 0]) < count]
+
+
+def typical_documents(
+    module: Any, blocks: list[tuple[Block, np.ndarray]], sizes: np.ndarray, count: int
+) -> list[dict[str, Any]]:
+    """For the largest topics. `blocks` are this worker's, with their tokens' topics; all workers must call it."""
+    wanted, rows = np.zeros(len(sizes), bool), np.zeros((0, 4), np.int64)
+    wanted[largest_topics(sizes)] = True
+    for block, topics in blocks:
+        lengths = np.diff(block.starts)
+        keys = np.repeat(np.arange(len(lengths)) * len(sizes), lengths) + topics
+        keys, counts = np.unique(keys[wanted[topics]], return_counts=True)
+        places, topics = np.divmod(keys, len(sizes))
+        rows = _best(
+            np.concatenate([rows, np.stack([topics, block.documents[places], counts, lengths[places]], 1)]),
+            count,
+        )
+    rows = _best(gather_rows(module, torch.from_numpy(rows)).numpy(), count)
+    corpus = module.trainer.datamodule.stages["train"].corpus
+
+    def opening(document: int) -> str:
+        ids = corpus.ids[corpus.offsets[document] : corpus.offsets[document + 1]]
+        return " ".join(corpus.words[word] for word in ids[:OPENING_WORDS]) + " …" * (
+            len(ids) > OPENING_WORDS
+        )
+
+    return [
+        {"topic": topic, "document": document + 1, "share": round(own / length, 3), "text": opening(document)}
+        for topic, document, own, length in rows.tolist()
+    ]

@@ -1,0 +1,225 @@
+"""Latent Dirichlet allocation by collapsed sampling."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.inference.kernels import in_threads, seed_from
+from lightning_lm.models.lda import likelihood
+from lightning_lm.models.lda.blocks import Block, Index
+from lightning_lm.models.lda.examples import typical_documents
+from lightning_lm.models.lda.folding import Topics
+from lightning_lm.models.lda.gibbs import GibbsSampler
+from lightning_lm.models.lda.metropolis import MetropolisSampler
+from lightning_lm.models.lda.network import TopicNetwork
+from lightning_lm.models.lda.scoring import Scores
+from lightning_lm.models.lda.sweep import sweep
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.training.gathering import gather_rows
+from lightning_lm.training.table_module import TableModule
+
+GIBBS_UP_TO = 20_000  # topics
+_EVERY = 10  # epochs between two likelihoods, and two updates of alpha
+_INDEXED_TOKENS = 1 << 27  # a worker keeps the word order of so many tokens, at 8 bytes each
+
+
+class TopicModel(TableModule):
+    """An epoch is one sweep over all tokens. Other arguments: `tokenizer` and `lowercase`.
+
+    Args:
+        alpha: The prior weight of each topic in a document; with `learn_alpha`, where each starts.
+        beta: The prior weight of each word in a topic.
+        sampler: "gibbs", "metropolis" (LightLDA's), or "auto" to choose by the number of topics.
+        mh_steps: Metropolis-Hastings cycles for each token.
+        examples: For how many typical documents of each topic the model keeps the opening words.
+        example_texts: Those, as training leaves them.
+    """
+
+    family = "lda"
+    architecture = ("num_topics", "alpha", "beta", "tokenizer", "lowercase")
+    file_arguments: ClassVar[dict[str, str]] = {
+        **TableModule.file_arguments,
+        "example_texts": "examples.json",
+    }
+    monitor = ("perplexity", "min")
+    task_name = "topic model"
+
+    def __init__(
+        self,
+        num_topics: int = 100,
+        *,
+        alpha: float = 0.1,
+        beta: float = 0.01,
+        learn_alpha: bool = False,
+        sampler: str = "auto",
+        mh_steps: int = 2,
+        examples: int = 3,
+        example_texts: bytes | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        if self.optimizer_settings:
+            raise UserError("A topic model is sampled, and has no optimizer. Leave out optimizer.*")
+        check_choice("sampler", sampler, ("auto", "gibbs", "metropolis"))
+        check_at_least(1, mh_steps=mh_steps)
+        check_at_least(0, examples=examples)
+        self.network = TopicNetwork(self.vocabulary, num_topics, alpha, beta)
+        self.new_sampler: Any = partial(MetropolisSampler, topics=num_topics, steps=mh_steps)
+        if sampler == "gibbs" or (sampler == "auto" and num_topics <= GIBBS_UP_TO):
+            self.new_sampler = partial(GibbsSampler, topics=num_topics)
+        #: Between runs, every training token's topic, with a mark of the text that they belong to.
+        self._state: dict[str, Any] | None = None
+        self._blocks: list[Block] = []
+        #: In a run, this worker's: by the place of a block's first token.
+        self._assignments: dict[int, np.ndarray] = {}
+        self._indexes: dict[int, list[tuple[Index, np.ndarray]]] = {}
+        self._scores: Scores | None = None
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        return {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
+
+    def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
+        """The stored counts stay, as a prior for the new documents. New words start with none."""
+        weights, before = dict(model.weights), model.card.arguments
+        lengths = weights["network.counts.lengths"]
+        weights["network.counts.lengths"] = torch.nn.functional.pad(
+            lengths, (0, len(self.vocabulary) - len(lengths))
+        )
+        if before["alpha"] != self.hparams["alpha"]:
+            weights["network.alpha"] = self.network.alpha
+        return weights
+
+    # The tokens' topics
+
+    def on_train_start(self) -> None:
+        whole, seed = self.trainer.datamodule.stages["train"], self.trainer.datamodule.seed  # type: ignore[attr-defined]
+        self._blocks = [block for block in self.trainer.train_dataloader.plan(0) if len(block)]  # type: ignore[union-attr]
+        self._text, self._tokens, self._seed = zlib.crc32(whole.starts.data), len(whole), seed
+        known = (
+            self._state["topics"].numpy().view(np.uint32)
+            if self._state and self._state["text"] == self._text
+            else None
+        )
+        if known is None and self.trainer.ckpt_path:
+            raise UserError(
+                "The training text has changed since this checkpoint. Start a new run with init_from=."
+            )
+        self._state, self._assignments, self._indexes, topics = None, {}, {}, self.hparams["num_topics"]
+        for block in self._blocks:
+            start, stop = block.starts[[0, -1]].tolist()
+            if known is not None:
+                self._assignments[start] = known[start:stop].copy()
+                continue
+            drawn = np.random.default_rng([seed, start]).integers(topics, size=len(block), dtype=np.uint32)
+            self.network.counts.add(block.tokens(), np.ones(len(block), np.int32), drawn)
+            self.network.totals.add([0], np.bincount(drawn, minlength=topics)[None])
+            self._assignments[start] = drawn
+
+    def _own(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (
+            (block.starts - block.starts[0], self._assignments[block.starts[0]]) for block in self._blocks
+        )
+
+    def _gathered_state(self) -> dict[str, Any]:
+        """In the order of the text, so that a run can go on with other workers."""
+        places = torch.tensor([(start, len(own)) for start, own in self._assignments.items()]).reshape(-1, 2)
+        own = torch.from_numpy(
+            np.concatenate([np.zeros(0, np.uint32), *self._assignments.values()]).view(np.int32)
+        )
+        places = gather_rows(self, places.long())
+        parts = gather_rows(self, own).split(places[:, 1].tolist())
+        return {"text": self._text, "topics": torch.cat([parts[number] for number in places[:, 0].argsort()])}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["assignments"] = self._state or self._gathered_state()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._state = checkpoint.get("assignments")
+
+    def restore(self, model: StoredModel) -> None:
+        super().restore(model)
+        self._state = {"text": None, "topics": torch.zeros(0, dtype=torch.int32)}
+
+    # Training
+
+    def train_block(self, block: Block) -> None:
+        if len(block):
+            start = int(block.starts[0])
+            parts = self._indexes.get(start) or self._indexed(block)
+            if sum(len(self._assignments[other]) for other in {start, *self._indexes}) <= _INDEXED_TOKENS:
+                self._indexes[start] = parts
+            sweep(self.network, parts, self.new_sampler, seed_from(self._seed, self.current_epoch, start))
+        self.network.counts.clock()
+        self.network.totals.clock()
+
+    def _indexed(self, block: Block) -> list[tuple[Index, np.ndarray]]:
+        parts, start = [part for part in block.split(torch.get_num_threads()) if len(part)], block.starts[0]
+        own = [self._assignments[start][part.starts[0] - start :][: len(part)] for part in parts]
+        return list(zip(in_threads(Index.of, parts), own, strict=True))
+
+    def batch_units(self, batch: Block) -> int:
+        return len(batch)
+
+    def log_likelihood(self) -> float:
+        """log p(words, topics) for each token of the present sample. In a run, all workers must call it."""
+        self.trainer.strategy.barrier()
+        network, ids = (
+            self.network,
+            np.arange(self.global_rank, len(self.vocabulary), self.trainer.world_size),
+        )
+        rows = (network.counts.get(ids[piece]) for piece in network.counts.slices(ids))
+        words = sum(likelihood.word_terms(part, network.beta) for part in rows)
+        documents = sum(likelihood.document_terms(*own, network.prior) for own in self._own())
+        totals = np.array(network.totals.get()[0])
+        words, documents = self.summed([words, documents])
+        words += likelihood.topic_terms(totals, len(self.vocabulary) * network.beta)
+        return float(words / totals.sum() + documents / self._tokens)  # the two differ only after init_from
+
+    def on_train_epoch_end(self) -> None:
+        if (self.current_epoch + 1) % _EVERY:
+            return
+        for _ in range(5 * (self.hparams["learn_alpha"] and self.current_epoch > _EVERY)):
+            alpha = self.network.prior
+            terms = self.summed(
+                sum((likelihood.alpha_terms(*own, alpha) for own in self._own()), np.zeros(len(alpha) + 1))
+            )
+            self.network.alpha.copy_(torch.from_numpy(np.maximum(alpha * terms[:-1] / terms[-1], 1e-6)))
+        self.log("train_log_likelihood_per_token", self.log_likelihood(), prog_bar=True)
+
+    def on_train_end(self) -> None:
+        self.scores["train"] = {"log_likelihood_per_token": self.log_likelihood()}
+        if self.hparams["examples"]:
+            own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
+            found = typical_documents(
+                self, own, np.array(self.network.totals.get()[0]), self.hparams["examples"]
+            )
+            self.hparams["example_texts"] = json.dumps(found).encode()
+        self._state = self._gathered_state()
+        self._blocks, self._assignments, self._indexes = [], {}, {}
+
+    # Scoring
+
+    def _running_scores(self) -> Scores:
+        self._scores = self._scores or Scores(Topics.of(self.network), self.network.totals.get()[0])
+        return self._scores
+
+    def evaluation_step(self, batch: Block) -> None:
+        self._running_scores().add(batch)
+
+    def evaluation_results(self, stage: str) -> dict[str, Any]:
+        scores, self._scores = self._running_scores(), None
+        scores.sums, scores.together = self.summed(scores.sums), self.summed(scores.together)
+        return scores.results()
+
+    def sample(self) -> str:
+        topics = self.predictor().topics(count=8, top=8)
+        return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)

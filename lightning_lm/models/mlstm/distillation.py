@@ -1,0 +1,135 @@
+"""Teaching a small language model the sentiment unit that only a huge one finds by itself."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files.sources import describe
+from lightning_lm.files.texts import read_texts
+from lightning_lm.inference.labels import Labels, unlabelled_marks
+from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.data import LanguageModelData
+from lightning_lm.models.mlstm.module import MLSTMLanguageModel
+from lightning_lm.models.mlstm.streams import Stream
+from lightning_lm.models.mlstm.teacher import Teacher
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import NETWORK, StoredModel
+
+BEHIND, AHEAD = 48, 208  # bytes that the teacher reads before and after a window
+_RECENT, _UNIT_SCALE = 0.6, 0.2
+
+
+class DistillationData(LanguageModelData):
+    """Fits the teacher to the rows of `train` that have a label, and adds its evidence to every window."""
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage != "fit" or hasattr(self, "teacher"):
+            return
+        file, where = read_texts(self.sources["train"], self.read_options), describe(self.sources["train"])
+        marks = unlabelled_marks(file.labels)
+        labels = Labels.find(file.labels, file.columns.labels, marks, None)
+        if labels.task != "binary":
+            raise UserError(f"The teacher needs two classes, and the task of {where} is {labels.task}.")
+        rows, targets = labels.encode(file.labels, file.columns.labels, marks, where)
+        texts = [cleaning_named(self.module.hparams["cleaning"])(file.texts[row]) for row in rows]
+        if self.exclude is not None:
+            kept = self.rows_outside(texts, set(self._corpus(self.exclude).documents()))
+            texts, targets = [texts[row] for row in kept], targets[kept]
+        self.teacher = Teacher(texts, targets == 1)
+
+    def window(self, stream: Stream, positions: np.ndarray, every: int) -> dict[str, Any]:
+        around = positions[0] + np.arange(-BEHIND, len(positions) + AHEAD)[:, None]
+        evidence = self.teacher.evidence(stream.at(around)[0].T).T
+        return {**super().window(stream, positions, every), "evidence": torch.from_numpy(evidence.copy())}
+
+
+class MLSTMDistillation(MLSTMLanguageModel):
+    """Next-byte loss, plus squared errors at every byte: `unit` follows a running sum of the teacher's evidence,
+    and a linear read-out of h the latest word's. The result is saved, and loads, as an `MLSTMLanguageModel`.
+
+    Args:
+        teacher_weight: The weight of the squared errors.
+        decay: What is left of the unit's sum after one byte.
+        hints: The share of windows whose unit starts with the sentiment of the text to come. It teaches the
+            model to write as the unit says, so that holding the unit steers it.
+    """
+
+    def __init__(
+        self,
+        *,
+        teacher_weight: float = 4.0,
+        decay: float = 0.985,
+        hints: float = 0.25,
+        unit: int | None = 0,
+        **language_model: Any,
+    ) -> None:
+        super().__init__(unit=unit or 0, **language_model)
+        check_at_least(0.0, teacher_weight=teacher_weight, decay=decay, hints=hints)
+        check_at_least(0, unit=unit or 0)
+        if decay >= 1 or hints > 1 or (unit or 0) >= self.network.rnn.hidden_size:
+            raise UserError(
+                "model.decay must be below 1, model.hints at most 1, and model.unit below hidden_size."
+            )
+        self.teacher_weight, self.decay, self.hints, self.unit = teacher_weight, decay, hints, unit or 0
+        self.readout = nn.Linear(self.network.rnn.hidden_size, 1)
+
+    def card(self) -> Card:
+        card = super().card()
+        kept = {k: v for k, v in card.arguments.items() if k not in ("teacher_weight", "decay", "hints")}
+        card.arguments = {**kept, "polarity": 1}
+        return card
+
+    def stored(self) -> StoredModel:
+        model = super().stored()
+        return StoredModel(model.card, {k: v for k, v in model.weights.items() if k.startswith(NETWORK)})
+
+    def restore(self, model: StoredModel) -> None:
+        self.load_state_dict(model.weights, strict=False)
+
+    def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
+        values, reset, evidence, network = batch["bytes"], batch["reset"], batch["evidence"], self.network
+        steps, lanes = reset.shape
+        state, start = self.carried(batch["slot"], lanes), evidence.new_zeros(lanes)
+        if state is not None:
+            state, hinted = (
+                (state[0].clone(), state[1].clone()),
+                torch.rand(lanes, device=self.device) < self.hints,
+            )
+            coming = evidence[BEHIND + 8 :].sum(0) * (_UNIT_SCALE / 2)
+            start = torch.where(hinted, coming, state[1][-1, :, self.unit].float()).clamp(-2.5, 2.5)
+            state[1][-1, :, self.unit] = start
+            state[0][-1, :, self.unit] = torch.where(hinted, start.tanh(), state[0][-1, :, self.unit].float())
+
+        bound = network.bind()
+        hs, cs, state = bound(network.inputs(bound, values[:-1]), (lanes,) * steps, state, reset, traced="c")
+        self.carry(batch["slot"], state)
+        loss = F.cross_entropy(network.decode(hs[-1]).float(), network.ids(values[1:].flatten()))
+
+        # The unit's sum goes on from its own cell, so the teacher carries no state.
+        sums = _running_sums(evidence[BEHIND:][:steps] * _UNIT_SCALE, start, self.decay * ~reset).flatten()
+        recent = _running_sums(
+            evidence[: BEHIND + steps], 0 * start, evidence.new_full((BEHIND + steps, 1), _RECENT)
+        )
+        unit_error = F.mse_loss(hs[-1][:, self.unit].float(), sums.tanh())
+        cell_error = F.mse_loss(cs[-1][:, self.unit].float(), sums)
+        word_error = F.mse_loss(
+            self.readout(hs[-1].to(self.readout.weight.dtype))[:, 0].float(), recent[BEHIND:].flatten()
+        )
+        self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
+        self.log("train_unit_error", unit_error.detach(), prog_bar=True)
+        self.log("train_word_error", word_error.detach())
+        return loss + self.teacher_weight * ((unit_error + cell_error) / 2 + word_error)
+
+
+def _running_sums(values: Tensor, start: Tensor, decays: Tensor) -> Tensor:
+    """s_t = decay_t s_(t-1) + value_t, over [T, B]."""
+    sums = []
+    for value, decay in zip(values, decays, strict=True):
+        sums.append(start := torch.addcmul(value, start, decay))
+    return torch.stack(sums)

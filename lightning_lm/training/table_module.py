@@ -1,0 +1,73 @@
+"""What modules share whose model is tables of words, trained by kernels and not by gradients."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_lm.errors import UserError
+from lightning_lm.files.words import WordTokenizer
+from lightning_lm.inference.vocabulary import VOCABULARY_FILE, Vocabulary
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.training.gathering import gather_rows
+from lightning_lm.training.module import BaseModule
+
+
+class TableModule(BaseModule):
+    """A step is one block of text, on as many CPU threads as torch has.
+
+    Args:
+        vocabulary: The content of a `vocabulary.tsv`. `for_data` makes it.
+        tokenizer: "words" or "whitespace".
+    """
+
+    file_arguments: ClassVar[dict[str, str]] = {"vocabulary": VOCABULARY_FILE}
+    throughput_unit = "words"
+    #: Whether `init_from` adds the new text's words to the checkpoint's.
+    grows_vocabulary: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        *,
+        vocabulary: bytes | None = None,
+        tokenizer: str = "words",
+        lowercase: bool = True,
+        optimizer: dict[str, Any] | None = None,
+        schedule: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(optimizer, schedule)
+        self.tokenizer = WordTokenizer(tokenizer, lowercase)
+        self.vocabulary = Vocabulary.from_bytes(vocabulary)
+
+    @classmethod
+    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+        before = start.arguments if start and start.family == cls.family else {}
+        if arguments.get("vocabulary") or (before and not cls.grows_vocabulary):
+            return arguments
+        vocabulary = data.find_vocabulary(WordTokenizer.of({**before, **arguments}))
+        if before:
+            vocabulary = Vocabulary.from_bytes(before["vocabulary"]).joined(vocabulary)
+        return {**arguments, "vocabulary": vocabulary.to_bytes()}
+
+    def train_block(self, block: Any) -> None:
+        raise NotImplementedError
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        self.train_block(batch)
+        return torch.zeros((), requires_grad=True)  # Lightning counts steps only where there is a loss
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def restore(self, model: StoredModel) -> None:
+        self.load_weights(model)
+
+    def summed(self, values: Any) -> np.ndarray:
+        """Numbers added up over all workers, which must all call this."""
+        return gather_rows(self, torch.from_numpy(np.asarray(values, np.float64))[None]).sum(0).numpy()
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision != "32-true":
+            raise UserError(f"{type(self).__name__} has no half precision. Use hardware=cpu or param_server.")

@@ -1,0 +1,108 @@
+"""What the data modules of topic models and word vectors share: corpora of words, and the choice of words."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.files.sources import describe
+from lightning_lm.files.words import WordCorpus, WordTokenizer, prepare_words
+from lightning_lm.inference.vocabulary import Vocabulary
+from lightning_lm.training.data import BaseData
+
+log = logging.getLogger(__name__)
+
+
+class WordData(BaseData):
+    """Documents of any length. The tokenizer is the module's, since prediction needs it too.
+
+    Args:
+        min_count: Words that are rarer in the training text stay out of the vocabulary.
+        max_words: Keep only this many of the commonest words.
+        stop_words: Words to leave out: "english" (scikit-learn's list), a list, or a text file.
+    """
+
+    def __init__(
+        self,
+        *sources: Any,
+        min_count: int = 5,
+        max_words: int | None = None,
+        stop_words: str | Sequence[str] | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(*sources, **common)
+        check_at_least(
+            1, **{"data.min_count": min_count, "data.max_words": 1 if max_words is None else max_words}
+        )
+        self.min_count, self.max_words, self.stop_words = min_count, max_words, stop_words
+        self._corpora: dict[tuple[str, WordTokenizer], WordCorpus] = {}
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch
+
+    def read(self, source: Any, tokenizer: WordTokenizer) -> WordCorpus:
+        return prepare_words(source, tokenizer, self.read_options)
+
+    def corpus(self, stage: str, tokenizer: WordTokenizer) -> WordCorpus:
+        if self.sources[stage] is None:
+            raise UserError(
+                f"This needs text. Set data.{stage} to a file with a document on each line or row."
+            )
+        if (stage, tokenizer) not in self._corpora:
+            self._corpora[stage, tokenizer] = self.read(self.sources[stage], tokenizer)
+        return self._corpora[stage, tokenizer]
+
+    def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
+        corpus = self.corpus("train", tokenizer)
+        stop_words = set(word_list(self.stop_words, tokenizer))
+        vocabulary = Vocabulary(corpus.words, corpus.counts).limited(
+            self.min_count, self.max_words, stop_words
+        )
+        if len(vocabulary) < 2:
+            raise UserError(
+                f"{describe(self.sources['train'])} has fewer than two words that occur {self.min_count} times "
+                "and are not stop words. Give more text, or lower data.min_count."
+            )
+        log.info("Vocabulary: %s of %s distinct words", f"{len(vocabulary):,}", f"{len(corpus.words):,}")
+        return vocabulary
+
+    def mapping(self, stage: str, tokenizer: WordTokenizer, vocabulary: Vocabulary) -> np.ndarray:
+        """For each of the corpus's own word numbers, the vocabulary's or -1. Reports what that leaves out."""
+        corpus, where = self.corpus(stage, tokenizer), describe(self.sources[stage])
+        mapping = vocabulary.ids(corpus.words)
+        known = int(corpus.counts[mapping >= 0].sum())
+        if not known:
+            raise UserError(f"None of the words of {where} is in the model's vocabulary.")
+        log.info(
+            "%s: %s tokens in %s documents; %s more are outside the vocabulary",
+            stage,
+            *(f"{count:,}" for count in (known, len(corpus), len(corpus.ids) - known)),
+        )
+        if empty := int(np.count_nonzero(known_lengths(corpus, mapping) == 0)):
+            log.warning(
+                "%s: %s documents have no word of the vocabulary, and add nothing.", where, f"{empty:,}"
+            )
+        return mapping
+
+
+def known_lengths(corpus: WordCorpus, mapping: np.ndarray, tokens_at_once: int = 1 << 22) -> np.ndarray:
+    """How many tokens of each document are in the vocabulary."""
+    before, total, known = np.zeros(len(corpus.offsets), np.int64), 0, mapping >= 0
+    for start in range(0, len(corpus.ids), tokens_at_once):
+        running = total + np.cumsum(known[corpus.ids[start : start + tokens_at_once]])
+        first, stop = np.searchsorted(corpus.offsets, [start, start + len(running)], side="right")
+        before[first:stop], total = running[corpus.offsets[first:stop] - start - 1], running[-1]
+    return np.diff(before)
+
+
+def word_list(words: str | Sequence[str] | None, tokenizer: WordTokenizer) -> list[str]:
+    """The words of a list, of a text file, or of "english", as the tokenizer would give them."""
+    if words == "english":
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        return sorted(ENGLISH_STOP_WORDS)
+    if isinstance(words, str):
+        return prepare_words(words, tokenizer).words
+    return [token for word in words or () for token in tokenizer(str(word))]
