@@ -20,7 +20,7 @@ BETA = 0.01
 
 
 class Race(Callback):
-    """Adds up the time of the sweeps, and stops at a likelihood. Neither side is timed while it computes that."""
+    """Times the sweeps, and stops at a likelihood. Neither side is timed while it computes that."""
 
     def __init__(self, target: float = np.inf) -> None:
         self.target, self.likelihood, self.seconds = target, -np.inf, list[float]()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,12 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
         lstm = partial(_step, parts, lambda window: parts[2](parts[1](parts[0](window))[0]), values)
         side = 4 * size if settings.quick else 2048
         square = torch.randn(side, side, device=device)
-        work = {"ours": ours, "peer": peer, "lstm": lstm, "peak": partial(torch.mm, square, square)}
+        work: dict[str, Any] = {
+            "ours": ours,
+            "peer": peer,
+            "lstm": lstm,
+            "peak": partial(torch.mm, square, square),
+        }
         if device.type == "cuda":
             work |= {"fp16": partial(ours, torch.float16), "bf16": partial(ours, torch.bfloat16)}
         seconds = median_seconds(

@@ -31,7 +31,7 @@ def _gensim(path: str, method: str, from_file: bool, kept: dict[str, Any]) -> No
 
 
 def _quality(path: str, index: dict[str, int], vectors: np.ndarray) -> float:
-    """How often a word is nearer to its neighbour in the text than to a word from elsewhere, among rarer words."""
+    """How often a rarer word is nearer to the next one in the text than to one from elsewhere."""
     with open(path, encoding="utf-8") as file:
         ids = np.array([index.get(word, 0) for word in file.read(5_000_000).split()])
     ids, centred = ids[ids >= min(200, len(index) // 4)], vectors - vectors.mean(0)

@@ -33,7 +33,7 @@ def quiet_trainer(**arguments: Any) -> Trainer:
 
 
 def _made_up(tokens: int) -> Iterator[list[str]]:
-    """Documents that each mix five of 100 topics, which are Zipf's law over 50,000 words in orders of their own."""
+    """Documents that mix five of 100 topics, each Zipf's law over its own order of 50,000 words."""
     random = np.random.default_rng(0)
     orders = np.stack([np.argsort(np.arange(1, 50_001) * random.lognormal(0, 2, 50_000)) for _ in range(100)])
     for _ in range(tokens // 200 + 1):
@@ -43,7 +43,7 @@ def _made_up(tokens: int) -> Iterator[list[str]]:
 
 @contextmanager
 def text_file(source: Any, tokens: int, longest: int = 1 << 40) -> Iterator[str]:
-    """The first `tokens` words of a source, as plain text that both sides read alike, in lines up to `longest`."""
+    """A source's first `tokens` words, as text that both sides read alike, at most `longest` a line."""
     if source is None:
         log.info("The text is made up. For real text, set data.train=")
         documents = _made_up(tokens)

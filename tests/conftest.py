@@ -5,6 +5,7 @@ import json
 import os
 import random
 import socket
+import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,15 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["LIGHTNING_LM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """`hardware.threads` would outlast its test."""
+    threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
+    yield
+    if threads:
+        sys.modules["torch"].set_num_threads(threads)
 
 
 @dataclass

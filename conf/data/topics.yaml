@@ -7,4 +7,6 @@ vocabulary: null      # the word list of a bag of words; by default the one besi
 batch_size: 20000000  # tokens in a worker's block
 min_count: null       # by default 5 for text, and 1 for a bag of words
 max_words: null
+drop_commonest: 0
+min_length: 1         # characters
 stop_words: null      # english, a list or a file

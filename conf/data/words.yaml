@@ -5,4 +5,6 @@ test: null
 batch_size: 1000000  # tokens in a worker's block
 min_count: 5
 max_words: null
+drop_commonest: 0
+min_length: 1        # characters
 stop_words: null     # english, a list or a file

@@ -52,7 +52,8 @@ def execute(request: Request) -> Run:
 
     start = None if resuming else _starting_model(config, request.typed)
     for first, second, unset in (("max_steps", "max_epochs", None), ("max_epochs", "max_steps", -1)):
-        if f"trainer.{first}" in request.typed and f"trainer.{second}" not in request.typed:
+        given = f"trainer.{first}" in request.typed and config["trainer"].get(first) not in (None, -1)
+        if given and f"trainer.{second}" not in request.typed:
             config["trainer"][second] = unset  # a length that the user gives replaces the recipe's
     job.settle_batches(config, fixed_batch_size="data.batch_size" in request.typed)
     finished = Run(config["output_dir"])

@@ -62,7 +62,7 @@ def _word_file_beside(location: str, kind: str) -> str:
 
 
 def read_word_list(location: str, encoding: str | None) -> list[str]:
-    """A word on each line, or LightLDA's `id<TAB>word<TAB>count`. An id that has no word is named by itself."""
+    """A word on each line, or LightLDA's `id<TAB>word<TAB>count`. A skipped id is named by itself."""
     lines = [line.strip() for line in Text(Input(expand(location)[0]), encoding).lines()]
     while lines and not lines[-1]:
         lines.pop()
@@ -84,7 +84,7 @@ def read_word_list(location: str, encoding: str | None) -> list[str]:
 def _tokens(word: str, count: str, words: int, first_id: int, where: str, line: int) -> bytes:
     if not (word.isdecimal() and first_id <= int(word) < words + first_id):
         raise UserError(
-            f"{where}, line {line}: the word list has the ids {first_id} to {words + first_id - 1}, not {word}."
+            f"{where}, line {line}: word ids are {first_id} to {words + first_id - 1}, not {word}."
         )
     if not (count.isdecimal() and 0 < int(count) <= _LARGEST_COUNT):
         raise UserError(

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 COLUMNS = 74
 MAX_PNG_LINES = 200
 
-_STYLE = """.text {{ font: 1.05rem/1.7 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere }}
+_STYLE = """\
+.text {{ font: 1.05rem/1.7 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere }}
 .text span {{ padding: .2em 0 }}
 .scale {{ display: flex; gap: .6rem; align-items: center; font-size: .9rem }}
 .scale i {{ width: 12rem; height: .8rem; background: linear-gradient(to right, {low}, #fff, {high}) }}"""

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 Result = TypeVar("Result")
 
@@ -16,6 +15,7 @@ Result = TypeVar("Result")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS)
 inlined: Callable[[Any], Any] = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 
 def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
@@ -37,7 +37,7 @@ def uniform(seed: int, counter: int) -> float:
     x = np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((x ^ (x >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64((x ^ (x >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -73,7 +73,7 @@ def alias_table(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def draw_alias(shares: np.ndarray, others: np.ndarray, size: int, draw: float) -> int:
     slot = np.uint32(min(int(draw * size), size - 1))
     other = others[slot]
-    return slot if draw * size - slot < shares[slot] else other  # type: ignore[return-value]
+    return slot if draw * size - slot < shares[slot] else other
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, index_kind: Any) -> Any:

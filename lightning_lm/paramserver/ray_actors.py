@@ -38,7 +38,7 @@ class Later(NamedTuple):
     token: int
 
 
-@ray.remote(concurrency_groups={"pulse": 1})
+@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload]
 class ShardActor:
     """Never restarted: it would come back empty. It has threads, as asyncio costs a millisecond a call."""
 
@@ -71,7 +71,7 @@ class ShardActor:
         """On a thread of its own, so that a busy process is not taken for a dead one."""
 
 
-@ray.remote(concurrency_groups={"pulse": 1})
+@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload]
 class WorkerActor:
     def run(self, surroundings: Surroundings, shards: list[Any], seat: Any, job: bytes) -> Any:
         surroundings.adopt()

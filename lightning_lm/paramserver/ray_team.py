@@ -56,7 +56,8 @@ class RayTeam:
             name: os.environ[name] for name in _LOCAL_VARIABLES if name in os.environ and self._private
         }
         surroundings = Surroundings(os.getcwd(), [os.path.abspath(entry) for entry in sys.path], variables)
-        link, running = RayLink(self._shards), {}
+        link = RayLink(self._shards)
+        running: dict[Any, Any] = {}
         self._stop_watching.clear()
         self._watcher = threading.Thread(target=self._watch, args=(link, running), daemon=True)
         self._watcher.start()

@@ -90,6 +90,6 @@ class ParameterServer:
         elif self._team is None:
             from lightning_lm.paramserver.ray_team import RayTeam
 
-            self._team = RayTeam(self._address, self._shards, self._seat.workers, self._timeout)
+            self._team = RayTeam(str(self._address), self._shards, self._seat.workers, self._timeout)
         seats = [replace(self._seat, rank=rank) for rank in range(1, self._seat.workers)]
         return self._team.start(function, arguments, seats)

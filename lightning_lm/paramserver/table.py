@@ -168,7 +168,7 @@ class Table(torch.nn.Module):
         arrays = local.dump(self._ids(None)) if self._spec.sparse else local.store.arrays()
         destination.update({prefix + name: torch.from_numpy(array) for name, array in arrays.items()})
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state: dict[str, Any],
         prefix: str,

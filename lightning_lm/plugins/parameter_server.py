@@ -43,6 +43,7 @@ class ParameterServerStrategy(ParallelStrategy):
     is_distributed = True
     #: Even one worker has use for it, as its tables may be on other machines.
     suits_one_process = True
+    _worker: Worker | None
 
     def __init__(
         self,
@@ -109,7 +110,7 @@ class ParameterServerStrategy(ParallelStrategy):
     def working_as(self, worker: Worker, trainer: Trainer) -> Iterator[None]:
         """Surrounds a call of the Trainer, on every worker."""
         self._worker, self._machines = worker, worker.gather(socket.gethostname())
-        rank_zero_only.rank = fabric_rank_zero_only.rank = worker.rank
+        rank_zero_only.rank = fabric_rank_zero_only.rank = worker.rank  # type: ignore[attr-defined]
         try:
             with process_group(worker), lightning_internals.without_sigterm_broadcast(trainer):
                 yield
@@ -117,7 +118,7 @@ class ParameterServerStrategy(ParallelStrategy):
             self._leave_job()
 
     def _leave_job(self) -> None:
-        self._worker: Worker | None = None
+        self._worker = None
         self._machines = [""]
         self._gradients: SharedGradients | None = None
         self._weights: SharedWeights | None = None
@@ -178,7 +179,7 @@ class ParameterServerStrategy(ParallelStrategy):
         return output
 
     @contextmanager
-    def block_backward_sync(self) -> Iterator[None]:  # type: ignore[override]
+    def block_backward_sync(self) -> Iterator[None]:
         self._accumulating = True
         try:
             yield

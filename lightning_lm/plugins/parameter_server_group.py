@@ -17,7 +17,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.paramserver.worker import Worker, start_gather
 
 _BACKEND = "parameter_server"
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "SUM": torch.sum,
     "AVG": torch.mean,
     "MIN": torch.amin,
@@ -33,7 +33,7 @@ class _Done(dist.Work):
 
 class _Group(dist.ProcessGroup):
     def __init__(self, worker: Worker) -> None:
-        super().__init__(worker.rank, worker.count)  # type: ignore[call-arg,arg-type]
+        super().__init__(worker.rank, worker.count)  # type: ignore[call-arg]
         self._worker = worker
 
     def getBackendName(self) -> str:
@@ -61,7 +61,7 @@ class _Group(dist.ProcessGroup):
             tensor.detach().copy_(self._gather("broadcast", own)[options.rootRank])
         return _Done()
 
-    def barrier(self, opts: Any = None) -> dist.Work:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> dist.Work:
         self._gather("torch.distributed.barrier", None)
         return _Done()
 

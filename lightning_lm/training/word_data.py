@@ -21,6 +21,8 @@ class WordData(BaseData):
     Args:
         min_count: Words that are rarer in the training text stay out of the vocabulary.
         max_words: Keep only this many of the commonest words.
+        drop_commonest: Leave out this many of the very commonest.
+        min_length: Leave out words of fewer characters.
         stop_words: Words to leave out: "english" (scikit-learn's list), a list, or a text file.
     """
 
@@ -29,6 +31,8 @@ class WordData(BaseData):
         *sources: Any,
         min_count: int = 5,
         max_words: int | None = None,
+        drop_commonest: int = 0,
+        min_length: int = 1,
         stop_words: str | Sequence[str] | None = None,
         **common: Any,
     ) -> None:
@@ -36,6 +40,8 @@ class WordData(BaseData):
         check_at_least(
             1, **{"data.min_count": min_count, "data.max_words": 1 if max_words is None else max_words}
         )
+        check_at_least(0, **{"data.drop_commonest": drop_commonest, "data.min_length": min_length})
+        self.drop_commonest, self.min_length = drop_commonest, min_length
         self.min_count, self.max_words, self.stop_words = min_count, max_words, stop_words
         self._corpora: dict[tuple[str, WordTokenizer], WordCorpus] = {}
 
@@ -56,14 +62,14 @@ class WordData(BaseData):
 
     def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
         corpus = self.corpus("train", tokenizer)
-        stop_words = set(word_list(self.stop_words, tokenizer))
-        vocabulary = Vocabulary(corpus.words, corpus.counts).limited(
-            self.min_count, self.max_words, stop_words
-        )
+        every = Vocabulary(corpus.words, corpus.counts).limited(self.min_count)
+        unwanted = {*word_list(self.stop_words, tokenizer), *every.words[: self.drop_commonest]}
+        unwanted |= {word for word in every.words if len(word) < self.min_length}
+        vocabulary = every.limited(self.min_count, self.max_words, unwanted)
         if len(vocabulary) < 2:
             raise UserError(
-                f"{describe(self.sources['train'])} has fewer than two words that occur {self.min_count} times "
-                "and are not stop words. Give more text, or lower data.min_count."
+                f"{describe(self.sources['train'])} has fewer than two words that occur {self.min_count} "
+                "times and are not stop words. Give more text, or lower data.min_count."
             )
         log.info("Vocabulary: %s of %s distinct words", f"{len(vocabulary):,}", f"{len(corpus.words):,}")
         return vocabulary

@@ -33,9 +33,15 @@ def test_words_of_any_script(text, words):
 @pytest.mark.parametrize("tokenizer", [WordTokenizer(), WordTokenizer("whitespace", lowercase=False)])
 def test_the_corpus_is_its_texts_tokenized(tmp_path, tokenizer):
     generator = random.Random(0)
-    texts = ["x" + "".join(generator.choices("ab É'’.中\u0301\u0085 ", k=generator.randrange(40))) for _ in range(200)]
+    texts = [
+        "x" + "".join(generator.choices("ab É'’.中\u0301\u0085 ", k=generator.randrange(40)))
+        for _ in range(200)
+    ]
     (path := tmp_path / "texts.txt").write_text("\n".join(texts), "utf-8")
-    for corpus in (prepare_words(path, tokenizer), pickle.loads(pickle.dumps(prepare_words(path, tokenizer)))):
+    for corpus in (
+        prepare_words(path, tokenizer),
+        pickle.loads(pickle.dumps(prepare_words(path, tokenizer))),
+    ):
         assert documents(corpus) == list(map(tokenizer, texts))
         assert dict(zip(corpus.words, corpus.counts, strict=True)) == Counter(tokenizer(" ".join(texts)))
     mapping = np.arange(len(corpus.words)) % 3 - 1
@@ -46,12 +52,20 @@ def test_the_corpus_is_its_texts_tokenized(tmp_path, tokenizer):
 @pytest.mark.parametrize("seed", range(6))
 def test_both_kinds_of_bag_hold_the_same(tmp_path, seed):
     generator, words, end = random.Random(seed), ["Ünï", "two words", "c", "7"], "\r\n" if seed % 2 else "\n"
-    bags = [{w: generator.randint(1, 3) for w in range(4) if generator.random() < 0.4 or d == 1} for d in range(9)]
+    bags = [
+        {w: generator.randint(1, 3) for w in range(4) if generator.random() < 0.4 or d == 1} for d in range(9)
+    ]
     entries = [f"{d + 1} {w + 1} {n}" for d, bag in enumerate(bags) for w, n in bag.items()]
-    (tmp_path / "docword.x.txt.gz").write_bytes(gzip.compress(end.join(["9", "4", str(len(entries)), *entries]).encode()))
+    (tmp_path / "docword.x.txt.gz").write_bytes(
+        gzip.compress(end.join(["9", "4", str(len(entries)), *entries]).encode())
+    )
     (tmp_path / "vocab.x.txt").write_bytes(end.join(words).encode("utf-8-sig"))
-    (tmp_path / "x.libsvm").write_text("".join(f"{d}\t{' '.join(f'{w}:{n}' for w, n in bag.items())}{end}" for d, bag in enumerate(bags)))
-    (tmp_path / "x.word_id.dict").write_text("".join(f"{n}\t{w}\t1{end}" for n, w in enumerate(words)), "utf-8")
+    (tmp_path / "x.libsvm").write_text(
+        "".join(f"{d}\t{' '.join(f'{w}:{n}' for w, n in bag.items())}{end}" for d, bag in enumerate(bags))
+    )
+    (tmp_path / "x.word_id.dict").write_text(
+        "".join(f"{n}\t{w}\t1{end}" for n, w in enumerate(words)), "utf-8"
+    )
     for name, kind in (("docword.x.txt.gz", "uci"), ("x.libsvm", "libsvm")):
         assert bag_format(tmp_path / name, None) == kind
         expected = [[words[w] for w, n in bag.items() for _ in range(n)] for bag in bags]

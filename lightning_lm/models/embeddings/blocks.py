@@ -11,7 +11,7 @@ from lightning_lm.inference.kernels import draw_alias, inlined, kernel, uniform
 
 @dataclass(frozen=True)
 class Pieces:
-    """One worker's text for one step: runs of tokens. Windows reach across their ends, but not a document's."""
+    """A worker's text for one step: runs of tokens. Windows cross their ends, but not a document's."""
 
     corpus: WordCorpus
     mapping: np.ndarray  # from the corpus's word numbers to the vocabulary's, or -1

@@ -7,7 +7,7 @@ from numba import njit
 
 
 class Paths(NamedTuple):
-    """From the root to word w: `nodes[starts[w] : starts[w + 1]]`, with the sign +1 for bit 0 and -1 for bit 1."""
+    """From the root to word w: `nodes[starts[w] : starts[w + 1]]`. The sign of bit 0 is +1."""
 
     starts: np.ndarray
     nodes: np.ndarray

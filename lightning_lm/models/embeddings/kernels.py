@@ -1,7 +1,7 @@
 """Training word vectors. Threads share the rows without locks.
 
-Every model is logistic regression between a few inputs h and a few outputs u: the loss is -log σ(sign h·u). All
-the pairs of one window are scored before any row moves, so that each row is read and written once.
+Every model is logistic regression between a few inputs h and a few outputs u: the loss is -log σ(sign h·u).
+All the pairs of one window are scored before any row moves, so that each row is read and written once.
 """
 
 from typing import Any, NamedTuple
@@ -136,7 +136,7 @@ def _window(text: Text, number: int, window: int) -> tuple[int, int, int]:
         start -= 1
     while stop <= centre + reach and text.words[stop] >= 0:
         stop += 1
-    return centre, start, stop  # type: ignore[return-value]
+    return centre, start, stop
 
 
 @inlined
@@ -166,7 +166,7 @@ def train_words(
     rates: tuple[float, float],
     s: Scratch,
 ) -> tuple[float, int]:
-    """The context predicts the centre: word by word, or as its mean. Gives the loss and the predictions made."""
+    """The context predicts the centre: word by word or as its mean. Gives the loss, and of how many."""
     loss, predictions = 0.0, 0
     for number in range(len(text.centres)):
         _fetch_early(text, number, window, vectors, table, paths)

@@ -16,7 +16,9 @@ from lightning_lm.store.folder import StoredModel
 
 
 class Word2Vec(VectorModule):
-    """Word vectors (Mikolov et al., 2013). Other arguments: `window`, `subsample`, `tokenizer` and `lowercase`.
+    """Word vectors (Mikolov et al., 2013).
+
+    Other arguments: `window`, `subsample`, `tokenizer` and `lowercase`.
 
     Args:
         method: "skipgram" or "cbow".
@@ -59,7 +61,7 @@ class Word2Vec(VectorModule):
         return in_threads(train, block.texts)
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
-        """New words keep their random start. Outputs that are absent, or of another loss or tree, are zero."""
+        """New words keep their random start. Outputs start at zero if absent, or of another loss or tree."""
         weights, before = dict(model.weights), model.card.arguments
         same_tree = self.negatives or before["vocabulary"] == self.hparams["vocabulary"]
         if not same_tree or before.get("loss", "negative_sampling") != self.hparams["loss"]:

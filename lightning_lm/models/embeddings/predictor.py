@@ -122,7 +122,8 @@ class VectorPredictor(WordPredictor):
         if not isinstance(text, str):
             return WordPrediction(self.similarity(*text))
         near = self._near(*self._terms(text), top)
-        return WordPrediction(*next(iter(near.items()), (None, None)), neighbours=near)
+        nearest = next(iter(near), "")
+        return WordPrediction(nearest or None, near.get(nearest), neighbours=near)
 
     @staticmethod
     def each_or_error(predict: Any, texts: Any) -> list[Prediction]:

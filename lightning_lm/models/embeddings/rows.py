@@ -12,9 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-from lightning_lm.inference.kernels import address
+from lightning_lm.inference.kernels import address, intrinsic
 
 LANES = 16
 _FLOAT, _FAST = ir.FloatType(), ("contract", "reassoc")

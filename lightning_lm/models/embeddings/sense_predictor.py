@@ -72,7 +72,7 @@ class SensePredictor(VectorPredictor):
         return slice(*self.network.starts[self.row(word) :][:2])
 
     def _posterior(self, before: str, word: str, after: str) -> np.ndarray:
-        """π_s Π_c P(c | v_s), over the context as training saw it on average: subsampled, and within reach."""
+        """π_s Π_c P(c | v_s), with each c weighted by its chance to be in a training window."""
         rows, paths, window = self._rows(word), self.network.paths, self.card.arguments["window"]
         logs = np.log(self.priors[rows], dtype=np.float64)
         for side in (self.tokenizer(before)[::-1], self.tokenizer(after)):

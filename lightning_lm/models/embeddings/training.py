@@ -32,8 +32,8 @@ class Block(NamedTuple):
 def merging_weights(progress: np.ndarray, workers: int) -> np.ndarray:
     """What to multiply each worker's change of a row by, so that the sum is what training in turn would give.
 
-    If one block takes a row the share f = 1 - exp(-progress) of its way, P blocks in turn take it 1 - (1 - f)^P.
-    So the changes of rare words add up, and those of common words are averaged.
+    If one block takes a row the share f = 1 - exp(-progress) of its way, P blocks in turn take it
+    1 - (1 - f)^P. So the changes of rare words add up, and those of common words are averaged.
     """
     progress = np.maximum(progress, 1e-9)
     return (np.expm1(-progress * workers) / (workers * np.expm1(-progress))).astype(np.float32)

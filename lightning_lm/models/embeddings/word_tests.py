@@ -102,7 +102,7 @@ def _score(test: WordTest, predictor: Any) -> dict[str, Any]:
     width = 4 if test.kind == "analogies" else 2
     words = (cell[1] if test.kind == "contexts" else cell for row in test.rows for cell in row[:width])
     ids = np.array([predictor.find(word) for word in words]).reshape(-1, width)
-    known = ((ids >= 0) & (ids < (ANALOGY_WORDS if width == 4 else np.inf))).all(1)
+    known: Any = ((ids >= 0) & (ids < (ANALOGY_WORDS if width == 4 else np.inf))).all(1)
     if skipped := int((~known).sum()):
         log.info("%s: %d of %d rows have a word outside the vocabulary.", test.name, skipped, len(known))
     counts, rows = (

@@ -1,6 +1,7 @@
 """Blocks of documents, and their tokens in the order of the words."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Block:
         edges = even_edges(self.starts, count)
         return [
             Block(self.corpus, self.mapping, self.documents[first:stop], self.starts[first : stop + 1])
-            for first, stop in zip(edges[:-1], edges[1:], strict=True)
+            for first, stop in pairwise(edges)
         ]
 
 
@@ -41,7 +42,7 @@ def even_edges(starts: np.ndarray, count: int) -> list[int]:
 
 
 class Index(NamedTuple):
-    """One thread's documents. Token i, counted word by word, is token `places[i]` counted document by document."""
+    """One thread's documents. Token i in the order of words is token `places[i]` in that of documents."""
 
     document_starts: np.ndarray
     words: np.ndarray  # the distinct ones, rising

@@ -20,7 +20,7 @@ def _best(rows: np.ndarray, count: int) -> np.ndarray:
 def typical_documents(
     module: Any, blocks: list[tuple[Block, np.ndarray]], sizes: np.ndarray, count: int
 ) -> list[dict[str, Any]]:
-    """For the largest topics. `blocks` are this worker's, with their tokens' topics; all workers must call it."""
+    """For the largest topics. All workers must call it, each with its blocks and their tokens' topics."""
     wanted, rows = np.zeros(len(sizes), bool), np.zeros((0, 4), np.int64)
     wanted[largest_topics(sizes)] = True
     for block, topics in blocks:

@@ -93,7 +93,7 @@ def _bisect(values: np.ndarray, low: int, high: int, target: float) -> int:
 
 @inlined
 def _draw(sums: np.ndarray, target: float) -> int:
-    return np.uint32(_bisect(sums, 0, len(sums) - 1, target))  # type: ignore[return-value]
+    return np.uint32(_bisect(sums, 0, len(sums) - 1, target))
 
 
 @inlined

@@ -14,6 +14,8 @@ from lightning_lm.models.lda.blocks import Index
 from lightning_lm.models.lda.word_counts import Counts, count, write_deltas
 from lightning_lm.paramserver.sparse_rows import SparseRows, entries
 
+_RUN = 16  # a list is summed in runs of this length, and is followed by counts of zero
+
 
 class Lists(NamedTuple):
     """Document d's topics and counts are the `sizes[d]` from `starts[d]`."""
@@ -29,15 +31,16 @@ class Weights(NamedTuple):
     inverse: np.ndarray  # 1 / (n_k + Vβ)
     sums: np.ndarray  # of α_k φ_k, over runs of 2^shift topics
     shift: int
+    runs: np.ndarray
 
 
 class GibbsSampler:
     def __init__(self, index: Index, assignments: np.ndarray, topics: int) -> None:
         self.index, self.assignments = index, assignments
-        room = np.minimum(np.diff(index.document_starts), topics) + 1
+        room = np.minimum(np.diff(index.document_starts), topics) // _RUN * _RUN + _RUN
         size, sizes = int(room.sum()), np.zeros(len(room), np.uint32)
         starts = (np.cumsum(room) - room).astype(np.uint64)
-        self.lists = Lists(starts, sizes, np.empty(size, np.uint32), np.empty(size, np.float32))
+        self.lists = Lists(starts, sizes, np.zeros(size, np.uint32), np.zeros(size, np.float32))
         _fill(index.document_starts, assignments, self.lists, np.zeros(topics, np.int32))
 
     def sample(self, rows: SparseRows, first: int, c: Counts, seed: int) -> int:
@@ -45,7 +48,7 @@ class GibbsSampler:
         inverse, shift = (1 / (c.totals + c.smoothing)).astype(np.float32), len(c.alpha).bit_length() // 2
         phi = inverse * np.float32(c.beta)
         sums = np.add.reduceat(c.alpha * phi.astype(np.float64), np.arange(0, len(phi), 1 << shift))
-        weights = Weights(phi, inverse, sums, shift)
+        weights = Weights(phi, inverse, sums, shift, np.empty(len(phi) // _RUN + 1, np.float32))
         return _sample(self.index, self.assignments, self.lists, rows, first, c, weights, seed)
 
 
@@ -63,14 +66,35 @@ def _fill(starts: np.ndarray, assignments: np.ndarray, lists: Lists, scratch: np
 
 
 @njit(forceinline=True, fastmath=True, _nrt=False, no_cpython_wrapper=True)
-def _document_mass(lists: Lists, first: int, size: int, phi: np.ndarray, old: int) -> tuple[float, int]:
-    """Σ n_dk φ_k, and the place of the topic `old` in the list."""
-    mass, found = np.float32(0), np.uint32(0)
-    for j in range(size):
-        mass += lists.counts[first + np.uint64(j)] * phi[lists.topics[first + np.uint64(j)]]
-    for j in range(size):
-        found = np.uint32(found | np.uint32(j if lists.topics[first + np.uint64(j)] == old else 0))
-    return mass, first + np.uint64(found)  # type: ignore[return-value]
+def _document_mass(lists: Lists, start: int, size: int, w: Weights, old: int) -> tuple[float, int]:
+    """Σ n_dk φ_k without the topic `old`, and that topic's place. Leaves the sums of the runs in `w.runs`."""
+    mass, own = np.float32(0), start
+    while lists.topics[own] != old:
+        own += np.uint64(1)
+    kept, w.phi[old] = w.phi[old], 0
+    for run in range((size + _RUN - 1) // _RUN):
+        first, part = start + np.uint64(run * _RUN), np.float32(0)
+        for j in range(_RUN):
+            part += lists.counts[first + np.uint64(j)] * w.phi[lists.topics[first + np.uint64(j)]]
+        w.runs[run], mass = part, mass + part
+    w.phi[old] = kept
+    return mass, own
+
+
+@inlined
+def _draw_by_document(lists: Lists, start: int, size: int, w: Weights, own: int, draw: float) -> int:
+    """A place in the list. Counting the sums that the draw exceeds takes no branch."""
+    passed, below, running = 0, np.float32(0), np.float32(0)
+    for run in range((size - 1) // _RUN):
+        running += w.runs[run]
+        passed, below = passed + (running <= draw), running if running <= draw else below
+    first, held, steps = start + np.uint64(passed * _RUN), lists.counts[own], 0
+    lists.counts[own] = 0
+    for j in range(_RUN):
+        below += lists.counts[first + np.uint64(j)] * w.phi[lists.topics[first + np.uint64(j)]]
+        steps += below <= draw
+    lists.counts[own] = held
+    return min(first + np.uint64(steps), start + np.uint64(size - 1))
 
 
 @inlined
@@ -91,7 +115,7 @@ def _draw_by_prior(c: Counts, w: Weights, draw: float) -> int:
     topic, last = np.uint32(run << w.shift), min((run + 1) << w.shift, len(w.phi)) - 1
     while topic < last and draw >= c.alpha[topic] * w.phi[topic]:
         draw, topic = draw - c.alpha[topic] * w.phi[topic], np.uint32(topic + 1)
-    return topic  # type: ignore[return-value]
+    return topic
 
 
 @kernel
@@ -121,9 +145,8 @@ def _sample(
                 prefetch(lists.counts, lists.starts[index.documents[ahead]] + np.uint64(16 * line))
             document, old = index.documents[token], assignments[index.places[token]]
             start, size = lists.starts[document], lists.sizes[document]
-            mass, own = _document_mass(lists, start, size, w.phi, old)
             # The old topic is weighed apart, so that a token that stays there changes nothing.
-            others = max(mass - lists.counts[own] * w.phi[old], 0.0) if size > 1 else 0.0
+            others, own = _document_mass(lists, start, size, w, old)
             inverse = 1 / (c.totals[old] - 1 + c.smoothing)
             phi = (c.word[old] - 1 + c.beta) * inverse
             staying = (lists.counts[own] - 1 + c.alpha[old]) * phi
@@ -133,13 +156,8 @@ def _sample(
                 continue
             place, end, held = start, start + np.uint64(size), lists.counts[own]
             if draw < others:
-                lists.counts[own], left = 0, np.float32(draw)
-                while place + one < end:
-                    left -= lists.counts[place] * w.phi[lists.topics[place]]
-                    if left < 0:
-                        break
-                    place += one
-                new, lists.counts[own] = lists.topics[place], held
+                place = _draw_by_document(lists, start, size, w, own, np.float32(draw))
+                new = lists.topics[place]
             else:
                 kept, run = w.phi[old], np.uint32(old >> w.shift)
                 kept_sum, w.phi[old] = w.sums[run], 0
@@ -157,6 +175,7 @@ def _sample(
             if held == 1:
                 end -= one
                 lists.topics[own], lists.counts[own] = lists.topics[end], lists.counts[end]
+                lists.counts[end] = 0
             lists.sizes[document], assignments[index.places[token]] = end - start, new
             count(c, old, -1)
             count(c, new, 1)

@@ -17,7 +17,7 @@ def document_terms(starts: np.ndarray, assignments: np.ndarray, alpha: np.ndarra
 
 
 def alpha_terms(starts: np.ndarray, assignments: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """Σ_d ψ(n_dk + α_k) - ψ(α_k) for each topic, then Σ_d ψ(L_d + A) - ψ(A). Minka's step multiplies by their ratio."""
+    """The ratio in Minka's step: Σ_d ψ(n_dk + α_k) - ψ(α_k) for each k, then Σ_d ψ(L_d + A) - ψ(A)."""
     terms, whole = np.zeros(len(alpha) + 1), alpha.sum(dtype=np.float64)
     _rising_inverses(starts, assignments, alpha, np.zeros(len(alpha), np.int32), terms)
     terms[-1] = (digamma(np.diff(starts) + whole) - digamma(whole)).sum()

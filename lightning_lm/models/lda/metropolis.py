@@ -1,6 +1,6 @@
 """LightLDA's Metropolis-Hastings sampler (Yuan et al., 2015), word by word and on live counts.
 
-A cycle proposes from q(k) ∝ n_wk + β and then from q(k) ∝ n_dk + α_k. Each is the topic of another token, or a
+A cycle proposes from q(k) ∝ n_wk + β and then from q(k) ∝ n_dk + α_k. Each is the topic of another token or a
 draw from an alias table, so a token costs O(1). Neither counts the token itself, which makes the chain exact.
 """
 
@@ -43,6 +43,9 @@ class Proposals(NamedTuple):
     shares: np.ndarray
     others: np.ndarray
     queue: np.ndarray
+    #: [_AHEAD, steps], for the coming tokens: a topic, or -1 less the place of the token whose topic to take.
+    by_word: np.ndarray
+    by_document: np.ndarray
 
 
 class MetropolisSampler:
@@ -63,7 +66,13 @@ class MetropolisSampler:
             symmetric,
             *alias_table(c.alpha[: 1 if symmetric else None]),
         )
-        proposals = Proposals(self.steps, *prior, np.empty(size), *np.empty((2, size), np.uint32))
+        proposals = Proposals(
+            self.steps,
+            *prior,
+            np.empty(size),
+            *np.empty((2, size), np.uint32),
+            *np.zeros((2, _AHEAD, self.steps), np.int64),
+        )
         return _sample(
             self.index, self.assignments, self.by_word, self.documents, rows, first, c, proposals, seed
         )
@@ -71,7 +80,7 @@ class MetropolisSampler:
 
 @inlined
 def _home(d: Documents, document: int, slot: int) -> int:
-    return np.uint64(2 * (d.starts[document] + (slot & d.masks[document])))  # type: ignore[return-value]
+    return np.uint64(2 * (d.starts[document] + (slot & d.masks[document])))
 
 
 @inlined
@@ -117,23 +126,24 @@ def _fill(starts: np.ndarray, assignments: np.ndarray, d: Documents) -> None:
 
 
 @inlined
-def _document_draw(index: Index, p: Proposals, seed: int, token: int, step: int) -> tuple[int, float]:
-    """The place of another token of the document; or -1, and a draw for the prior."""
-    start, stop = (
-        index.document_starts[index.documents[token]],
-        index.document_starts[index.documents[token] + 1],
-    )
-    others = stop - start - 1
+def _document_choice(index: Index, d: Documents, p: Proposals, seed: int, token: int, step: int) -> int:
+    start = index.document_starts[index.documents[token]]
+    others = index.document_starts[index.documents[token] + 1] - start - 1
     draw = uniform(seed + 1, token * p.steps + step) * (others + p.alpha_sum)
-    place = start + int(draw)
-    return (place + (place >= index.places[token]) if draw < others else -1), (draw - others) / p.alpha_sum
+    if draw < others:
+        place = start + int(draw)
+        return -1 - place - (place >= index.places[token])
+    draw = (draw - others) / p.alpha_sum
+    if p.symmetric:
+        return min(int(draw * d.topics), d.topics - 1)
+    return draw_alias(p.prior_shares, p.prior_others, d.topics, draw)
 
 
 @inlined
-def _from_prior(p: Proposals, topics: int, draw: float) -> int:
-    if p.symmetric:
-        return np.uint32(min(int(draw * topics), topics - 1))  # type: ignore[return-value]
-    return draw_alias(p.prior_shares, p.prior_others, topics, draw)
+def _fetch(d: Documents, c: Counts, document: int, topic: int) -> None:
+    prefetch(d.slots, _home(d, document, topic))
+    prefetch(c.word, topic)
+    prefetch(c.totals, topic)
 
 
 @kernel
@@ -148,7 +158,8 @@ def _sample(
     p: Proposals,
     seed: int,
 ) -> int:
-    deltas, last, smooth = 0, len(by_word) - 1, d.topics * c.beta
+    deltas, smooth, varied = 0, d.topics * c.beta, not p.symmetric
+    planned = placed = index.word_starts[first]
     for row in range(len(rows.lengths)):
         columns, values = entries(rows, row)
         start, stop = index.word_starts[first + row], index.word_starts[first + row + 1]
@@ -164,39 +175,56 @@ def _sample(
             fill_alias(p.shares, p.others, p.queue, len(columns))
 
         for token in range(np.uint32(start), stop):
-            # The draws are known in advance, so what they will read can be on its way.
-            ahead = np.uint32(min(token + _AHEAD, last))
-            prefetch(d.slots, _home(d, index.documents[ahead], by_word[ahead]))
-            prefetch(assignments, index.places[ahead])
+            # Tokens are proposed for in advance, so that what they will read can be on its way.
+            while planned < min(token + _AHEAD, stop):
+                for step in range(p.steps):
+                    draw = uniform(seed, planned * p.steps + step) * (near + far + smooth)
+                    if draw < near:
+                        other = start + int(draw)
+                        choice = -1 - other - (other >= planned)
+                    elif draw < near + far:
+                        choice = columns[draw_alias(p.shares, p.others, len(columns), (draw - near) / far)]
+                    else:
+                        choice = min(int((draw - near - far) / c.beta), d.topics - 1)
+                    p.by_word[planned % _AHEAD, step] = choice
+                    _fetch(d, c, index.documents[planned], by_word[-1 - choice] if choice < 0 else choice)
+                planned += 1
+            while placed < min(token + _AHEAD, len(by_word)):
+                _fetch(d, c, index.documents[placed], by_word[placed])
+                prefetch(assignments, index.places[placed])
+                for step in range(p.steps):
+                    p.by_document[placed % _AHEAD, step] = choice = _document_choice(
+                        index, d, p, seed, placed, step
+                    )
+                    prefetch(assignments, -1 - choice)
+                placed += 1
+            soon = min(token + _AHEAD // 2, len(by_word) - 1)
             for step in range(p.steps):
-                prefetch(assignments, _document_draw(index, p, seed, ahead, step)[0])
-                other = start + int(uniform(seed, ahead * p.steps + step) * (near + far + smooth))
-                if other + 1 < stop:
-                    topic = by_word[np.uint32(other + (other >= ahead))]
-                    prefetch(d.slots, _home(d, index.documents[ahead], topic))
+                choice = p.by_document[soon % _AHEAD, step]
+                _fetch(d, c, index.documents[soon], assignments[-1 - choice] if choice < 0 else choice)
 
             document, old = index.documents[token], by_word[token]
             now = old
             for step in range(p.steps):
                 counter = token * p.steps + step
-                draw = uniform(seed, counter) * (near + far + smooth)
-                if draw < near:
-                    other = start + int(draw)
-                    new = by_word[np.uint32(other + (other >= token))]
-                elif draw < near + far:
-                    new = np.uint32(
-                        columns[draw_alias(p.shares, p.others, len(columns), (draw - near) / far)]
-                    )
-                else:
-                    new = np.uint32(min(int((draw - near - far) / c.beta), d.topics - 1))
+                choice = p.by_word[token % _AHEAD, step]
+                new = by_word[np.uint32(-1 - choice)] if choice < 0 else np.uint32(choice)
                 size_now = c.totals[now] - (now == old) + c.smoothing
-                gain = (np.int64(d.slots[_find(d, document, new)]) - (new == old) + c.alpha[new]) * size_now
+                gain = (
+                    np.int64(d.slots[_find(d, document, new)])
+                    - (new == old)
+                    + c.alpha[np.uint32(new * varied)]
+                ) * size_now
                 size_new = c.totals[new] - (new == old) + c.smoothing
-                loss = (np.int64(d.slots[_find(d, document, now)]) - (now == old) + c.alpha[now]) * size_new
+                loss = (
+                    np.int64(d.slots[_find(d, document, now)])
+                    - (now == old)
+                    + c.alpha[np.uint32(now * varied)]
+                ) * size_new
                 now = new if uniform(seed + 2, counter) * loss < gain else now
 
-                place, draw = _document_draw(index, p, seed, token, step)
-                new = assignments[np.uint32(place)] if place >= 0 else _from_prior(p, d.topics, draw)
+                choice = p.by_document[token % _AHEAD, step]
+                new = assignments[np.uint32(-1 - choice)] if choice < 0 else np.uint32(choice)
                 gain = (c.word[new] - (new == old) + c.beta) * (c.totals[now] - (now == old) + c.smoothing)
                 loss = (c.word[now] - (now == old) + c.beta) * (c.totals[new] - (new == old) + c.smoothing)
                 now = new if uniform(seed + 3, counter) * loss < gain else now

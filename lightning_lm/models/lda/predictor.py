@@ -117,9 +117,9 @@ class TopicPredictor(WordPredictor):
             best = np.arange(len(mixture)) if top >= len(mixture) else np.argpartition(-mixture, top)[:top]
             best = best[np.argsort(-mixture[best], kind="stable")]
             shares = dict(zip(map(str, best.tolist()), mixture[best].tolist(), strict=True))
-            main = (int(best[0]), float(mixture[best[0]])) if len(fit.topics) else (None, None)
+            main, share = (int(best[0]), float(mixture[best[0]])) if len(fit.topics) else (None, None)
             error = None if len(fit.topics) else "No word of this document is in the model's vocabulary."
-            results.append(TopicPrediction(*main, shares, error, unknown_words=unknown))
+            results.append(TopicPrediction(main, share, shares, error, unknown_words=unknown))
         main_topics = np.array(sorted({result.prediction for result in results} - {None}), np.int64)
         names = {topic.number: " ".join(topic.words) for topic in self._described(main_topics, 5)}
         for result in results:
@@ -141,7 +141,7 @@ class TopicPredictor(WordPredictor):
         count: int | None = None,
         top: int = 10,
     ) -> None:
-        """The largest topics, or those of `text`. Typical documents are from `input`, or else from training."""
+        """The largest topics, or those of `text`. Typical documents are from `input` or from training."""
         topics, title = (
             self.topics(count=count or MOST_TOPICS, top=top),
             "Topics, by their share of the training text",
@@ -177,7 +177,7 @@ class TopicPredictor(WordPredictor):
     def export_lightlda(
         self, output: Location, *, input: Source | None = None, data: dict[str, Any] | None = None
     ) -> None:
-        """A folder of LightLDA's count files and dictionary. With `input`, also its documents' `doc_topic.0`."""
+        """A folder of LightLDA's count files and dictionary. With `input`, also its `doc_topic.0`."""
         if storage.exists(output) and not storage.is_folder(output):
             raise UserError(f"{output} is a file. Give a folder for LightLDA's files.")
 

@@ -33,7 +33,7 @@ def write_topics(
     if not is_page(output):
         shown = topics[:_IN_A_PICTURE]
         return save_figure(_figure(f"{title} (the largest {len(shown)} of {total:,})", shown), output)
-    documents = defaultdict(str)
+    documents: dict[int, str] = defaultdict(str)
     for example in examples:
         note = html.escape(f"document {example['document']}, {example['share']:.0%}")
         documents[example["topic"]] += (
@@ -45,7 +45,8 @@ def write_topics(
             :-2
         ]
         bar = f'<div class="bar" style="width:{topic.share / topics[0].share:.0%}"></div>'
-        size = f"Topic {topic.number} <small>{topic.share:.1%}</small>{bar}<small>{topic.tokens:,} tokens</small>"
+        size = f"Topic {topic.number} <small>{topic.share:.1%}</small>{bar}"
+        size += f"<small>{topic.tokens:,} tokens</small>"
         rows.append(f'<tr><td>{size}</td><td dir="auto">{words}{documents[topic.number]}</td></tr>')
     table = "\n".join(rows)
     write_page(output, title, f"<p>{len(topics):,} of {total:,} topics.</p><table>{table}</table>", _STYLE)

@@ -1,7 +1,7 @@
 """The mLSTM as a text classifier, trained end to end."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -32,7 +32,7 @@ class MLSTMClassifier(ClassificationModule):
 
     family = "mlstm_classifier"
     starts_from = ("mlstm_lm",)
-    architecture = (*BODY, *HEAD, "cleaning", "skip_last_byte")
+    architecture: ClassVar[tuple[str, ...]] = (*BODY, *HEAD, "cleaning", "skip_last_byte")
 
     def __init__(
         self,

@@ -50,8 +50,10 @@ class DistillationData(LanguageModelData):
 
 
 class MLSTMDistillation(MLSTMLanguageModel):
-    """Next-byte loss, plus squared errors at every byte: `unit` follows a running sum of the teacher's evidence,
-    and a linear read-out of h the latest word's. The result is saved, and loads, as an `MLSTMLanguageModel`.
+    """Next-byte loss, plus squared errors at every byte.
+
+    `unit` follows a running sum of the teacher's evidence, and a linear read-out of h the latest word's.
+    The result is saved, and loads, as an `MLSTMLanguageModel`.
 
     Args:
         teacher_weight: The weight of the squared errors.

@@ -41,7 +41,7 @@ class Teacher:
         self.weights /= max(float(words.std()) * 2**0.5, 1e-9)  # a word's evidence then has a variance near 1
 
     def evidence(self, values: np.ndarray) -> np.ndarray:
-        """For bytes [texts, T]: at each word's last byte, its weight and that of its pair with the word before."""
+        """For bytes [texts, T]: at a word's last byte, its weight and that of the pair that it ends."""
         return self.weights[_features(np.ascontiguousarray(values))].sum(2)
 
 

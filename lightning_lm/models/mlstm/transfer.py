@@ -21,6 +21,7 @@ from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.training.gathering import gather_rows
 
 log = logging.getLogger(__name__)
+_C_VALUES = tuple(2.0**n for n in range(-8, 1))
 
 
 class MLSTMTransfer(MLSTMClassifier):
@@ -39,7 +40,7 @@ class MLSTMTransfer(MLSTMClassifier):
     def __init__(
         self,
         *,
-        c_values: Sequence[float] = tuple(2.0**n for n in range(-8, 1)),
+        c_values: Sequence[float] = _C_VALUES,
         top_units: int = 1,
         state: str = "c",
         **classifier: Any,
@@ -52,7 +53,7 @@ class MLSTMTransfer(MLSTMClassifier):
             "lm_loss_weight": 0.0,
         }
         super().__init__(state=state, **classifier)
-        self.c_values = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
+        self.c_values: list[Any] = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
         check_at_least(1, top_units=top_units)
         check_at_least(1e-12, **{"each of c_values": min(self.c_values, default=0)})
         self.top_units, self.automatic_optimization = top_units, False

@@ -10,7 +10,9 @@ def themes(tmp_path_factory):
     random = np.random.default_rng(0)
     words = {theme: [f"{theme}{n}" for n in range(10)] + ["both"] * (theme in "ab") for theme in "abcd"}
     path = tmp_path_factory.mktemp("themes") / "themes.txt"
-    path.write_text("\n".join(" ".join(random.choice(words[t], 12)) for t in random.choice(list("abcd"), 2000)))
+    path.write_text(
+        "\n".join(" ".join(random.choice(words[t], 12)) for t in random.choice(list("abcd"), 2000))
+    )
     return path
 
 
@@ -27,4 +29,6 @@ def vector_run(small, tmp_path_factory):
 @pytest.fixture(scope="session")
 def sense_run(small, tmp_path_factory):
     settings = ["model.senses=2", "model.top_words=0", "model.sense_words=[Both]"]
-    return lightning_lm.train("multisense", [*small, *settings, f"output_dir={tmp_path_factory.mktemp('senses')}"])
+    return lightning_lm.train(
+        "multisense", [*small, *settings, f"output_dir={tmp_path_factory.mktemp('senses')}"]
+    )

@@ -21,9 +21,16 @@ CONTEXT, CENTRE = [1, 4], 2
 
 
 def table(random, rows, adagrad=False):
-    values, squares = random.normal(0, 0.8, (rows, SIZE)).astype(np.float32), np.ones((rows * adagrad, SIZE), np.float32)
+    values, squares = (
+        random.normal(0, 0.8, (rows, SIZE)).astype(np.float32),
+        np.ones((rows * adagrad, SIZE), np.float32),
+    )
     places = np.arange(rows, dtype=np.uint32)
-    return values, Rows(as_rows(values), as_rows(squares), places), torch.tensor(values).double().requires_grad_()
+    return (
+        values,
+        Rows(as_rows(values), as_rows(squares), places),
+        torch.tensor(values).double().requires_grad_(),
+    )
 
 
 def text(negatives):
@@ -41,13 +48,20 @@ def path_log(h, nodes, word):
 @pytest.mark.parametrize("cbow", [False, True])
 def test_a_window_takes_one_gradient_step(cbow, tree, adagrad):
     random = np.random.default_rng(0)
-    (vectors, vector_rows, v), (outputs, output_rows, u) = table(random, 6, adagrad), table(random, 6, adagrad)
+    (vectors, vector_rows, v), (outputs, output_rows, u) = (
+        table(random, 6, adagrad),
+        table(random, 6, adagrad),
+    )
     h = v[CONTEXT].mean(0, keepdim=True) if cbow else v[CONTEXT]
-    sampled = F.logsigmoid(h @ u[[CENTRE, 0, 5]].T * torch.tensor([1, -1, -1]))  # the negative 2 is the centre
+    sampled = F.logsigmoid(
+        h @ u[[CENTRE, 0, 5]].T * torch.tensor([1, -1, -1])
+    )  # the negative 2 is the centre
     loss = -(path_log(h, u, CENTRE) if tree else sampled).sum()
     loss.backward()
     window, paths = text([] if tree else [0, CENTRE, 5]), PATHS if tree else no_paths()
-    found = train_words(window, vector_rows, output_rows, paths, 3, cbow, (RATE, RATE), Scratch.sized(6, 6, SIZE))
+    found = train_words(
+        window, vector_rows, output_rows, paths, 3, cbow, (RATE, RATE), Scratch.sized(6, 6, SIZE)
+    )
     assert found == (pytest.approx(loss.item(), rel=1e-5), len(h))
     for values, start, gradient in ((vectors, v, v.grad * (2 if cbow else 1)), (outputs, u, u.grad)):
         step = gradient / (1 + gradient**2).sqrt() if adagrad else gradient
@@ -65,7 +79,9 @@ def test_the_senses_take_one_step_of_em(sharing):
     logs = prior.log() + sum(path_log(v[2:5], u, word) for word in CONTEXT)
     (loss := -logs.logsumexp(0)).backward()
     senses = Senses(starts, priors, np.full(6, 0.25, np.float32), sharing, True)
-    found = train_senses(text([]), vector_rows, output_rows, PATHS, 3, senses, (RATE, RATE), Scratch.sized(3, 30, SIZE))
+    found = train_senses(
+        text([]), vector_rows, output_rows, PATHS, 3, senses, (RATE, RATE), Scratch.sized(3, 30, SIZE)
+    )
     assert found == (pytest.approx(loss.item(), rel=1e-5), 2)
     v.grad[2:5] = (1 - sharing) * v.grad[2:5] + sharing * v.grad[2:5].sum(0)
     assert np.allclose(vectors, (v - RATE * v.grad).detach(), atol=1e-4)
@@ -102,7 +118,10 @@ def test_pieces_give_every_word_its_whole_context(seed):
     for centre in found.centres.tolist():
         own = next(words for words in documents if found.words[centre] in words)
         place = own.index(found.words[centre])
-        for side, expected in ((found.words[centre + 1 :], own[place + 1 :]), (found.words[:centre][::-1], own[:place][::-1])):
+        for side, expected in (
+            (found.words[centre + 1 :], own[place + 1 :]),
+            (found.words[:centre][::-1], own[:place][::-1]),
+        ):
             assert side[: side.tolist().index(-1)][:window].tolist() == expected[:window]
 
 

@@ -14,16 +14,19 @@ def knows_the_themes(model):
 
 @pytest.mark.parametrize(
     "settings",
-    [[], ["model.method=cbow"], ["model.loss=hierarchical_softmax", "hardware.threads=2"], ["optimizer=adagrad"]],
+    [
+        [],
+        ["model.method=cbow"],
+        ["model.loss=hierarchical_softmax", "hardware.threads=2"],
+        ["optimizer=adagrad"],
+    ],
 )
 def test_words_of_a_theme_become_neighbours(cli, small, tmp_path, settings):
-    import torch
-
-    threads = torch.get_num_threads()
     metrics = cli("train", "recipe=word2vec", *small, *settings, f"output_dir={tmp_path}").json
-    torch.set_num_threads(threads)
     assert knows_the_themes(lightning_lm.load(tmp_path))
-    assert np.log(10) * 0.8 < metrics["train_loss"] < 2.7  # ten words of a theme are equally likely
+    # The least loss, if the ten words of a theme are equally likely: by softmax, or with 5 x 9/40 rivals.
+    least = np.log(10) if "hierarchical" in str(settings) else np.log(2.125) + 1.125 * np.log(2.125 / 1.125)
+    assert metrics["train_loss"] == pytest.approx(least, rel=0.08)
 
 
 @pytest.mark.parametrize("recipe", [["recipe=word2vec", "optimizer=adagrad"], ["recipe=multisense"]])
@@ -38,7 +41,14 @@ def test_a_resumed_run_is_the_same_run(cli, small, tmp_path, recipe):
 def test_new_words_join_a_model_that_kept_no_outputs(cli, small, tmp_path):
     cli("train", "recipe=word2vec", *small, "model.keep_outputs=false", f"output_dir={tmp_path}/first")
     (path := tmp_path / "more.txt").write_text("c1 c2 novel c3 c4\nd1 d2 d3 d4 d5\n" * 500)
-    cli("train", "recipe=word2vec", f"init_from={tmp_path}/first", f"data.train={path}", "model.subsample=0", f"output_dir={tmp_path}/next")
+    cli(
+        "train",
+        "recipe=word2vec",
+        f"init_from={tmp_path}/first",
+        f"data.train={path}",
+        "model.subsample=0",
+        f"output_dir={tmp_path}/next",
+    )
     model = lightning_lm.load(tmp_path / "next")
     assert np.array_equal(model.vector("a1"), lightning_lm.load(tmp_path / "first").vector("a1"))
     assert model.predict("novel")[0].prediction[0] == "c"
@@ -58,7 +68,10 @@ def test_queries_agree_with_gensim_on_the_exported_files(cli, vector_run, tmp_pa
     assert model.similarity("a1", "B2") == pytest.approx(peer.similarity("a1", "b2"), abs=1e-6)
     expected = pytest.approx(dict(peer.most_similar(["b1", "c1"], ["a1"], topn=3)), abs=1e-5)
     assert model.analogy("a1", "b1", "c1", top=3) == expected
-    assert cli("predict", f"checkpoint={vector_run.folder}", "text=b1 - a1 + c1", "top=3").json["neighbours"] == expected
+    assert (
+        cli("predict", f"checkpoint={vector_run.folder}", "text=b1 - a1 + c1", "top=3").json["neighbours"]
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,13 +100,22 @@ def test_every_row_gets_an_answer_or_a_reason(cli, vector_run, tmp_path):
     known, unknown = cli("predict", f"checkpoint={vector_run.folder}", f"input={path}").rows
     assert known["prediction"] > 0.9 and unknown["prediction"] is None and "zebra" in unknown["error"]
     model = lightning_lm.load(vector_run.folder)
-    assert np.allclose(model.embed(["C1, zebra d2", ""]), [(model.vector("c1") + model.vector("d2")) / 2, np.zeros(21)])
+    assert np.allclose(
+        model.embed(["C1, zebra d2", ""]), [(model.vector("c1") + model.vector("d2")) / 2, np.zeros(21)]
+    )
 
 
 def test_word_tests_of_each_layout(cli, vector_run, themes, tmp_path):
-    model, pairs = lightning_lm.load(vector_run.folder), [("c1", "c2", 9), ("c1", "d2", 1), ("a1", "both", 5), ("d1", "a1", 2)]
-    (tmp_path / "pairs.csv").write_text("Word 1,Word 2,Mean\nc1,zebra,3\n" + "".join(f"{a},{b},{r}\n" for a, b, r in pairs))
-    (tmp_path / "scws").write_text("".join(f"1\t{a}\tn\t{b}\tn\tc3 <b> {a} </b>\t<b> {b} </b> d3\t{r}\t0\n" for a, b, r in pairs))
+    model, pairs = (
+        lightning_lm.load(vector_run.folder),
+        [("c1", "c2", 9), ("c1", "d2", 1), ("a1", "both", 5), ("d1", "a1", 2)],
+    )
+    (tmp_path / "pairs.csv").write_text(
+        "Word 1,Word 2,Mean\nc1,zebra,3\n" + "".join(f"{a},{b},{r}\n" for a, b, r in pairs)
+    )
+    (tmp_path / "scws").write_text(
+        "".join(f"1\t{a}\tn\t{b}\tn\tc3 <b> {a} </b>\t<b> {b} </b> d3\t{r}\t0\n" for a, b, r in pairs)
+    )
     answer = next(iter(model.analogy("c1", "c2", "d1")))
     (tmp_path / "questions.txt").write_text(f": part\nC1 C2 D1 {answer}\nc1 c2 d1 a1\n")
     (tmp_path / "README").write_text("Not a test.")
@@ -121,12 +143,19 @@ def test_the_originals_files_give_the_same_posterior(cli, sense_run, tmp_path):
         cli("export", f"checkpoint={sense_run.folder}", f"format={name}", f"output={tmp_path}/{name}")
     lines = (tmp_path / "multisense").read_text().splitlines()
     rows = np.loadtxt(lines[lines.index("both 2") + 1 :][:2], np.float32)
-    assert lines[0] == "41 42 21" and b"both 2 " + rows.tobytes() + b"\n" in (tmp_path / "multisense_binary").read_bytes()
+    assert (
+        lines[0] == "41 42 21"
+        and b"both 2 " + rows.tobytes() + b"\n" in (tmp_path / "multisense_binary").read_bytes()
+    )
     nodes = np.loadtxt(tmp_path / "multisense.nodes", skiprows=1)
-    tree = {line.split()[0]: line.split()[2:] for line in (tmp_path / "multisense.tree").read_text().splitlines()}
+    tree = {
+        line.split()[0]: line.split()[2:] for line in (tmp_path / "multisense.tree").read_text().splitlines()
+    }
     bits, path = np.array(tree["c1"], int).reshape(2, -1)
     joint = rows[:, 0] * np.abs(bits - 1 / (1 + np.exp(-rows[:, 1:] @ nodes[path].T))).prod(1)
-    assert [sense.probability for sense in model.senses("both", "c1")] == pytest.approx(joint / joint.sum(), abs=1e-4)
+    assert [sense.probability for sense in model.senses("both", "c1")] == pytest.approx(
+        joint / joint.sum(), abs=1e-4
+    )
 
 
 def test_maps(cli, vector_run, sense_run, tmp_path):
@@ -141,7 +170,9 @@ def test_maps(cli, vector_run, sense_run, tmp_path):
     [("optimizer=adam", "adagrad"), ("optimizer.lr=1e9", "diverged"), ("data.split=[9,1]", "word tests")],
 )
 def test_mistakes_are_named(cli, small, tmp_path, override, message):
-    assert message in cli("train", "recipe=word2vec", *small, override, f"output_dir={tmp_path}", expect=2).err
+    assert (
+        message in cli("train", "recipe=word2vec", *small, override, f"output_dir={tmp_path}", expect=2).err
+    )
 
 
 @pytest.mark.ray

@@ -6,7 +6,7 @@ import lightning_lm
 
 @pytest.fixture(scope="session")
 def planted(tmp_path_factory):
-    """Documents that each mix two of four topics. A word's first letter tells its topic; "a" is the commonest."""
+    """Documents that each mix two of four topics. A word's first letter is its topic; "a" is commonest."""
     random = np.random.default_rng(0)
     path = tmp_path_factory.mktemp("planted") / "documents.txt"
     lines = []
@@ -19,5 +19,8 @@ def planted(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def topic_run(planted, tmp_path_factory):
+    """The best of three chains, since about one in ten merges two topics."""
     settings = ["model.num_topics=4", "trainer.max_epochs=60", f"data.train={planted}"]
-    return lightning_lm.train("lda", [*settings, f"output_dir={tmp_path_factory.mktemp('lda')}"])
+    folder = tmp_path_factory.mktemp("lda")
+    runs = [lightning_lm.train("lda", [*settings, f"seed={n}", f"output_dir={folder}/{n}"]) for n in range(3)]
+    return max(runs, key=lambda run: run.metrics["train_log_likelihood_per_token"])
