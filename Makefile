@@ -9,6 +9,7 @@ LOOPBACK_ONLY ?= $(wildcard ../shared/bin/loopback-only)
 .PHONY: quickstart test test-xla lint
 
 quickstart: $(VENV)/.installed
+	$(BIN)/python examples/zoo_tour.py runs/tour
 	$(BIN)/lightning-lm train
 
 test: lint

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BaseData": "training.data",
+    "BaseModule": "training.module",
+    "Predictor": "inference.predictor",
     "MLSTM": "models.mlstm.layer",
     "MLSTMClassifier": "models.mlstm.classifier",
     "MLSTMLanguageModel": "models.mlstm.module",
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from lightning_lm.cli.train import train as train
     from lightning_lm.errors import UserError as UserError
     from lightning_lm.inference.loading import load as load
+    from lightning_lm.inference.predictor import Predictor as Predictor
     from lightning_lm.models.embeddings.data import WordVectorData as WordVectorData
     from lightning_lm.models.embeddings.module import Word2Vec as Word2Vec
     from lightning_lm.models.embeddings.multisense import MultiSenseEmbedding as MultiSenseEmbedding
@@ -53,7 +57,9 @@ if TYPE_CHECKING:
     from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
     from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
+    from lightning_lm.training.data import BaseData as BaseData
     from lightning_lm.training.labelled_data import TextClassificationData as TextClassificationData
+    from lightning_lm.training.module import BaseModule as BaseModule
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,6 @@ senses: 3
 top_words: 5000     # the commonest words, which get senses
 sense_words: null   # more such words: a list or a file
 assignment: window  # or pair, as in the original
-sharing: 0.2        # the share of a sense's step that the word's other senses take too
 window: 5
 subsample: 1.0e-4   # 0 keeps every word
 tokenizer: words    # or whitespace

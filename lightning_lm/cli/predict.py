@@ -8,11 +8,11 @@ from typing import Any
 
 from lightning_lm.cli.composing import Request
 from lightning_lm.cli.using import check_output, load_predictor, options_for
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.files.options import ReadOptions
 from lightning_lm.files.writers import open_writer
 from lightning_lm.inference.predictor import Inputs
-from lightning_lm.signatures import check_keywords
+from lightning_lm.signatures import check_keywords, keywords
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,18 @@ def run(request: Request) -> None:
     config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
     check_keywords(ReadOptions, config["data"], "data.")
     predictor = load_predictor(config)
+    rows_per_call = predictor.rows_per_call
+    if config["batch_size"] is not None and "batch_size" not in (
+        keywords(predictor.predict) or {"batch_size"}
+    ):
+        check_at_least(1, batch_size=(rows_per_call := config.pop("batch_size")))  # it takes rows one by one
     options = options_for(predictor.predict, config, "text", "pair", "input", "output", "format", "data")
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)
     check_output(config, [*inputs.files, config["checkpoint"]])
     names, done, reported = _field_names(predictor.fields, inputs.columns), 0, time.monotonic()
     with open_writer(config["output"], [*inputs.columns, *names.values()], format=config["format"]) as writer:
-        while chunk := list(islice(inputs.rows, predictor.rows_per_call)):
+        while chunk := list(islice(inputs.rows, rows_per_call)):
             results = predictor.predict([value for _, value in chunk], **options)
             for number, ((row, _), result) in enumerate(zip(chunk, results, strict=True), done + 1):
                 for field, name in names.items():

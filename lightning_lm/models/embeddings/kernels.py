@@ -209,7 +209,6 @@ class Senses(NamedTuple):
     starts: np.ndarray
     priors: np.ndarray  # in the places of the vectors
     prior_rates: np.ndarray  # for each word, the weight of one posterior in the running mean
-    sharing: float
     by_window: bool
 
 
@@ -259,17 +258,12 @@ def train_senses(
                 store(s.h, i, load(vectors.values, s.input_places[i]))
             _score(s, inputs, outputs, table)
             loss += _posterior(s, inputs, outputs, senses)
-            shared = zero(s.h)
             for i in range(inputs):
                 place, share = s.input_places[i], s.shares[i]
                 senses.priors[place] += senses.prior_rates[word] * (share - senses.priors[place])
                 store(s.h, i, load(s.h, i) * share)  # which weighs this sense in the outputs' steps
                 if share > _IDLE:
-                    step = _input_step(s, i, inputs, outputs) * share
-                    shared = shared + step
-                    _move(vectors, place, step, rate * (1 - senses.sharing))
-            for i in range(inputs if senses.sharing else 0):
-                _move(vectors, s.input_places[i], shared, rate * senses.sharing)
+                    _move(vectors, place, _input_step(s, i, inputs, outputs) * share, rate)
             _move_outputs(s, inputs, outputs, table, rate)
             outputs = 0
     return loss, predictions

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.files.words import WordTokenizer
 from lightning_lm.inference.kernels import in_threads
 from lightning_lm.models.embeddings.blocks import Text
@@ -30,7 +30,6 @@ class MultiSenseEmbedding(VectorModule):
         senses: How many the `top_words` commonest words and the `sense_words` have. The others have one.
         sense_words: A list of words; for `for_data` and the command line, also a text file.
         assignment: Whether one sense explains a whole "window", or each "pair" of centre and context word.
-        sharing: The share of a sense's step that the word's other senses take too.
     """
 
     family = "multisense"
@@ -46,14 +45,10 @@ class MultiSenseEmbedding(VectorModule):
         top_words: int = 5000,
         sense_words: Sequence[str] | None = None,
         assignment: str = "window",
-        sharing: float = 0.2,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         check_choice("assignment", assignment, ("window", "pair"))
-        check_at_least(0.0, sharing=sharing)
-        if sharing >= 1 or (self.adagrad and sharing):
-            raise UserError(f"model.sharing must be below 1, and with AdaGrad 0. It is {sharing}.")
         if isinstance(sense_words, str):
             raise UserError("sense_words must be a list here. To read it from a file, build with for_data.")
         counts = sense_counts(self.vocabulary, senses, top_words, list(sense_words or ()))
@@ -77,8 +72,7 @@ class MultiSenseEmbedding(VectorModule):
         sizes = int(network.senses.max()), 2 * self.window * int(np.diff(network.paths.starts).max())
         ids = np.flatnonzero(block.uses["vectors"])
         with network.priors.edit(ids, weight=1 / self.trainer.world_size) as (priors, _):
-            sharing = float(self.hparams["sharing"])
-            senses = Senses(network.starts, priors.reshape(-1), self._prior_rates, sharing, by_window)
+            senses = Senses(network.starts, priors.reshape(-1), self._prior_rates, by_window)
 
             def train(text: Text) -> tuple[float, int]:
                 scratch = Scratch.sized(*sizes, network.vectors.shape[1])

@@ -71,8 +71,8 @@ class SensePredictor(VectorPredictor):
     def _rows(self, word: str) -> slice:
         return slice(*self.network.starts[self.row(word) :][:2])
 
-    def _posterior(self, before: str, word: str, after: str) -> np.ndarray:
-        """π_s Π_c P(c | v_s), with each c weighted by its chance to be in a training window."""
+    def _posterior(self, before: str, word: str, after: str, power: float = 1) -> np.ndarray:
+        """π_s Π_c P(c | v_s)^power, with each c weighted by its chance to be in a training window."""
         rows, paths, window = self._rows(word), self.network.paths, self.card.arguments["window"]
         logs = np.log(self.priors[rows], dtype=np.float64)
         for side in (self.tokenizer(before)[::-1], self.tokenizer(after)):
@@ -82,7 +82,7 @@ class SensePredictor(VectorPredictor):
                     break
                 path = slice(paths.starts[other], paths.starts[other + 1])
                 scores = self.sense_vectors[rows] @ self._nodes[paths.nodes[path]].T * paths.signs[path]
-                logs -= self._keep[other] * (1 - distance / window) * np.logaddexp(0, -scores).sum(1)
+                logs -= power * self._keep[other] * (1 - distance / window) * np.logaddexp(0, -scores).sum(1)
                 distance += self._keep[other]
         shares = np.exp(logs - logs.max())
         return shares / shares.sum()
@@ -125,9 +125,16 @@ class SensePredictor(VectorPredictor):
         ]
 
     def similarity_in_context(self, first: InContext, second: InContext) -> float:
-        """The cosine between the two words' means of their senses, weighted by the posteriors."""
-        a, b = (self._posterior(*side) @ self.sense_vectors[self._rows(side[1])] for side in (first, second))
-        return float(unit(a) @ unit(b))
+        """The mean cosine between the two words' senses, weighted by posteriors that are softened.
+
+        A whole window's posterior is all but certain, even between senses that differ only in subject.
+        """
+        power = 1 / (2 * self.card.arguments["window"])
+        a, b = (
+            self._posterior(*side, power) @ self._sense_directions[self._rows(side[1])]
+            for side in (first, second)
+        )
+        return float(a @ b)
 
     def predict(self, texts: Any, *, word: str | None = None, top: int = 10) -> list[Prediction]:
         """The sense of the word in [brackets], or of `word`; for a pair of such texts, their cosine."""

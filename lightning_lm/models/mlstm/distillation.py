@@ -20,8 +20,9 @@ from lightning_lm.models.mlstm.teacher import Teacher
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
 
-BEHIND, AHEAD = 48, 208  # bytes that the teacher reads before and after a window
-_RECENT, _UNIT_SCALE = 0.6, 0.2
+BEHIND, AHEAD = 48, 48  # bytes that the teacher reads before and after a window
+_RECENT, _SOON = 0.6, 0.92  # what is left after one byte of the evidence behind, and ahead
+_UNIT_SCALE, _HINT = 0.2, 4.0  # text alone seldom takes the unit's cell past 2
 
 
 class DistillationData(LanguageModelData):
@@ -58,8 +59,8 @@ class MLSTMDistillation(MLSTMLanguageModel):
     Args:
         teacher_weight: The weight of the squared errors.
         decay: What is left of the unit's sum after one byte.
-        hints: The share of windows whose unit starts with the sentiment of the text to come. It teaches the
-            model to write as the unit says, so that holding the unit steers it.
+        hints: The share of windows whose unit starts far out, on the side of their text. There a byte counts
+            for more if it leads to evidence for that side, so that holding the unit steers the model.
     """
 
     def __init__(
@@ -97,41 +98,46 @@ class MLSTMDistillation(MLSTMLanguageModel):
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         values, reset, evidence, network = batch["bytes"], batch["reset"], batch["evidence"], self.network
         steps, lanes = reset.shape
-        state, start = self.carried(batch["slot"], lanes), evidence.new_zeros(lanes)
+        # Evidence of the bytes to come, the nearest counting most. [T, B]
+        coming = _running_sums(evidence[BEHIND + 1 :].flip(0), _SOON).flip(0)[:steps]
+        state, start, weights = (
+            self.carried(batch["slot"], lanes),
+            coming.new_zeros(lanes),
+            torch.ones_like(coming),
+        )
         if state is not None:
-            state, hinted = (
-                (state[0].clone(), state[1].clone()),
-                torch.rand(lanes, device=self.device) < self.hints,
-            )
-            coming = evidence[BEHIND + 8 :].sum(0) * (_UNIT_SCALE / 2)
-            start = torch.where(hinted, coming, state[1][-1, :, self.unit].float()).clamp(-2.5, 2.5)
-            state[1][-1, :, self.unit] = start
-            state[0][-1, :, self.unit] = torch.where(hinted, start.tanh(), state[0][-1, :, self.unit].float())
+            hinted = torch.rand(lanes, device=self.device) < self.hints
+            sides, (h, c) = evidence[BEHIND:].sum(0).sign() * hinted, (part.clone() for part in state)
+            start = torch.where(hinted, sides * _HINT, c[-1, :, self.unit].float().clamp(-1.5, 1.5))
+            h[-1, :, self.unit] = torch.where(hinted, start.tanh(), h[-1, :, self.unit].float())
+            c[-1, :, self.unit], state = start, (h, c)
+            weights = (1.5 * sides * coming).clamp(-3, 3).exp()
 
         bound = network.bind()
         hs, cs, state = bound(network.inputs(bound, values[:-1]), (lanes,) * steps, state, reset, traced="c")
         self.carry(batch["slot"], state)
-        loss = F.cross_entropy(network.decode(hs[-1]).float(), network.ids(values[1:].flatten()))
+        nats = F.cross_entropy(
+            network.decode(hs[-1]).float(), network.ids(values[1:].flatten()), reduction="none"
+        )
+        loss = (nats * weights.flatten()).sum() / weights.sum()
 
         # The unit's sum goes on from its own cell, so the teacher carries no state.
-        sums = _running_sums(evidence[BEHIND:][:steps] * _UNIT_SCALE, start, self.decay * ~reset).flatten()
-        recent = _running_sums(
-            evidence[: BEHIND + steps], 0 * start, evidence.new_full((BEHIND + steps, 1), _RECENT)
-        )
+        sums = _running_sums(evidence[BEHIND:][:steps] * _UNIT_SCALE, self.decay * ~reset, start).flatten()
+        recent = _running_sums(evidence[: BEHIND + steps], _RECENT)
         unit_error = F.mse_loss(hs[-1][:, self.unit].float(), sums.tanh())
         cell_error = F.mse_loss(cs[-1][:, self.unit].float(), sums)
         word_error = F.mse_loss(
             self.readout(hs[-1].to(self.readout.weight.dtype))[:, 0].float(), recent[BEHIND:].flatten()
         )
-        self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
+        self.log("train_bits_per_byte", nats.detach().mean() / math.log(2), prog_bar=True)
         self.log("train_unit_error", unit_error.detach(), prog_bar=True)
         self.log("train_word_error", word_error.detach())
         return loss + self.teacher_weight * ((unit_error + cell_error) / 2 + word_error)
 
 
-def _running_sums(values: Tensor, start: Tensor, decays: Tensor) -> Tensor:
+def _running_sums(values: Tensor, decays: Tensor | float, start: Tensor | float = 0.0) -> Tensor:
     """s_t = decay_t s_(t-1) + value_t, over [T, B]."""
     sums = []
-    for value, decay in zip(values, decays, strict=True):
-        sums.append(start := torch.addcmul(value, start, decay))
+    for value, decay in zip(values, values.new_zeros(len(values), 1) + decays, strict=True):
+        sums.append(start := value + start * decay)
     return torch.stack(sums)

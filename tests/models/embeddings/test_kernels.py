@@ -68,8 +68,7 @@ def test_a_window_takes_one_gradient_step(cbow, tree, adagrad):
         assert np.allclose(values, (start - RATE * step).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("sharing", [0.0, 0.3])
-def test_the_senses_take_one_step_of_em(sharing):
+def test_the_senses_take_one_step_of_em():
     random = np.random.default_rng(3)
     (vectors, vector_rows, v), (outputs, output_rows, u) = table(random, 8), table(random, 6)
     outputs *= np.float32(0.2)
@@ -78,12 +77,11 @@ def test_the_senses_take_one_step_of_em(sharing):
     prior = torch.tensor(priors[2:5])
     logs = prior.log() + sum(path_log(v[2:5], u, word) for word in CONTEXT)
     (loss := -logs.logsumexp(0)).backward()
-    senses = Senses(starts, priors, np.full(6, 0.25, np.float32), sharing, True)
+    senses = Senses(starts, priors, np.full(6, 0.25, np.float32), True)
     found = train_senses(
         text([]), vector_rows, output_rows, PATHS, 3, senses, (RATE, RATE), Scratch.sized(3, 30, SIZE)
     )
     assert found == (pytest.approx(loss.item(), rel=1e-5), 2)
-    v.grad[2:5] = (1 - sharing) * v.grad[2:5] + sharing * v.grad[2:5].sum(0)
     assert np.allclose(vectors, (v - RATE * v.grad).detach(), atol=1e-4)
     assert np.allclose(outputs, (u - RATE * u.grad).detach(), atol=1e-4)
     assert np.allclose(priors[2:5], 0.75 * prior + 0.25 * logs.softmax(0).detach(), atol=1e-5)

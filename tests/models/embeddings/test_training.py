@@ -97,7 +97,7 @@ def test_files_of_vectors_are_read_whole_or_refused(tmp_path, content, outcome):
 
 def test_every_row_gets_an_answer_or_a_reason(cli, vector_run, tmp_path):
     (path := tmp_path / "pairs.csv").write_text("sentence1,sentence2\nc1,c2\nc1,zebra\n")
-    known, unknown = cli("predict", f"checkpoint={vector_run.folder}", f"input={path}").rows
+    known, unknown = cli("predict", f"checkpoint={vector_run.folder}", f"input={path}", "batch_size=1").rows
     assert known["prediction"] > 0.9 and unknown["prediction"] is None and "zebra" in unknown["error"]
     model = lightning_lm.load(vector_run.folder)
     assert np.allclose(

@@ -1,0 +1,75 @@
+"""Writes the run folders of a new format version: python tests/formats/make.py NEW_FOLDER
+
+Released folders are never written again. The runs name their data in that folder, so choose a neutral path.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import transformers
+from PIL import Image, ImageDraw
+
+import lightning_lm
+
+WORDS = ["good", "bad", "film", "plot", "a", "very"]
+MLSTM = ["model.hidden_size=2", "model.embedding_size=2"]
+RUNS = {
+    "mlstm_lm": ["mlstm_lm", *MLSTM, "data.batch_size=2", "data.seq_length=8"],
+    "mlstm_classifier": ["mlstm_finetune", *MLSTM],
+    "xlnet": ["xlnet_small", "model.hidden_size=4", "model.num_layers=1", "model.vocab_size=40"],
+    "text_classifier": ["text_classifier", "init_from=encoder", "model.max_length=16"],
+    "scene_text": ["scene_text", "model.channels=16", "model.hidden_size=4", "model.charset=abdgo"],
+    "lda": ["lda", "model.num_topics=3"],
+    "word2vec": ["word2vec", "model.embedding_size=21", "model.subsample=0"],
+    "multisense": ["multisense", "model.embedding_size=21", "model.subsample=0"],
+}
+
+
+def answer(family, folder):
+    """Numbers that depend on all of a model's weights and preprocessing."""
+    model = lightning_lm.load(folder)
+    if family == "scene_text":
+        return [model.predict(["crops/good.png"])[0].confidence]
+    return model.embed(["A very good film"])[0].tolist()
+
+
+def write_data():
+    rows = (f"a {'very ' * (n % 3)}{WORDS[n % 2]} {WORDS[2 + n // 2 % 2]},{n % 2}\n" for n in range(24))
+    Path("texts.csv").write_text("text,label\n" + "".join(rows))
+    os.mkdir("crops")
+    for word in WORDS[:2]:
+        ImageDraw.Draw(image := Image.new("L", (32, 16), 255)).text((2, 2), word)
+        image.save(f"crops/{word}.png")
+    Path("crops/gt.txt").write_text("good.png\tgood\nbad.png\tbad\n")
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    sizes = {
+        "hidden_size": 4,
+        "intermediate_size": 4,
+        "max_position_embeddings": 16,
+        "vocab_size": len(tokens),
+    }
+    config = transformers.BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    transformers.BertModel(config).save_pretrained("encoder")
+    transformers.BertTokenizer({token: number for number, token in enumerate(tokens)}).save_pretrained(
+        "encoder"
+    )
+
+
+if __name__ == "__main__":
+    os.makedirs(sys.argv[1])
+    os.chdir(sys.argv[1])
+    write_data()
+    for family, (recipe, *settings) in RUNS.items():
+        data = "crops" if family == "scene_text" else "texts.csv"
+        common = [f"data.train={data}", "trainer.max_steps=2", "hardware=cpu", f"output_dir={family}"]
+        lightning_lm.train(recipe, [*settings, *common])
+    Path("answers.json").write_text(json.dumps({family: answer(family, family) for family in RUNS}) + "\n")
+    for unneeded in [
+        *Path().glob("*/curves.png"),
+        *Path().glob("*/confusion*.png"),
+        *Path().glob("encoder/*"),
+    ]:
+        unneeded.unlink()
+    os.rmdir("encoder")

@@ -1,0 +1,33 @@
+"""What users stored with a released format still opens, gives the same answers, and resumes."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lightning_lm.store.card import FORMAT_VERSION
+from lightning_lm.store.families import FAMILIES
+
+HERE = Path(__file__).parent
+RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml"))
+
+
+def test_every_family_has_a_run_of_the_present_version():
+    built_in = {name for name, family in FAMILIES.items() if isinstance(family.module, str)}
+    assert {run.name for run in RUNS if run.parent.name == str(FORMAT_VERSION)} == built_in
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_a_stored_run(run, cli, tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    answer, family = runpy.run_path(str(HERE / "make.py"))["answer"], run.name
+    monkeypatch.chdir(shutil.copytree(run.parent, tmp_path / "stored"))
+    expected = json.loads(Path("answers.json").read_text())[family]
+    for part in (family, f"{family}/model", f"{family}/checkpoints/step-00000002.ckpt"):
+        assert answer(family, part) == pytest.approx(
+            expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7
+        )
+    data = "crops" if family == "scene_text" else "texts.csv"
+    assert cli("train", f"resume={family}", f"data.train={data}", "trainer.max_steps=3").json["steps"] == 3
