@@ -27,12 +27,12 @@ RUNS = {
 }
 
 
-def answer(family, folder):
-    """Numbers that depend on all of a model's weights and preprocessing."""
-    model = lightning_lm.load(folder)
+def answer(family):
+    """Numbers that depend on all weights and preprocessing, from a run's model and from its checkpoint."""
+    models = map(lightning_lm.load, (family, f"{family}/checkpoints/step-00000002.ckpt"))
     if family == "scene_text":
-        return [model.predict(["crops/good.png"])[0].confidence]
-    return model.embed(["A very good film"])[0].tolist()
+        return [model.predict(["crops/good.png"])[0].confidence for model in models]
+    return [number for model in models for number in model.embed(["A very good film"])[0].tolist()]
 
 
 def write_data():
@@ -65,7 +65,7 @@ if __name__ == "__main__":
         data = "crops" if family == "scene_text" else "texts.csv"
         common = [f"data.train={data}", "trainer.max_steps=2", "hardware=cpu", f"output_dir={family}"]
         lightning_lm.train(recipe, [*settings, *common])
-    Path("answers.json").write_text(json.dumps({family: answer(family, family) for family in RUNS}) + "\n")
+    Path("answers.json").write_text(json.dumps({family: answer(family) for family in RUNS}) + "\n")
     for unneeded in [
         *Path().glob("*/curves.png"),
         *Path().glob("*/confusion*.png"),

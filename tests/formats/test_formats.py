@@ -25,9 +25,6 @@ def test_a_stored_run(run, cli, tmp_path, monkeypatch):
     answer, family = runpy.run_path(str(HERE / "make.py"))["answer"], run.name
     monkeypatch.chdir(shutil.copytree(run.parent, tmp_path / "stored"))
     expected = json.loads(Path("answers.json").read_text())[family]
-    for part in (family, f"{family}/model", f"{family}/checkpoints/step-00000002.ckpt"):
-        assert answer(family, part) == pytest.approx(
-            expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7
-        )
+    assert answer(family) == pytest.approx(expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7)
     data = "crops" if family == "scene_text" else "texts.csv"
     assert cli("train", f"resume={family}", f"data.train={data}", "trainer.max_steps=3").json["steps"] == 3

@@ -31,7 +31,14 @@ def test_words_of_a_theme_become_neighbours(cli, small, tmp_path, settings):
 
 @pytest.mark.parametrize("recipe", [["recipe=word2vec", "optimizer=adagrad"], ["recipe=multisense"]])
 def test_a_resumed_run_is_the_same_run(cli, small, tmp_path, recipe):
-    common = ["train", *recipe, *small, "schedule.total_steps=24", "hardware.threads=1"]
+    common = [
+        "train",
+        *recipe,
+        *small,
+        "trainer.max_epochs=3",
+        "schedule.total_steps=24",
+        "hardware.threads=1",
+    ]
     cli(*common, f"output_dir={tmp_path}/whole")
     cli(*common, "trainer.max_steps=11", f"output_dir={tmp_path}/parts")
     cli("train", f"resume={tmp_path}/parts", "trainer.max_steps=-1")

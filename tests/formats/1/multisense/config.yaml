@@ -40,7 +40,6 @@ model:
   top_words: 5000
   sense_words: null
   assignment: window
-  sharing: 0.2
   window: 5
   subsample: 0
   tokenizer: words

@@ -28,4 +28,4 @@ scores:
   split: train
   log_likelihood_per_token: -2.9671925468338256
 command: lightning-lm train recipe=lda model.num_topics=3 data.train=texts.csv trainer.max_steps=2 hardware=cpu
-training_time: 8 seconds
+training_time: 0 seconds

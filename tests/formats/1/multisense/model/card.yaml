@@ -10,11 +10,10 @@ arguments:
   top_words: 5000
   sense_words: null
   assignment: window
-  sharing: 0.2
 task: word senses
 files:
   model.safetensors:
-    sha256: 4ac5383864e87ae534b71561be0ba45e058a391947d9aa4cc987bedb6ede0455
+    sha256: ab0afb84757b56918dca27cb9fa4470022b015271874bbb18b3251183f28f541
     size: 2344
   vocabulary.tsv:
     argument: vocabulary
@@ -26,4 +25,4 @@ scores:
   loss: 1.6908460367809643
 command: lightning-lm train recipe=multisense model.embedding_size=21 model.subsample=0 data.train=texts.csv trainer.max_steps=2
   hardware=cpu
-training_time: 4 seconds
+training_time: 0 seconds

@@ -16,7 +16,7 @@ arguments:
 task: text, binary
 files:
   model.safetensors:
-    sha256: bb27e695ad5989f875d11c9690ac72ad61e8f1b68c125ac89afc5e12f70c05cf
+    sha256: 174f1ac72b9cf01bc41beeba50b3295a7928653dc5918ccd2f1a981d5a895a79
     size: 3952
   encoder.json:
     argument: config
@@ -30,13 +30,13 @@ scores:
 - data: held out from /data/v1/texts.csv
   split: val
   step: 2
-  accuracy: 0.0
-  f1_macro: 0.0
+  accuracy: 1.0
+  f1_macro: 1.0
   mcc: 0.0
   f1_by_class:
     '0': 0.0
-    '1': 0.0
-  loss: 0.6945085525512695
+    '1': 1.0
+  loss: 0.6912103891372681
   rows: 2
   unlabelled_rows: 0
   truncated_share: 0.0

@@ -25,4 +25,4 @@ scores:
   loss: 3.674759601101731
 command: lightning-lm train recipe=word2vec model.embedding_size=21 model.subsample=0 data.train=texts.csv trainer.max_steps=2
   hardware=cpu
-training_time: 10 seconds
+training_time: 0 seconds

@@ -1,0 +1,87 @@
+"""The weights that ship: their cards, and what they say about inputs that they have never seen."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+import lightning_lm
+from lightning_lm.store.card import WEIGHTS
+from lightning_lm.store.zoo import zoo_card, zoo_folder, zoo_names
+
+OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
+REVIEWS = {
+    "Worth every minute.": "positive",
+    "A tedious mess, badly acted.": "negative",
+    "It is not good at all.": "negative",
+    "The room was lovely and the staff were wonderful.": "positive",
+    "This blender broke in a week. What a waste of money.": "negative",
+    "Excellent food and friendly service, highly recommended!": "positive",
+}
+
+
+def test_the_cards_are_complete_and_the_weights_small():
+    sizes = [sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS]
+    assert len(OURS) == 7 and max(sizes) <= 8e6 and sum(sizes) <= 30e6
+    for name in OURS:
+        card = lightning_lm.load(name).card
+        assert all(
+            (card.description, card.license, card.data_credit, card.command, card.training_time, card.notes)
+        )
+        assert card.scores and all(f"checkpoint={name} " in entry["command"] for entry in card.scores)
+
+
+@pytest.mark.parametrize("name", ["mlstm-sentiment", "xlnet-small-imdb"])
+def test_reviews_of_films_and_other_things(name):
+    assert [result.prediction for result in lightning_lm.load(name).predict(REVIEWS)] == list(
+        REVIEWS.values()
+    )
+
+
+def test_the_unit_follows_the_sentiment_and_steers():
+    model, judge = lightning_lm.load("mlstm-sentiment"), lightning_lm.load("xlnet-small-imdb")
+    text, values = model.trace("A wonderful, funny start. Then it turns dull, stupid and simply awful.")
+    assert values[text.index(".")] > 0.4 and values[-1] < -0.4
+    shares = []
+    for value in (1, -1):
+        texts = [
+            model.generate("This film", length=250, temperature=0.7, seed=n, value=value) for n in range(8)
+        ]
+        shares.append(np.mean([result.probabilities["positive"] for result in judge.predict(texts)]))
+    assert shares[0] > 0.7 and shares[1] < 0.3
+
+
+def test_the_language_model_knows_english(cli, tmp_path):
+    (path := tmp_path / "review.txt").write_text(
+        "I saw this movie last night and thought the acting was very good."
+    )
+    assert cli("evaluate", "checkpoint=mlstm-reviews", f"data.test={path}").json["bits_per_byte"] < 1.6
+
+
+@pytest.mark.parametrize(("word", "angle"), [("Harbour", 0), ("EXIT", 10), ("Cafe 27", -6)])
+def test_words_are_read(word, angle):
+    image = Image.new("RGB", (27 * len(word) + 20, 60), "navy")
+    ImageDraw.Draw(image).text((image.width / 2, 30), word, "yellow", ImageFont.load_default(48), "mm")
+    image = image.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor="navy")
+    assert lightning_lm.load("scene-text-small").predict([image])[0].prediction == word
+
+
+def test_words_senses_and_topics():
+    vectors, senses, topics = map(lightning_lm.load, ("word2vec-wiki", "multisense-wiki", "lda-wiki"))
+    assert "cello" in vectors.neighbours("violin") and "rome" in vectors.analogy(
+        "france", "paris", "italy", top=2
+    )
+    for one, other in (
+        ("the [bank] raised interest rates on loans", "a village on the left [bank] of the river"),
+        ("an [apple] pie with sugar and fruit", "the [Apple] computer ran new software"),
+        ("a punk [rock] band released an album", "layers of volcanic [rock] and sediment"),
+    ):
+        assert len({result.prediction for result in senses.predict([one, other])}) == 2
+    assert "music" in topics.predict("The orchestra played a symphony by Mozart.")[0].topic_words
+
+
+def test_the_tour(tmp_path, capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples/zoo_tour.py"))["main"](tmp_path)
+    assert "'Bakery'" in capsys.readouterr().out and (tmp_path / "heatmap.html").exists()
