@@ -130,6 +130,8 @@ class MLSTMTransfer(MLSTMClassifier):
             log.warning("The penalty removed every feature. Add larger values to model.c_values.")
         self.network.head[0].load_state_dict({"weight": whole.weight, "bias": whole.bias})
         self._top = {"columns": columns, "weight": top.weight, "bias": top.bias, "c": whole.c, "top_c": top.c}
+        if self.hparams["unit"] is not None:
+            return
         units = self.network.rnn.hidden_size
         layers = self.network.rnn.num_layers if self.hparams["all_layers"] else 1
         strongest = next(

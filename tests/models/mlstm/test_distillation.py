@@ -32,6 +32,14 @@ def test_the_unit_learns_the_sentiment(cli, reviews, language_model, tmp_path):
     model = lightning_lm.load(tmp_path)
     good, bad = (model.trace(f"The film is very {word}")[1][-1] for word in ("superb", "awful"))
     assert model.sentiment_unit() == (5, 1) and good - bad > 0.3
+    transfer = [
+        "recipe=mlstm_transfer",
+        f"init_from={tmp_path}",
+        f"data.train={reviews}",
+        "model.c_values=[30]",
+    ]
+    cli("train", *transfer, "model.unit=5", f"output_dir={tmp_path}/classifier")
+    assert lightning_lm.load(tmp_path / "classifier").sentiment_unit() == (5, 1)
 
 
 def test_excluded_texts_stay_out_of_training(cli, tmp_path):
