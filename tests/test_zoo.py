@@ -70,9 +70,8 @@ def test_words_are_read(word, angle):
 
 def test_words_senses_and_topics():
     vectors, senses, topics = map(lightning_lm.load, ("word2vec-wiki", "multisense-wiki", "lda-wiki"))
-    assert "cello" in vectors.neighbours("violin") and "rome" in vectors.analogy(
-        "france", "paris", "italy", top=2
-    )
+    assert "cello" in vectors.neighbours("violin")
+    assert list(vectors.analogy("man", "king", "woman", top=1)) == ["queen"]
     for one, other in (
         ("the [bank] raised interest rates on loans", "a village on the left [bank] of the river"),
         ("an [apple] pie with sugar and fruit", "the [Apple] computer ran new software"),
