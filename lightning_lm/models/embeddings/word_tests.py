@@ -54,9 +54,10 @@ def _rating(text: str) -> float | None:
 
 def _parsed(line: str) -> tuple[str, tuple[Any, ...]] | None:
     separator = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
-    cells = (
-        line.split(separator) if separator in ("\t", None) else next(csv.reader([line], delimiter=separator))
-    )
+    if separator is None or (separator == "\t" and not line.startswith('"')):  # SCWS has bare quotes
+        cells = line.split(separator)
+    else:
+        cells = next(csv.reader([line], delimiter=separator))
     cells = [cell.strip() for cell in cells]
     if len(cells) >= 8 and "<b>" in cells[5] and _rating(cells[7]) is not None:
         sides = [re.split("</?b>", context, maxsplit=2) for context in cells[5:7]]
@@ -75,7 +76,7 @@ def _read(name: str, path: str, encoding: str | None) -> WordTest:
     parsed = [(number, _parsed(line)) for number, line in lines if line and not line.startswith(("#", ":"))]
     kind = parsed[1][1][0] if len(parsed) > 1 and parsed[1][1] else None
     if kind and (parsed[0][1] is None or parsed[0][1][0] != kind):
-        del parsed[0]  # a header
+        log.info("%s, line %d is unlike the rows below it, and is taken as a header.", path, parsed.pop(0)[0])
     rows = []
     for number, found in parsed:
         if found is None or found[0] != (kind := kind or found[0]):

@@ -133,6 +133,12 @@ def test_word_tests_of_each_layout(cli, vector_run, themes, tmp_path):
     assert "line 1" in cli("evaluate", f"checkpoint={vector_run.folder}", f"data.test={themes}", expect=2).err
 
 
+def test_quoted_pairs_are_read_and_a_skipped_first_line_is_reported(cli, vector_run, tmp_path):
+    (path := tmp_path / "pairs.tsv").write_text('c1\tc2\tn/a\n"c1"\t"d2"\t"1"\n"a1"\t"a2"\t"8"\nd1\ta1\t2\n')
+    result = cli("evaluate", f"checkpoint={vector_run.folder}", f"data.test={path}")
+    assert result.json["rows"] == 3 and "line 1 is unlike the rows below it" in result.err
+
+
 def test_a_word_of_two_themes_gets_a_sense_for_each(cli, sense_run):
     model = lightning_lm.load(sense_run.folder)
     first, second = model.predict(["a1 a2 [both] a3", "b4 <b>both</b> b5 b6"])
