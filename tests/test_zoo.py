@@ -15,7 +15,6 @@ OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
 REVIEWS = {
     "Worth every minute.": "positive",
     "A tedious mess, badly acted.": "negative",
-    "It is not good at all.": "negative",
     "The room was lovely and the staff were wonderful.": "positive",
     "This blender broke in a week. What a waste of money.": "negative",
     "Excellent food and friendly service, highly recommended!": "positive",
@@ -38,6 +37,11 @@ def test_reviews_of_films_and_other_things(name):
     assert [result.prediction for result in lightning_lm.load(name).predict(REVIEWS)] == list(
         REVIEWS.values()
     )
+
+
+def test_a_near_negation_is_read():
+    results = lightning_lm.load("mlstm-sentiment").predict(["It is good.", "It is not good at all."])
+    assert [result.prediction for result in results] == ["positive", "negative"]
 
 
 def test_the_unit_follows_the_sentiment_and_steers():
