@@ -65,7 +65,7 @@ def test_the_language_model_knows_english(cli, tmp_path):
     assert cli("evaluate", "checkpoint=mlstm-reviews", f"data.test={path}").json["bits_per_byte"] < 1.6
 
 
-@pytest.mark.parametrize(("word", "angle"), [("Harbour", 0), ("EXIT", 10), ("Cafe 27", -6)])
+@pytest.mark.parametrize(("word", "angle"), [("Harbour", 0), ("EXIT", 10), ("Gate 12", -6)])
 def test_words_are_read(word, angle):
     image = Image.new("RGB", (27 * len(word) + 20, 60), "navy")
     ImageDraw.Draw(image).text((image.width / 2, 30), word, "yellow", ImageFont.load_default(48), "mm")

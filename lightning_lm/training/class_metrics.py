@@ -85,7 +85,7 @@ def results_figure(labels: Labels, outputs: Tensor, targets: Tensor, thresholds:
     shown = counts.view(-1, 2, 2)[:48]
     columns = min(len(shown), 4 if len(shown) <= 16 else 8)
     rows = math.ceil(len(shown) / columns)
-    figure = new_figure(2.6 * columns, 2.6 * rows + 0.3)
+    figure = new_figure(2.6 * columns, 2.9 * rows + 0.3)
     figure.suptitle(f"Confusion matrices of {len(shown)} of {len(labels.names)} labels ({stage})")
     for number, matrix in enumerate(shown):
         _draw_matrix(
