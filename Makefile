@@ -6,14 +6,21 @@ TORCH ?= torch==2.13.0
 # Ray's tests run only where there is no route out, and skip anywhere else.
 LOOPBACK_ONLY ?= $(wildcard ../shared/bin/loopback-only)
 
-.PHONY: quickstart test test-xla lint
+# Modules are compiled when first imported, which saves minutes over compiling every one at installation.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: quickstart test test-ray test-xla lint
 
 quickstart: $(VENV)/.installed
 	$(BIN)/python examples/zoo_tour.py runs/tour
 	$(BIN)/lightning-lm train
 
-test: lint
+# mypy and Ray's tests keep one core busy each.
+test: $(VENV)/.installed-dev
+	$(MAKE) --jobs 2 lint test-ray
 	$(BIN)/pytest -n 2 --dist loadfile -m "not ray"
+
+test-ray: $(VENV)/.installed-dev
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m ray || [ $$? = 5 ]
 
 # torch-xla fits one release of torch, so it gets an environment of its own (7 GB). Without these variables
@@ -44,5 +51,5 @@ $(VENV)/.installed: $(VENV)/.torch pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.torch pyproject.toml
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
