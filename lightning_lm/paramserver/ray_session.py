@@ -66,6 +66,7 @@ def _private() -> Iterator[None]:
         # Where this file is missing from HOME, Ray asks the clouds' metadata services, opt-out or not.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         log.info("Starting a private Ray on this machine.")
+        _log_notices(ray)
         try:
             with _environment(HOME=folder), _own_sigterm_handler():
                 ray.init(
@@ -101,6 +102,7 @@ def _joined(address: str) -> Iterator[None]:
     here = {} if address == "auto" else {"_node_ip_address": _own_address_towards(address)}
     with _environment(**_SETTINGS):
         ray = import_extra("ray", "cluster")
+        _log_notices(ray)
         try:
             try:
                 with _own_sigterm_handler():
@@ -118,6 +120,13 @@ def _joined(address: str) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+def _log_notices(ray: Any) -> None:
+    """Whatever `log_to_driver` says, Ray prints its notices of failed tasks to stdout, among the results."""
+    worker = ray._private.worker
+    _session.callback(setattr, worker, "print_to_stdstream", worker.print_to_stdstream)
+    worker.print_to_stdstream = lambda data, *_, **__: log.debug("Ray: %s", "\n".join(data["lines"]))
 
 
 def _own_address_towards(address: str) -> str:

@@ -37,7 +37,8 @@ class Worker:
         """
         if self._link is None:
             for table in self._tables:
-                table.clock()
+                if not table._lost:  # such a table has no writes, and may be about to load a snapshot
+                    table.clock()
             return
         for client in self._clients:
             client.start_era()

@@ -146,3 +146,15 @@ def test_an_error_anywhere_ends_every_worker_and_spoils_the_tables(job, updater,
         assert not thread.is_alive()
     with pytest.raises(JobFailed, match="Load a snapshot"):
         table.get()
+
+
+def test_one_process_loads_a_snapshot_into_a_table_that_a_failed_job_lost(tmp_path):
+    def job(worker, table):
+        table.add(None, [[1]])
+        worker.save(tmp_path / "snapshot")
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        ParameterServer(2).run(job, table := Table(1, 1))
+    ParameterServer().run(lambda worker, _: worker.load(tmp_path / "snapshot"), table)
+    assert table.get() == 2

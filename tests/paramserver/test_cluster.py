@@ -53,9 +53,11 @@ def test_a_job_runs_on_a_cluster_with_a_token_and_ends_when_a_link_is_cut(guard_
     if sys.platform != "linux" or subprocess.run([*walled_cluster.WALLS, "sh", "-c", probe]).returncode:
         pytest.skip("needs the right to make network namespaces")
     command = [*walled_cluster.WALLS, sys.executable, __file__, tmp_path / "snapshot"]
-    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=400).stdout)
+    environment = {**os.environ, "GUARD_NODE": walled_cluster.HEAD}  # the guard reads it as a process starts
+    report = json.loads(subprocess.check_output(command, env=environment, timeout=400))
     assert report["workers"] == [[socket.gethostname(), True], ["node2", False]]
-    assert report["whole"] == [[(3**6 - 1) / 2]] * 2 and report["snapshot"] == [[4]] * 2
+    # Each of two workers adds x + 1, so x + 1 triples at a clock.
+    assert report["whole"] == [[3**6 - 1]] * 2 and report["snapshot"] == [[3**2 - 1]] * 2
     assert "refused the token" in report["stranger"]
     assert "does not answer" in report["cut"] and report["seconds"] < 60
     assert "outside" not in guard_log.read_text()

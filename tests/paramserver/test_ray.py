@@ -88,7 +88,7 @@ class Doomed(Updater):
 
 
 @pytest.mark.parametrize("number, words", [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "does not answer")])
-def test_a_killed_or_frozen_shard_ends_the_job(private_ray, number, words):
+def test_a_killed_or_frozen_shard_ends_the_job(private_ray, capsys, number, words):
     server, table = ParameterServer(1, address="local"), Table(2, 1, updater=Doomed(number))
     server.run(lambda worker, table: [table.add([0], [[0]]), table.clock()], table)
     server._team._timeout = 3  # not before the shard has started, which may be slow
@@ -96,6 +96,7 @@ def test_a_killed_or_frozen_shard_ends_the_job(private_ray, number, words):
         server.run(count_for_ever, table)
     with pytest.raises(JobFailed, match="Load a snapshot"):
         table.get()
+    assert not capsys.readouterr().out
 
 
 def test_after_a_worker_is_killed_the_job_goes_on_from_its_snapshot(private_ray, tmp_path):
@@ -112,7 +113,7 @@ def test_after_a_worker_is_killed_the_job_goes_on_from_its_snapshot(private_ray,
         with pytest.raises(JobFailed, match="has died"):
             server.run(job, table := Table(1, 1), False)
         server.run(job, table, True)
-        assert table.get() == (3**6 - 1) / 2
+        assert table.get() == 3**6 - 1  # each of two workers adds x + 1, so x + 1 triples at a clock
         with pytest.raises(ZeroDivisionError):  # a worker's own error arrives as itself
             server.run(lambda worker, table: [1 / (1 - worker.rank), count_for_ever(worker, table)], table)
 

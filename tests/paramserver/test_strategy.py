@@ -1,6 +1,7 @@
 """ParameterServerStrategy, from Python and through the hardware files."""
 
 import copy
+import shutil
 
 import numpy as np
 import pytest
@@ -201,7 +202,11 @@ def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(
     resume = ["train", "resume=killed", "trust_code=true"]
     stopped = cli(*resume, *mishap, "+callbacks.mishap.interrupt=true", expect=130)
     assert "step-00000008" in stopped.err and "Stopped, with a checkpoint" in stopped.err
-    assert cli(*resume, "hardware=cpu").json["test_error"] == pytest.approx(alone["test_error"])
+    shutil.copytree("killed", "moved")
+    assert cli(*resume).json["test_error"] == pytest.approx(alone["test_error"])
+    # One process takes the two blocks in turn, with a clock each, so only the counts must agree.
+    cli("train", "resume=moved", "trust_code=true", "hardware=cpu")
+    assert_array_equal(tables_of("moved")[0], tables_of("alone")[0])
     assert_array_equal(tables_of("killed")[0], tables_of("alone")[0])
     assert tables_of("killed")[1] == pytest.approx(tables_of("alone")[1], abs=1e-9)
 

@@ -47,7 +47,7 @@ def start(nodes, hidden):
         "link set hub up",
     ):
         ip(command)
-    os.environ.update(RAY_AUTH_TOKEN=os.urandom(16).hex(), GUARD_NODE=HEAD)
+    os.environ.update(RAY_AUTH_TOKEN=os.urandom(16).hex())
     environment = {**os.environ, "HOME": "/mnt", "RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
     environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_worker_niceness": "0"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
