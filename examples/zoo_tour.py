@@ -7,7 +7,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 import lightning_lm
 
-REVIEW = "The first hour is slow and the jokes fall flat, but the ending is beautiful and I loved the cast."
+REVIEW = (
+    "The first half is a joy: warm, clever and very funny, with a wonderful cast. Then the plot falls apart, "
+    "the jokes turn stupid, and the ending is a dull mess. Still, the music is beautiful, and I loved the "
+    "photography."
+)
 
 
 def main(folder: Path) -> None:
