@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_lm.files.texts import read_texts
+from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.store.card import Card

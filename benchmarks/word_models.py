@@ -17,8 +17,8 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning_lm.benchmarks.harness import Result, result
 
-from lightning_lm.files.words import WordTokenizer, prepare_words
 from lightning_lm.plugins import ParameterServerStrategy
+from lightning_lm.tasks.words.corpus import WordTokenizer, prepare_words
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.errors import import_extra
-from lightning_lm.files.texts import read_texts
+from lightning_lm.io.texts import read_texts
 from lightning_lm.models.xlnet.convert import from_transformers
 from lightning_lm.models.xlnet.network import XLNet
 from lightning_lm.models.xlnet.predictor import XLNetPredictor

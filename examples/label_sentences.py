@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import lightning_lm
-from lightning_lm.files.texts import read_texts
+from lightning_lm.io.texts import read_texts
 
 LABELLER = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LEAST_CONFIDENCE = 0.95  # a sentence that only tells the plot has no side

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from lightning_lm.files.bundled import bundled
+from lightning_lm.io.bundled import bundled
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.zoo import zoo_names

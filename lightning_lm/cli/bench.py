@@ -11,8 +11,8 @@ from typing import Any
 from lightning_lm.cli.composing import Request
 from lightning_lm.cli.main import is_first_rank
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.files.bundled import bundled
-from lightning_lm.files.figures import BLUE, new_figure, save_figure
+from lightning_lm.io.bundled import bundled
+from lightning_lm.viz.figures import BLUE, new_figure, save_figure
 
 log = logging.getLogger(__name__)
 

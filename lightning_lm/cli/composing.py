@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_lm.cli.overrides import GROUPS, key_of, literal, translate
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.files.bundled import bundled
+from lightning_lm.io.bundled import bundled
 
 _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_A_VALUE |= {"--config-dir", "-cd", "--info", "-i"}

@@ -7,10 +7,10 @@ from lightning_lm.cli.composing import Request
 from lightning_lm.cli.main import is_first_rank
 from lightning_lm.cli.using import check_output, require
 from lightning_lm.errors import UserError
-from lightning_lm.files.figures import save_figure
-from lightning_lm.files.sources import anchored
+from lightning_lm.io.sources import anchored
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import family_of, resolve_class
+from lightning_lm.viz.figures import save_figure
 
 
 def run(request: Request) -> None:

@@ -21,7 +21,7 @@ from lightning_lm.cli.composing import process_state
 from lightning_lm.cli.hardware import check_module, trainer_arguments
 from lightning_lm.cli.main import JOB_VARIABLE
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.large_batch import accumulation_steps, scaled_lr
 from lightning_lm.signatures import check_keywords, keywords

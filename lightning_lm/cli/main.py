@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 from lightning_lm import __version__
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.files.bundled import bundled
+from lightning_lm.io.bundled import bundled
 
 VERBS = {
     "train": "recipe=R hardware=H data.train=P [init_from=C], or resume=RUN",

@@ -14,8 +14,8 @@ from lightning_lm.cli.composing import Request, compose
 from lightning_lm.cli.main import is_first_rank, show_logs
 from lightning_lm.cli.overrides import DATA_PATHS
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.sources import anchored, expand
+from lightning_lm.io import storage
+from lightning_lm.io.sources import anchored, expand
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.runs import Run
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_lm.cli.building import build
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.signatures import keywords
 
 _OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.figures import BLUE, ORANGE, is_page, literal, new_figure, save_figure, write_page
+from lightning_lm.io import storage
+from lightning_lm.viz.figures import BLUE, ORANGE, is_page, literal, new_figure, save_figure, write_page
 
 log = logging.getLogger(__name__)
 COLUMNS = 74

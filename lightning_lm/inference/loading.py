@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from lightning_lm.files.storage import Location
+from lightning_lm.io.storage import Location
 from lightning_lm.store.families import family_of
 from lightning_lm.store.opening import open_model, refuse_subclass
 

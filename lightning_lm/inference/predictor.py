@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.files.options import ReadOptions
-from lightning_lm.files.sources import Source
-from lightning_lm.files.storage import Location
+from lightning_lm.io.sources import Source
+from lightning_lm.io.storage import Location
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 
@@ -42,8 +42,8 @@ class Inputs:
 
 def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False) -> Inputs:
     """Each row's text, or its two texts. With `pairs=None` the file decides."""
-    from lightning_lm.files.columns import cell_text, choose_columns
-    from lightning_lm.files.tables import open_table
+    from lightning_lm.io.tables.columns import cell_text, choose_columns
+    from lightning_lm.io.tables.reader import open_table
 
     table = open_table(source, options)
     columns = choose_columns(table, options, labels=False, pairs=pairs)

@@ -5,8 +5,8 @@ from typing import Self
 
 import torch
 
-from lightning_lm.files.words import WordTokenizer
 from lightning_lm.inference.predictor import Predictor
+from lightning_lm.tasks.words.corpus import WordTokenizer
 
 
 class WordPredictor(Predictor):

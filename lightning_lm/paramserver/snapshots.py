@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.storage import Location
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
 from lightning_lm.paramserver.table import Table, chunks
 
 FORMAT_VERSION = 1

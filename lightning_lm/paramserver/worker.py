@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.files.storage import Location
+from lightning_lm.io.storage import Location
 from lightning_lm.paramserver import snapshots
 from lightning_lm.paramserver.client import Client, Seat
 from lightning_lm.paramserver.link import Link

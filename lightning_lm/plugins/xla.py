@@ -16,7 +16,7 @@ from lightning.pytorch.strategies import XLAStrategy
 from lightning_utilities.core.apply_func import apply_to_collection
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store.pickles import read_pickle
 
 _work: list[Callable[[int], None]] = []  # inherited by the forks, so that no model is pickled

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store import checksums
 from lightning_lm.store.card import Card
 

@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.storage import Location
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
 from lightning_lm.store import checksums
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.folder import StoredModel

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.files import storage
-from lightning_lm.files.storage import Location
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files, fetch_from_hub
 from lightning_lm.store.folder import StoredModel, read_folder, set_aside

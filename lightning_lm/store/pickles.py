@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.storage import Location
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
 
 
 def _allowed() -> list[Any]:

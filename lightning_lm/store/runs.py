@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.storage import Location
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
 from lightning_lm.store.card import dump_yaml, parse_yaml
 
 RUN_FORMAT_VERSION = 1

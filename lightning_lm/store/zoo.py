@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lightning_lm.errors import check_choice
-from lightning_lm.files.bundled import bundled
+from lightning_lm.io.bundled import bundled
 from lightning_lm.store.card import CARD, Card
 
 

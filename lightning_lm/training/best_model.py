@@ -7,7 +7,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import read_folder, set_aside, write_folder
 from lightning_lm.store.runs import Run

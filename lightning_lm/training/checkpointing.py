@@ -15,7 +15,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 

@@ -9,9 +9,9 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_lm.files import storage
-from lightning_lm.files.figures import BLUE, ORANGE, literal, new_figure, save_figure
+from lightning_lm.io import storage
 from lightning_lm.store.runs import Run
+from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure, save_figure
 
 
 class CurveLogger(Logger):

@@ -15,9 +15,9 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files.folders import split_folders
-from lightning_lm.files.options import ReadOptions
-from lightning_lm.files.sources import Source
+from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.folders import split_folders
+from lightning_lm.io.tables.options import ReadOptions
 
 log = logging.getLogger(__name__)
 STAGES = ("train", "val", "test")

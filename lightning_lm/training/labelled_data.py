@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.files.sources import describe
-from lightning_lm.files.texts import Texts, read_texts
 from lightning_lm.inference.batching import by_length
 from lightning_lm.inference.classifier import Text, text_length
 from lightning_lm.inference.labels import Labels, key_of, unlabelled_marks
+from lightning_lm.io.sources import describe
+from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.training.data import BaseData, Batches
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.parsing import collect_init_args
 
 from lightning_lm.errors import UserError
-from lightning_lm.files.storage import Location
+from lightning_lm.io.storage import Location
 from lightning_lm.signatures import check_keywords, keywords
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of

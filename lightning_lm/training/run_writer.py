@@ -11,9 +11,8 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.figures import save_figure
-from lightning_lm.files.sources import describe
+from lightning_lm.io import storage
+from lightning_lm.io.sources import describe
 from lightning_lm.plugins.lightning_internals import set_default_root_dir
 from lightning_lm.store.folder import StoredModel, write_folder
 from lightning_lm.store.opening import open_model
@@ -24,6 +23,7 @@ from lightning_lm.training.curves import CurveLogger
 from lightning_lm.training.data import BaseData
 from lightning_lm.training.module import BaseModule
 from lightning_lm.training.monitoring import Throughput
+from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError
-from lightning_lm.files.words import WordTokenizer
 from lightning_lm.inference.vocabulary import VOCABULARY_FILE, Vocabulary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.training.gathering import gather_rows
 from lightning_lm.training.module import BaseModule
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import lightning_lm
-from lightning_lm.files.tables import open_table
 from lightning_lm.inference.predictor import Predictor
+from lightning_lm.io.tables.reader import open_table
 
 TABLE = 'id,text,prediction\n007,The film is good,mine\n2,,x\n3,"=1+1, ""bad""\nfilm",y\n'
 TEXTS = ["The film is good", "", '=1+1, "bad"\nfilm']

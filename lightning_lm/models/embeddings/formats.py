@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.embeddings.huffman import Paths
 
 

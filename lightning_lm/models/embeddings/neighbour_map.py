@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_lm.files import storage
-from lightning_lm.files.figures import PALETTE, as_png, is_page, new_figure, save_figure, write_page
+from lightning_lm.io import storage
+from lightning_lm.viz.figures import PALETTE, as_png, is_page, new_figure, save_figure, write_page
 
 #: A label, its direction, and the directions of its neighbours.
 Group = tuple[str, np.ndarray, dict[str, np.ndarray]]

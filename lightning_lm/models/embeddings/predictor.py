@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files.options import ReadOptions
-from lightning_lm.files.sources import Source
-from lightning_lm.files.storage import Location
 from lightning_lm.inference.classifier import as_texts
 from lightning_lm.inference.predictor import Inputs, Prediction, text_inputs
 from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.inference.word_predictor import WordPredictor
+from lightning_lm.io.sources import Source
+from lightning_lm.io.storage import Location
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.embeddings.formats import write_word2vec
 from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
 from lightning_lm.store.folder import StoredModel

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files.storage import Location
 from lightning_lm.inference.predictor import Prediction
 from lightning_lm.inference.vocabulary import Vocabulary
+from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
 from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.decoding import Text
-from lightning_lm.files.sources import Source, describe, expand, is_hidden
-from lightning_lm.files.streams import Input
+from lightning_lm.io import storage
+from lightning_lm.io.decoding import Text
+from lightning_lm.io.sources import Source, describe, expand, is_hidden
+from lightning_lm.io.streams import Input
 
 log = logging.getLogger(__name__)
 #: As is the custom, analogies are asked and answered among this many of the commonest words.

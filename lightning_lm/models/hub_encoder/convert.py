@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lightning_lm.errors import UserError, import_extra
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.hub_encoder.network import build_config, output_layer, position_limit
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card

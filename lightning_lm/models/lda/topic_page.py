@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
-from lightning_lm.files.figures import BLUE, is_page, literal, new_figure, save_figure, write_page
+from lightning_lm.io import storage
+from lightning_lm.viz.figures import BLUE, is_page, literal, new_figure, save_figure, write_page
 
 _IN_A_PICTURE = 20  # topics
 _STYLE = f""".bar {{ height: .4rem; background: {BLUE} }}

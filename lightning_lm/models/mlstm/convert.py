@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.convert_head import convert_head
 from lightning_lm.models.mlstm.layer import MATRICES

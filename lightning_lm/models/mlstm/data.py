@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.files import storage
-from lightning_lm.files.corpus import Corpus, prepare_corpus
-from lightning_lm.files.sources import describe
 from lightning_lm.inference.batching import by_length
+from lightning_lm.io import storage
+from lightning_lm.io.corpus import Corpus, prepare_corpus
+from lightning_lm.io.sources import describe
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.network import pad_bytes
 from lightning_lm.models.mlstm.streams import Stream

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files.sources import describe
-from lightning_lm.files.texts import read_texts
 from lightning_lm.inference.labels import Labels, unlabelled_marks
+from lightning_lm.io.sources import describe
+from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.data import LanguageModelData
 from lightning_lm.models.mlstm.module import MLSTMLanguageModel

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import import_extra
-from lightning_lm.files import storage
 from lightning_lm.inference.labels import Labels
+from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ClassifierNetwork

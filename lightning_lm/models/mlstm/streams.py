@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_lm.files.corpus import Corpus
+from lightning_lm.io.corpus import Corpus
 
 
 class Stream:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.predictor import BODY
 from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure

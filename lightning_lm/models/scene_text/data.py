@@ -12,7 +12,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.files.sources import Source, expand
+from lightning_lm.io.sources import Source, expand
 from lightning_lm.models.scene_text.charset import Charset, characters_of
 from lightning_lm.models.scene_text.mixing import (
     RealStream,

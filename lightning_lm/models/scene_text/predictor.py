@@ -13,11 +13,11 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.files import storage
-from lightning_lm.files.images import ImageSource, is_image_name, read_image
-from lightning_lm.files.options import NO_OPTIONS, ReadOptions
-from lightning_lm.files.sources import Source
 from lightning_lm.inference.predictor import Inputs, Prediction, Predictor
+from lightning_lm.io import storage
+from lightning_lm.io.images import ImageSource, is_image_name, read_image
+from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.models.scene_text.heads import AttentionHead
 from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch

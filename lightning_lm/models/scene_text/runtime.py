@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_lm.errors import import_extra
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
 from lightning_lm.models.scene_text.fonts import bundled_fonts
 from lightning_lm.models.scene_text.network import SceneTextNetwork

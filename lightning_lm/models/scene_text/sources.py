@@ -10,17 +10,17 @@ from typing import Any
 from PIL import Image
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.files import storage
-from lightning_lm.files.arrow_rows import HubSet
-from lightning_lm.files.cells import cell_text
-from lightning_lm.files.decoding import MAX_LINE, Text
-from lightning_lm.files.images import is_image_name, read_image
-from lightning_lm.files.names import plain
-from lightning_lm.files.options import NO_OPTIONS, ReadOptions
-from lightning_lm.files.parts import Part
-from lightning_lm.files.sources import STDIN, Source, expand, is_hidden, is_hub, natural_order
-from lightning_lm.files.streams import Input, extension
-from lightning_lm.files.tables import open_table
+from lightning_lm.io import storage
+from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.images import is_image_name, read_image
+from lightning_lm.io.sources import STDIN, Source, expand, is_hidden, is_hub, natural_order
+from lightning_lm.io.streams import Input, extension
+from lightning_lm.io.tables.arrow_rows import HubSet
+from lightning_lm.io.tables.cells import cell_text
+from lightning_lm.io.tables.column_names import plain
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.reader import open_table
+from lightning_lm.io.tables.rows import Part
 
 log = logging.getLogger(__name__)
 

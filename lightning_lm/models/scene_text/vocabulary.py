@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from lightning_lm.files.decoding import MAX_LINE, Text
-from lightning_lm.files.sources import Source, expand
-from lightning_lm.files.streams import Input
+from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.sources import Source, expand
+from lightning_lm.io.streams import Input
 from lightning_lm.models.scene_text.charset import Charset
 
 SYSTEM_WORDS = "/usr/share/dict/words"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, read_vocabulary
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card

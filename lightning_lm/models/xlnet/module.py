@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from lightning_lm.errors import check_at_least
-from lightning_lm.files.storage import Location
+from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.network import ARCHITECTURE
 from lightning_lm.models.xlnet.predictor import XLNetPredictor
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer, read_vocabulary, train_vocabulary

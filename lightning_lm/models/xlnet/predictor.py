@@ -3,9 +3,9 @@
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.files.storage import Location
 from lightning_lm.inference.labels import Labels
 from lightning_lm.inference.token_classifier import TransformerPredictor
+from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.convert import exported_files
 from lightning_lm.models.xlnet.network import ARCHITECTURE, TRAINING, XLNet
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer

@@ -7,7 +7,7 @@ from lightning_lm.benchmarks.scene_text_baseline import Baseline
 
 import lightning_lm
 from lightning_lm.errors import UserError
-from lightning_lm.files.images import read_image
+from lightning_lm.io.images import read_image
 from lightning_lm.models.scene_text.charset import ALPHANUMERIC
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
 from lightning_lm.models.scene_text.network import SceneTextNetwork

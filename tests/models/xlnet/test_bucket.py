@@ -3,7 +3,7 @@
 import fsspec
 import torch
 
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store.opening import open_model
 
 

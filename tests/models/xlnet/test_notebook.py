@@ -4,7 +4,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 
 NOTEBOOK = Path(__file__).parents[3] / "notebooks" / "xlnet_imdb_colab.ipynb"
 

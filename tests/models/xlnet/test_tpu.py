@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_lm.files import storage
+from lightning_lm.io import storage
 from lightning_lm.store.opening import open_model
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None

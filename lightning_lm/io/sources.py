@@ -1,0 +1,140 @@
+"""From a data path as the user typed it to the files that it names."""
+
+import difflib
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from lightning_lm.errors import UserError
+from lightning_lm.io import storage
+
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+STDIN = "-"
+
+
+def is_hub(location: str) -> bool:
+    return location.startswith("hf:") and not storage.is_url(location) and not os.path.exists(location)
+
+
+def expand(source: Source) -> list[str]:
+    """The files, folders and `hf:` sets that `source` names, in order. Folders are left whole."""
+    found = [match for item in _items(source) for match in _matches(item)]
+    if not found:
+        raise UserError("The list of data paths is empty. Name a file, a folder or hf:OWNER/NAME.")
+    return found
+
+
+def anchored(source: Source) -> str | list[str]:
+    """The same source with local paths made absolute, so that it means the same from any folder."""
+    items = [_anchor(item) for item in _items(source)]
+    return items[0] if len(items) == 1 and isinstance(source, str | os.PathLike) else items
+
+
+def describe(source: Source) -> str:
+    """A source as messages name it."""
+    items = ["standard input" if item == STDIN else item for item in _items(source)]
+    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, and what Office, macOS and Spark leave beside the data."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "_SUCCESS", "Thumbs.db")
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts part-2 before part-10."""
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _items(source: Source) -> Iterator[str]:
+    if isinstance(source, os.PathLike):
+        yield os.fspath(source)
+    elif isinstance(source, str):
+        yield from _split(source)
+    elif isinstance(source, Sequence) and not isinstance(source, bytes):
+        for item in source:
+            yield from [item] if isinstance(item, str) and item.strip() else _items(item)
+    else:
+        raise UserError(f"A data path must be text or a list of paths, not {source!r}.")
+
+
+def _split(text: str) -> list[str]:
+    """Read "[a,b]" and "a,b" as lists, unless a path of that very name exists."""
+    if not text.strip():
+        raise UserError("The data path is empty. Name a file, a folder or hf:OWNER/NAME.")
+    bracketed = text.startswith("[") and text.endswith("]")
+    if not (bracketed or "," in text) or _exists(text):
+        return [text]
+    pieces = re.findall(
+        r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+?))\s*(?:,|$)""", text[1:-1] if bracketed else text
+    )
+    items = [item for groups in pieces if (item := "".join(groups)).strip()]
+    # With no brackets and no piece that exists, the comma belongs to a glob or to a mistyped name.
+    if not bracketed and not any(is_hub(item) or _exists(item) or _glob(item) for item in items):
+        return [text]
+    return items
+
+
+def _exists(location: str) -> bool:
+    try:
+        return storage.exists(location)
+    except UserError:
+        raise
+    except Exception as error:  # Each fsspec backend has its own errors for credentials and networks.
+        raise UserError(f"Cannot reach {location}: {error}") from error
+
+
+def _glob(pattern: str) -> list[str]:
+    if not glob.has_magic(pattern) or pattern.startswith(("http://", "https://")):
+        return []
+    if storage.is_url(storage.absolute(pattern)):
+        fs, path = storage.filesystem(pattern)
+        matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
+    else:
+        matches = glob.glob(os.path.expanduser(pattern.removeprefix("file://")), recursive=True)
+    if "**" in pattern:  # It matches folders along with their files, which would then be read twice.
+        matches = [match for match in matches if not storage.is_folder(match)]
+    return sorted((match for match in matches if not is_hidden(os.path.basename(match))), key=natural_order)
+
+
+def _matches(item: str) -> list[str]:
+    if item == STDIN or is_hub(item):
+        return [item]
+    if _exists(item):
+        return [os.path.expanduser(item.removeprefix("file://"))]
+    if matches := _glob(item):
+        return matches
+    if glob.has_magic(item):
+        raise UserError(f"No file matches {item}.")
+    nearest = _nearest(item)
+    raise UserError(f"{item} does not exist." + (f" Did you mean {nearest}?" if nearest else ""))
+
+
+def _nearest(location: str) -> str | None:
+    """The existing path most like `location`, mending each of its parts."""
+    if not location or storage.is_url(location):
+        return None
+    if storage.exists(location):
+        return location
+    parent, name = os.path.split(location.rstrip("/"))
+    folder = _nearest(parent) if parent else ""
+    if folder is None:
+        return None
+    try:
+        names = {entry.lower(): entry for entry in os.listdir(os.path.expanduser(folder) or ".")}
+    except (OSError, ValueError):
+        return None
+    close = difflib.get_close_matches(name.lower(), names, n=1)
+    return os.path.join(folder, names[close[0]]) if close else None
+
+
+def _anchor(item: str) -> str:
+    if item == STDIN or storage.is_url(item):
+        return item
+    if is_hub(item):
+        name, colon, split = item.removeprefix("hf:").partition(":")
+        return f"hf:{storage.absolute(name)}{colon}{split}" if os.path.isdir(name) else item
+    if glob.has_magic(item) and not storage.exists(item):
+        return os.path.normpath(os.path.join(glob.escape(os.getcwd()), os.path.expanduser(item)))
+    return storage.absolute(item)

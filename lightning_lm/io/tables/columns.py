@@ -1,0 +1,245 @@
+"""Which columns hold the text and the labels: by option, then by name, then by content."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.io.tables.cells import cell_text
+from lightning_lm.io.tables.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, plain, words
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.reader import Table
+from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part
+
+__all__ = ["Columns", "cell_text", "choose_columns", "columns_by_part"]
+
+logger = logging.getLogger(__name__)
+
+_FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
+_NOT_DATA = {"id", "idx", "index", "unnamed", "key", "file", "filename", "url", "date", "time", "timestamp"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str
+    pair: str | None
+    labels: list[str]
+
+    def __str__(self) -> str:
+        pair = f" and '{self.pair}'" if self.pair else ""
+        return f"text in '{self.text}'{pair}" + (f", labels in {_listed(self.labels)}" if self.labels else "")
+
+
+def choose_columns(
+    table: Table, options: ReadOptions = NO_OPTIONS, *, labels: bool, pairs: bool | None = False
+) -> Columns:
+    """The columns to read from every row of a table.
+
+    With `pairs=None` a second text column is taken if the file plainly has one.
+    """
+    (first, columns), *others = columns_by_part(table, options, labels=labels, pairs=pairs)
+    for part, other in others:
+        if other != columns:
+            raise UserError(
+                f"{first.name} has {columns}, but {part.name} has {other}. "
+                "Give the columns the same names, or read the files one at a time."
+            )
+    return columns
+
+
+def columns_by_part(
+    table: Table, options: ReadOptions, *, labels: bool, pairs: bool | None
+) -> list[tuple[Part, Columns]]:
+    """Each file's own columns. Some files may lack labels, but not all."""
+    chosen = [(part, _Chooser(part, options).choose(labels, pairs)) for part in table.parts if part.columns]
+    if not chosen:
+        raise UserError(f"{table.name} is empty.")
+    if labels and not any(columns.labels for _, columns in chosen):
+        raise UserError(
+            f"{table.name} has no label column among {_listed(table.columns)}. "
+            "Add one, or name it with data.label_column=."
+        )
+    alike: dict[str, list[str]] = {}
+    for part, columns in chosen:
+        alike.setdefault(f"({part.layout}): {columns}", []).append(part.name)
+    for choice, names in alike.items():
+        logger.info("Reading %s%s %s.", names[0], f" and {len(names) - 1} more" * (len(names) > 1), choice)
+    return chosen
+
+
+class _Chooser:
+    def __init__(self, part: Part, options: ReadOptions) -> None:
+        self.part, self.options = part, options
+        self.free = list(part.columns)
+        self.values: dict[str, list[str]] = {column: [] for column in part.columns}  # the first, if not blank
+        self.nested: set[str] = set()
+        sample = part.sample()
+        self.size = len(sample)
+        for row in sample:
+            for column, value in row.items():
+                if isinstance(value, dict | list):
+                    self.nested.add(column)
+                elif text := cell_text(value).strip():
+                    self.values[column].append(text)
+
+    def choose(self, labels: bool, pairs: bool | None) -> Columns:
+        options = self.options
+        if options.pair_column is not None and pairs is False:
+            raise UserError("This model reads one text a row. Leave out data.pair_column=.")
+        text = None if options.text_column is None else self._take(options.text_column, "text_column")
+        pair = None if options.pair_column is None else self._take(options.pair_column, "pair_column")
+        named = [self._take(name, "label_column") for name in self._label_names()] if labels else []
+
+        if pair is None and (found := self._named_pair()):
+            if pairs is not False and text in (None, found[0]):
+                text, pair = found
+            elif text is None:
+                raise self._ambiguous("text", found, "text_column")
+        if text is None:
+            text = self._find_text("text_column")
+        self.free = [column for column in self.free if column not in (text, pair)]
+        if pairs and pair is None:
+            pair = self._find_text("pair_column", second=True)
+            self.free.remove(pair)
+        columns = Columns(text, pair, named or (self._find_labels() if labels else []))
+        if nested := self.nested & {text, pair, *columns.labels}:
+            raise UserError(
+                f"{self.part.name}: {_listed(sorted(nested))} holds lists or objects. Give each row one "
+                "text, and several labels as 0/1 columns (data.text_column=, data.label_column=)."
+            )
+        return columns
+
+    def _label_names(self) -> Sequence[str]:
+        names = self.options.label_column
+        if not isinstance(names, str):
+            return names or []
+        if plain(names) in map(plain, self.free) or "," not in names:
+            return [names]
+        return [name.strip(" '\"") for name in names.strip("[]").split(",")]
+
+    def _take(self, name: str, option: str) -> str:
+        columns = self.part.columns
+        matches = (
+            [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
+        )
+        if len(matches) != 1:
+            raise UserError(f"{self.part.name}, data.{option}: {unknown('column', name, columns)}")
+        if matches[0] not in self.free:
+            raise UserError(f"data.{option} names '{name}', which is already in use. Name another column.")
+        self.free.remove(matches[0])
+        return matches[0]
+
+    def _named_pair(self) -> tuple[str, str] | None:
+        by_name = {plain(column): column for column in self.part.columns}
+        for first, second in PAIR_NAMES:
+            if first in by_name and by_name.get(second) in self.free:
+                return by_name[first], by_name[second]
+        # With no header: two columns of sentences, side by side and about as long.
+        prose = [column for column in self.part.columns if self._is_prose(column)]
+        if (
+            len(prose) == 2
+            and prose[1] in self.free
+            and all(re.fullmatch(r"column_\d+", name) for name in prose)
+        ):
+            short, long = sorted(map(self._length, prose))
+            if 2.5 * short > long and int(prose[1][7:]) == int(prose[0][7:]) + 1:
+                return prose[0], prose[1]
+        return None
+
+    def _find_text(self, option: str, *, second: bool = False) -> str:
+        prose = [column for column in self.free if self._is_prose(column)]
+        for names in TEXT_NAMES:
+            named = [column for column in self.free if plain(column) in names]
+            if len(named) == 1 and (names is TEXT_NAMES[0] or self._length(named[0]) or not prose):
+                if repeated := [column for column in self.free if column == f"{named[0]}_2"]:
+                    raise self._ambiguous("text", named + repeated, option)
+                return named[0]
+            if len(named) > 1 and len(set(map(plain, named))) == 1:
+                raise self._ambiguous("text", named, option)
+        labels = frozenset().union(*LABEL_NAMES)
+        candidates = [column for column in self.free if plain(column) not in labels and not _is_key(column)]
+        if len(candidates) == 1 and not second and len(self.free) == 1:
+            return candidates[0]
+        lengths = {column: length for column in candidates if (length := self._length(column))}
+        if second or lengths.keys() & set(prose):
+            lengths = {column: length for column, length in lengths.items() if column in prose}
+        if not lengths:
+            raise UserError(
+                f"{self.part.name} has no {'second ' * second}text column among "
+                f"{_listed(self.part.columns)}. Name it with data.{option}=."
+            )
+        close = [column for column, length in lengths.items() if 2 * length > max(lengths.values())]
+        if len(close) > 1:
+            raise self._ambiguous("text", close, option)
+        return close[0]
+
+    def _find_labels(self) -> list[str]:
+        candidates = [column for column in self.free if not _is_key(column) and self._is_label_like(column)]
+        flags = [
+            column for column in candidates if {value.lower() for value in self.values[column]} <= _FLAGS
+        ]
+        for names in LABEL_NAMES:
+            named = [column for column in self.free if plain(column) in names]
+            named += [f"{column}_2" for column in named if f"{column}_2" in self.free]
+            # Beside several 0/1 columns, "score" or "topic" may be one of them, or no label at all.
+            if named and names is LABEL_NAMES[-1] and len(flags) > 1:
+                if set(named) <= set(flags):
+                    return flags
+                named = list(dict.fromkeys(named + flags))
+            if len(named) > 1:
+                raise self._ambiguous("label", named, "label_column")
+            if named:
+                return named
+        if len(flags) > 1:
+            return flags
+        hinted = [column for column in candidates if frozenset().union(*LABEL_NAMES) & set(words(column))]
+        varied = [column for column in candidates if len(set(self.values[column])) > 1]
+        # A file sorted by label may show only one in its first rows, so only a short file proves a constant.
+        found = hinted or (varied if varied and self.size < SAMPLE_ROWS else candidates)
+        if len(found) > 1:
+            raise self._ambiguous("label", found, "label_column")
+        return found
+
+    def _length(self, column: str) -> float:
+        """The mean length of a column's texts; 0 for numbers."""
+        values = self.values[column]
+        return 0 if all(map(is_number, values)) else sum(map(len, values)) / len(values)
+
+    def _is_prose(self, column: str) -> bool:
+        """Mostly different values of several words, or in a script that has no spaces."""
+        values = self.values[column]
+        wordy = sum(bool(re.search(r"[^\W\d]\W* |[\u0e00-\u0eff\u3040-\u9fff]", value)) for value in values)
+        return wordy >= self.size / 2 and len(set(values)) > min(len(values) / 2, 20)
+
+    def _is_label_like(self, column: str) -> bool:
+        values = self.values[column]
+        if not values or (len(values) > 2 and _counts_rows(values)):
+            return False
+        if all(map(is_number, values)):
+            return True
+        few = len(values) < 20 and not self._is_prose(column)
+        return max(map(len, values)) <= 60 and (few or len(set(values)) <= len(values) / 2)
+
+    def _ambiguous(self, role: str, columns: Iterable[str], option: str) -> UserError:
+        shown = [
+            f"'{name}'" + "".join(f" ({value[:20]!r})" for value in self.values[name][:1]) for name in columns
+        ]
+        return UserError(
+            f"{self.part.name}: the {role} could be in any of {', '.join(shown[:12])}. "
+            f"Name it with data.{option}=."
+        )
+
+
+def _is_key(column: str) -> bool:
+    return bool(_NOT_DATA.intersection(words(column))) and "class" not in words(column)
+
+
+def _counts_rows(values: list[str]) -> bool:
+    """0, 1, 2, ... or 1, 2, 3, ..., for longer than a scale of ratings would run."""
+    return len(values) > 5 and any(values == [str(i + start) for i in range(len(values))] for start in (0, 1))
+
+
+def _listed(columns: Iterable[str]) -> str:
+    names = [f"'{column[:40]}'" for column in columns]
+    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)

@@ -1,0 +1,140 @@
+"""Any data source as one stream of rows."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from lightning_lm.errors import UserError
+from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.sources import Source, describe, expand, is_hub
+from lightning_lm.io.streams import Input
+from lightning_lm.io.tables.arrow_rows import HubSet, ParquetFile
+from lightning_lm.io.tables.column_names import TEXT_NAMES
+from lightning_lm.io.tables.delimited import DelimitedFile, find_separator
+from lightning_lm.io.tables.folders import ClassFolders, folder_contents, is_folder
+from lightning_lm.io.tables.json_rows import JsonFile, looks_like_json
+from lightning_lm.io.tables.options import BAG_FORMATS, NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.rows import FilePart, Part, Row
+from lightning_lm.io.tables.sheets import Sheet
+
+Unread = Input | ClassFolders | HubSet
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_FOREIGN = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as .xlsx or CSV",
+    rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive. Unpack it and name the file or folder to read",
+    rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|\x93NUMPY|ARROW1|SQLite format|\x1f\x8b|\x80[\2-\5]": (
+        "not text or a table. Give CSV, TSV, JSON, plain text, Parquet or xlsx"
+    ),
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
+}
+
+
+class Table:
+    """The rows of one or more files, read afresh on each pass."""
+
+    def __init__(self, name: str, inputs: list[Unread], options: ReadOptions) -> None:
+        self.name = name
+        self.parts = [_open_file(item, options) if isinstance(item, Input) else item for item in inputs]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for part in self.parts for column in part.columns))
+
+    @cached_property
+    def files(self) -> list[str]:
+        return [file for part in self.parts for file in part.files]
+
+    def rows(self) -> Iterator[Row]:
+        """Every row, in order. A JSON row, or a row of one file among several, has only its own keys."""
+        return (row for part in self.parts for _, row in part.records())
+
+    def location(self, index: int) -> str:
+        """Where the row with this index stands, as in "reviews.csv, line 7". It reads up to that row."""
+        places = ((part, number) for part in self.parts for number, _ in part.records())
+        part, number = next(islice(places, index, None))
+        return part.place(number)
+
+
+class PlainText(FilePart):
+    """One row a line. Blank lines between texts are kept, so that results line up with the input."""
+
+    def __init__(self, text: Text) -> None:
+        super().__init__(text.source)
+        self._text = text
+        self.layout = f"plain text, {text.encoding}"
+
+    @property
+    def columns(self) -> list[str]:
+        return ["text"]
+
+    def records(self) -> Iterator[tuple[int, Row]]:
+        last = 0
+        for number, text in self.lines():
+            for blank in range(last + 1, number):
+                yield blank, {"text": ""}
+            yield number, {"text": text}
+            last = number
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank."""
+        for number, line in enumerate(self._text.lines(MAX_LINE), 1):
+            if not line.isspace() and line != "\x1a":  # DOS ends a file with Ctrl-Z.
+                yield number, line.rstrip("\r\n")
+
+    def sample(self) -> list[Row]:
+        return []  # With one column there is nothing to choose.
+
+
+def open_table(source: Source, options: ReadOptions = NO_OPTIONS) -> Table:
+    return Table(describe(source), find_inputs(source, options), options)
+
+
+def find_inputs(source: Source, options: ReadOptions) -> list[Unread]:
+    """What a source holds, before any file is read for its layout."""
+    inputs: list[Unread] = []
+    for location in expand(source):
+        if is_hub(location):
+            inputs.append(HubSet(location, options))
+        elif not is_folder(location):
+            inputs.append(Input(location))
+        elif isinstance(contents := folder_contents(location, options), list):
+            inputs.extend(map(Input, contents))
+        else:
+            inputs.append(contents)
+    return inputs
+
+
+def _open_file(source: Input, options: ReadOptions) -> Part:
+    """Content decides the format; the extension only says how much evidence a table needs."""
+    if options.format in BAG_FORMATS:
+        raise UserError(f"data.format={options.format} is a bag of words, which only a topic model reads.")
+    if options.format == "parquet" or re.match(rb"PAR1[\x00-\x1f]", source.head):
+        return ParquetFile(source)
+    if options.format == "xlsx" or source.head.startswith(b"PK\3\4"):
+        return Sheet(source, options)
+    for magic, problem in _FOREIGN.items():
+        if re.match(magic, source.head):
+            raise UserError(f"{source.name} is {problem}.")
+    if options.format is None and source.extension in (".parquet", ".pq"):
+        return ParquetFile(source)
+
+    text = Text(source, options.encoding)
+    lines = text.first_lines()
+    if sum(line.count("\0") for line in lines) > 8 + sum(map(len, lines)) // 500:
+        raise UserError(f"{source.name} holds binary data, not text. If it is text, set data.encoding=.")
+    if options.format == "text":
+        return PlainText(text)
+    if options.format in ("json", "jsonl"):
+        return JsonFile(text)
+    if options.format is None and (source.extension in _JSON or looks_like_json(lines)):
+        return JsonFile(text)
+    if options.format == "tsv":
+        return DelimitedFile(text, options.separator or "\t", options)
+    names_columns = bool(options.header or set(options.named_columns) - {"text"})
+    if not source.extension and len(lines) > 1:  # A table of one column, on a pipe.
+        names_columns = names_columns or any(lines[0].strip().lower() in names for names in TEXT_NAMES)
+    is_table = options.format == "csv" or source.extension in (".csv", ".tsv", ".tab") or names_columns
+    separator = find_separator(lines, options, is_table=is_table)
+    return DelimitedFile(text, separator, options) if separator else PlainText(text)

@@ -1,0 +1,52 @@
+"""What every format's reader gives: named columns and numbered rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from lightning_lm.io.streams import Input
+
+Row = dict[str, Any]
+SAMPLE_ROWS = 1000
+
+
+class Part(ABC):
+    """One file of a table, or one folder of class folders, or one `hf:` set."""
+
+    name: str
+    layout: str  # for the log: "CSV, utf-8"
+    unit = "line"
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def files(self) -> list[str]: ...
+
+    @abstractmethod
+    def records(self) -> Iterator[tuple[int, Row]]:
+        """Every row, after the number of the line or row where it starts."""
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def sample(self) -> list[Row]:
+        """The first rows, to choose columns by."""
+        return [
+            {key: value[:500] if isinstance(value, str) else value for key, value in row.items()}
+            for _, row in islice(self.records(), SAMPLE_ROWS)
+        ]
+
+
+class FilePart(Part):
+    def __init__(self, source: Input) -> None:
+        self.source = source
+        self.name = source.name
+
+    @cached_property
+    def files(self) -> list[str]:
+        return [self.source.location]

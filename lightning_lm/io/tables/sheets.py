@@ -1,0 +1,103 @@
+"""One sheet of an xlsx workbook."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from lightning_lm.errors import UserError, unknown
+from lightning_lm.io.streams import Input
+from lightning_lm.io.tables.grids import Grid, find_grid, known_names
+from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.io.tables.rows import FilePart, Row
+
+# How a workbook spells a control character, and the underscore of text that looks like such a spelling.
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+
+
+class Sheet(FilePart):
+    unit = "row"
+
+    def __init__(self, source: Input, options: ReadOptions) -> None:
+        super().__init__(source)
+        with self._open(formulas=True) as book:
+            titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            if options.sheet is not None:
+                wanted = options.sheet.strip().casefold()
+                titles = [
+                    sheet.title for sheet in book.worksheets if sheet.title.strip().casefold() == wanted
+                ]
+                if not titles:
+                    raise unknown(f"sheet of {self.name} in data.sheet", options.sheet, book.sheetnames)
+            grids = {title: find_grid(self._rows(book, title), options, ragged=True) for title in titles}
+        self._title = self._choose(grids, options)
+        self._grid = grids[self._title]
+        self.layout = f"sheet '{self._title}', {self._grid.note}"
+
+    @property
+    def columns(self) -> list[str]:
+        return self._grid.columns
+
+    def records(self) -> Iterator[tuple[int, Row]]:
+        with self._open(formulas=True) as book:
+            yield from self._grid.records(self._rows(book, self._title), self)
+
+    def _choose(self, grids: dict[str, Grid], options: ReadOptions) -> str:
+        filled = [title for title, grid in grids.items() if grid.columns] or list(grids)[:1]
+        named = [title for title in filled if known_names(grids[title].columns, options)]
+        if len(named or filled) != 1:
+            raise UserError(
+                f"{self.name} has several sheets ({', '.join(filled)}). Name one with data.sheet=."
+            )
+        return (named or filled)[0]
+
+    def _rows(self, book: Any, title: str) -> Iterator[tuple[int, list[Any]]]:
+        """A formula gives its saved result. One that has none is text that a script wrote, as in "=)"."""
+        with closing(self._results(title)) as results:  # Opened only once a formula is met.
+            for number, row in enumerate(_cells(book, title), 1):
+                values = [cell.value for cell in row]
+                if any(cell.data_type == "f" for cell in row):
+                    saved = next(cells for at, cells in results if at == number)
+                    values = [
+                        getattr(value, "text", value)
+                        if cell.value is None and cell.data_type == "n"
+                        else cell.value
+                        for value, cell in zip(values, saved, strict=True)
+                    ]
+                while values and values[-1] is None:
+                    values.pop()
+                yield number, [_unescape(value) if isinstance(value, str) else value for value in values]
+
+    def _results(self, title: str) -> Any:
+        with self._open(formulas=False) as book:
+            yield from enumerate(_cells(book, title), 1)
+
+    @contextmanager
+    def _open(self, *, formulas: bool) -> Iterator[Any]:
+        import openpyxl
+
+        with self.source.open() as file:
+            try:
+                with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
+                    book = openpyxl.load_workbook(
+                        file, read_only=True, data_only=not formulas, keep_links=False
+                    )
+                with closing(book):
+                    yield book
+            except UserError:
+                raise
+            except (KeyError, IndexError, OSError, SyntaxError, TypeError, ValueError) as error:
+                raise UserError(
+                    f"{self.name} is not a whole xlsx workbook ({error}). Save it again."
+                ) from error
+
+
+def _cells(book: Any, title: str) -> Iterator[Any]:
+    sheet = book[title]
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
+    return sheet.iter_rows()
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)

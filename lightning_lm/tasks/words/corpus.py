@@ -1,0 +1,121 @@
+"""Texts as words, and corpora as memory-mapped word numbers."""
+
+import re
+import sys
+import unicodedata
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+
+from lightning_lm.errors import check_choice
+from lightning_lm.io.corpus import Corpus, prepare_corpus
+from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+
+_ASCII_WORD = re.compile(r"\w+(?:'\w+)*")
+_IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_PIECES_KEPT, _TOKENS_AT_ONCE = 1 << 21, 1 << 22
+
+
+@cache
+def _unicode_word() -> re.Pattern[str]:
+    """Python's \\w lacks combining marks, without which Hindi, Thai or vowelled Arabic would fall apart."""
+    codes = (code for code in range(sys.maxunicode // 8) if unicodedata.category(chr(code))[0] == "M")
+    runs = ([code for _, code in run] for _, run in groupby(enumerate(codes), lambda pair: pair[1] - pair[0]))
+    marks = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in runs)
+    letter = f"[^\\W{_IDEOGRAPHS}]"
+    part = f"{letter}(?:{letter}|[{marks}]|[\u200c\u200d](?={letter}))*"
+    return re.compile(f"[{_IDEOGRAPHS}]|{part}(?:'{part})*")
+
+
+@dataclass(frozen=True)
+class WordTokenizer:
+    """With "words", runs of letters and digits of any script, with inner apostrophes; a Chinese character is
+    a word. With "whitespace", whatever stands between spaces, unchanged.
+    """
+
+    name: str = "words"
+    lowercase: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("tokenizer", self.name, ("words", "whitespace"))
+        check_choice("lowercase", self.lowercase, (True, False))
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From a module's or a card's arguments."""
+        return cls(arguments.get("tokenizer", "words"), arguments.get("lowercase", True))
+
+    def __call__(self, text: str) -> list[str]:
+        text = text.lower() if self.lowercase else text
+        if self.name == "whitespace":
+            return text.split()
+        if text.isascii():
+            return _ASCII_WORD.findall(text)
+        text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
+        return _unicode_word().findall(text)
+
+
+class WordCorpus:
+    """Document i is `ids[offsets[i] : offsets[i + 1]]`: int32 places in `words`, which holds every word."""
+
+    def __init__(self, ids: np.ndarray, offsets: np.ndarray, words: list[str]) -> None:
+        self.ids, self.offsets, self.words = ids, offsets, words
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How often each of `words` occurs."""
+        counts = np.zeros(len(self.words), np.int64)
+        for start in range(0, len(self.ids), _TOKENS_AT_ONCE):
+            counts += np.bincount(self.ids[start : start + _TOKENS_AT_ONCE], minlength=len(counts))
+        return counts
+
+
+class MappedWords(WordCorpus):
+    """A cached corpus whose last document lists the words."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        end, self._corpus = int(corpus.offsets[-2]), corpus
+        words = corpus.data[end:].tobytes().decode(errors="surrogatepass").split("\n")
+        super().__init__(np.asarray(corpus.data[:end]).view(np.int32), corpus.offsets[:-1] // 4, words)
+
+    def __reduce__(self) -> tuple[type[WordCorpus], tuple[Corpus]]:
+        return MappedWords, (self._corpus,)
+
+
+class _Numbering(dict[str, bytes]):
+    """Each piece between spaces is tokenized once, which is several times faster than each text."""
+
+    def __init__(self, tokenizer: WordTokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.numbers: dict[str, int] = {}
+
+    def __missing__(self, piece: str) -> bytes:
+        if len(self) >= _PIECES_KEPT:
+            self.clear()
+        numbers = [self.numbers.setdefault(word, len(self.numbers)) for word in self.tokenizer(piece)]
+        self[piece] = encoded = array("i", numbers).tobytes()
+        return encoded
+
+    def encode(self, text: str) -> bytes:
+        return b"".join(map(self.__getitem__, text.split()))
+
+    def word_list(self) -> bytes:
+        return "\n".join(self.numbers).encode(errors="surrogatepass")
+
+
+def prepare_words(source: Source, tokenizer: WordTokenizer, options: ReadOptions = NO_OPTIONS) -> WordCorpus:
+    """A document for each table row or line of text, tokenized once and then mapped from the cache."""
+    numbering = _Numbering(tokenizer)
+    corpus = prepare_corpus(
+        source, options, encode=numbering.encode, encoding_key=repr(tokenizer), appendix=numbering.word_list
+    )
+    return MappedWords(corpus)
