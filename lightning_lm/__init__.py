@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "BaseData": "training.data",
-    "BaseModule": "training.module",
-    "Predictor": "inference.predictor",
+    "BaseData": "core.data",
+    "BaseModule": "core.module",
+    "Predictor": "core.predictor",
     "MLSTM": "models.mlstm.layer",
     "MLSTMClassifier": "models.mlstm.classifier",
     "MLSTMLanguageModel": "models.mlstm.module",
     "MLSTMTransfer": "models.mlstm.transfer",
     "LanguageModelData": "models.mlstm.data",
-    "TextClassificationData": "training.labelled_data",
+    "TextClassificationData": "tasks.classification.data",
     "SceneTextData": "models.scene_text.data",
     "SceneTextHead": "models.scene_text.heads",
     "SceneTextRecognizer": "models.scene_text.module",
@@ -28,7 +28,7 @@ _HOMES = {
     "MLSTMDistillation": "models.mlstm.distillation",
     "DistillationData": "models.mlstm.distillation",
     "UserError": "errors",
-    "load": "inference.loading",
+    "load": "core.loading",
     "register_family": "store.families",
     "train": "cli.train",
 }
@@ -36,9 +36,11 @@ __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from lightning_lm.cli.train import train as train
+    from lightning_lm.core.data import BaseData as BaseData
+    from lightning_lm.core.loading import load as load
+    from lightning_lm.core.module import BaseModule as BaseModule
+    from lightning_lm.core.predictor import Predictor as Predictor
     from lightning_lm.errors import UserError as UserError
-    from lightning_lm.inference.loading import load as load
-    from lightning_lm.inference.predictor import Predictor as Predictor
     from lightning_lm.models.embeddings.data import WordVectorData as WordVectorData
     from lightning_lm.models.embeddings.module import Word2Vec as Word2Vec
     from lightning_lm.models.embeddings.multisense import MultiSenseEmbedding as MultiSenseEmbedding
@@ -57,9 +59,7 @@ if TYPE_CHECKING:
     from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
     from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
-    from lightning_lm.training.data import BaseData as BaseData
-    from lightning_lm.training.labelled_data import TextClassificationData as TextClassificationData
-    from lightning_lm.training.module import BaseModule as BaseModule
+    from lightning_lm.tasks.classification.data import TextClassificationData as TextClassificationData
 
 
 def __getattr__(name: str) -> Any:

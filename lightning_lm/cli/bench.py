@@ -42,7 +42,7 @@ def run(request: Request) -> None:
 
 def _bench_recipe(request: Request) -> None:
     from lightning_lm.cli.train import execute
-    from lightning_lm.training.monitoring import WARM_UP_BATCHES
+    from lightning_lm.run.monitoring import WARM_UP_BATCHES
 
     config = request.config
     check_at_least(1, steps=config["steps"])

@@ -35,7 +35,7 @@ def score(config: dict[str, Any]) -> None:
     model = open_model(config["checkpoint"])
     from lightning_lm.cli.hardware import check_module
     from lightning_lm.cli.job import launching, make_trainer, memory_advice
-    from lightning_lm.training.run_writer import evaluate, to_json
+    from lightning_lm.run.run_writer import evaluate, to_json
 
     family = family_of(model.card.family)
     with launching({"verb": "evaluate", "config": config}):

@@ -52,7 +52,7 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
     """`overrides` is the `trainer` node, which wins wherever both speak."""
     from lightning_lm.cli.ranks import cluster_plugins
     from lightning_lm.plugins import LossScaler, ScaledPrecision
-    from lightning_lm.training.checkpointing import AtomicCheckpointIO
+    from lightning_lm.run.checkpointing import AtomicCheckpointIO
 
     accelerator, devices = find_accelerator(hardware), hardware["devices"]
     if accelerator == "tpu":

@@ -8,8 +8,8 @@ from typing import Any
 
 from lightning_lm.cli.composing import Request
 from lightning_lm.cli.using import check_output, load_predictor, options_for
+from lightning_lm.core.predictor import Inputs
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.predictor import Inputs
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.writer import open_writer
 from lightning_lm.signatures import check_keywords, keywords

@@ -40,7 +40,7 @@ def train(recipe: str | None = None, overrides: Sequence[str] = ()) -> Run:
 def run(request: Request) -> None:
     finished = execute(request)
     if is_first_rank():
-        from lightning_lm.training.run_writer import to_json
+        from lightning_lm.run.run_writer import to_json
 
         print(to_json({"run": finished.folder, **finished.metrics}))
 

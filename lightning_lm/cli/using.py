@@ -21,7 +21,7 @@ def require(config: dict[str, Any], *keys: str) -> None:
 def load_predictor(config: dict[str, Any]) -> Any:
     require(config, "checkpoint")
     from lightning_lm.cli.hardware import inference_device
-    from lightning_lm.inference.loading import load
+    from lightning_lm.core.loading import load
 
     device, dtype = inference_device(config["hardware"])
     arguments = build(config["model"], "model")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import lightning_lm
-from lightning_lm.inference.predictor import Predictor
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.io.tables.reader import open_table
 
 TABLE = 'id,text,prediction\n007,The film is good,mine\n2,,x\n3,"=1+1, ""bad""\nfilm",y\n'

@@ -10,9 +10,9 @@ from lightning.pytorch import Callback, LightningModule
 from torch import nn
 from torchmetrics import MeanSquaredError
 
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.module import BaseModule
 from lightning_lm.paramserver import AdaGrad, Table
-from lightning_lm.training.data import BaseData
-from lightning_lm.training.module import BaseModule
 
 
 class Regression(LightningModule):

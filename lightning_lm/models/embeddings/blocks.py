@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_lm.inference.kernels import draw_alias, inlined, kernel, uniform
 from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.tasks.words.kernels import draw_alias, inlined, kernel, uniform
 
 
 @dataclass(frozen=True)

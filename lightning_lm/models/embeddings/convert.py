@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.io import storage
 from lightning_lm.io.streams import Input
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 _NUMBER = rb"[ \t]+[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from lightning_lm.core.data import Batches
 from lightning_lm.errors import UserError
-from lightning_lm.inference.kernels import seed_from
 from lightning_lm.models.embeddings.blocks import Pieces
 from lightning_lm.models.embeddings.word_tests import WordTest, read_word_tests
-from lightning_lm.training.data import Batches
-from lightning_lm.training.word_data import WordData
+from lightning_lm.tasks.words.data import WordData
+from lightning_lm.tasks.words.kernels import seed_from
 
 PIECE = 2048  # tokens; pieces are shuffled in every epoch
 LEAST_STEPS = 8  # in an epoch, so that the workers of a small corpus still meet

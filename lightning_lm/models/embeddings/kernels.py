@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_lm.inference.kernels import inlined, kernel, prefetch, uniform
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.huffman import Paths
 from lightning_lm.models.embeddings.rows import (
@@ -23,6 +22,7 @@ from lightning_lm.models.embeddings.rows import (
     total,
     zero,
 )
+from lightning_lm.tasks.words.kernels import inlined, kernel, prefetch, uniform
 
 ADAGRAD_EPS = 1e-6
 _IDLE = 1e-3  # a sense with less of the posterior than this is left as it is

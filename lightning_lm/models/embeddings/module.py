@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import check_at_least, check_choice
-from lightning_lm.inference.kernels import in_threads
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.huffman import no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, train_words
 from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
 from lightning_lm.models.embeddings.training import Block, VectorModule
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.words.kernels import in_threads
 
 
 class Word2Vec(VectorModule):

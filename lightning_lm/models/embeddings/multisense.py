@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.inference.kernels import in_threads
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, Senses, train_senses
 from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts
 from lightning_lm.models.embeddings.training import Block, VectorModule
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.words.corpus import WordTokenizer
-from lightning_lm.training.word_data import word_list
+from lightning_lm.tasks.words.data import word_list
+from lightning_lm.tasks.words.kernels import in_threads
 
 log = logging.getLogger(__name__)
 _PRIOR_MEMORY = 0.5  # a prior is the running mean of its posteriors over about this share of an epoch

@@ -6,9 +6,9 @@ import numpy as np
 from torch import nn
 
 from lightning_lm.errors import check_at_least
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.models.embeddings.huffman import Paths, huffman_paths
 from lightning_lm.paramserver.table import Table
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 VECTORS, OUTPUTS = "network.vectors.values", "network.outputs.values"
 

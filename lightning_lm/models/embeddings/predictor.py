@@ -9,17 +9,17 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.classifier import as_texts
-from lightning_lm.inference.predictor import Inputs, Prediction, text_inputs
-from lightning_lm.inference.vocabulary import Vocabulary
-from lightning_lm.inference.word_predictor import WordPredictor
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.embeddings.formats import write_word2vec
 from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.classification.predictor import as_texts
+from lightning_lm.tasks.words.predictor import WordPredictor
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 #: A word with the text before and after it.

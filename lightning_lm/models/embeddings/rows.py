@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from lightning_lm.inference.kernels import address, intrinsic
+from lightning_lm.tasks.words.kernels import address, intrinsic
 
 LANES = 16
 _FLOAT, _FAST = ir.FloatType(), ("contract", "reassoc")

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.predictor import Prediction
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
 from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts
 from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction, unit
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 _LEAST_PRIOR = 0.05  # a sense below this is too little trained to be anyone's neighbour
 _MARKED = re.compile(r"\[([^\[\]]+)\]|<b>(.+?)</b>")

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import UserError, check_at_least, check_choice, unknown
-from lightning_lm.inference.kernels import alias_table, in_threads, seed_from
 from lightning_lm.models.embeddings.blocks import Pieces, Text, count_uses, keep_shares, select_text
 from lightning_lm.models.embeddings.kernels import Rows
 from lightning_lm.models.embeddings.rows import as_rows
 from lightning_lm.models.embeddings.word_tests import WordTest, score_word_tests
 from lightning_lm.paramserver.table import Table
 from lightning_lm.store.families import family_of
-from lightning_lm.training.table_module import TableModule
+from lightning_lm.tasks.words.kernels import alias_table, in_threads, seed_from
+from lightning_lm.tasks.words.module import TableModule
 
 # How far one use at a rate of 1 takes a row towards where the block would have it. See `merging_weights`.
 _PULL = {"vectors": 0.25, "outputs": 0.05}

@@ -6,7 +6,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.hub_encoder.convert import FILES
 from lightning_lm.models.hub_encoder.network import output_layer
 from lightning_lm.models.hub_encoder.predictor import HubPredictor
-from lightning_lm.training.token_classification import TransformerModule
+from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
 
 class TextClassifier(TransformerModule):

@@ -6,12 +6,12 @@ from typing import Any
 import safetensors.torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.inference.labels import Labels
-from lightning_lm.inference.token_classifier import TransformerPredictor
 from lightning_lm.io.storage import Location
 from lightning_lm.models.hub_encoder.network import HubNetwork, position_limit
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
 from lightning_lm.store import huggingface
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
 
 class HubPredictor(TransformerPredictor):

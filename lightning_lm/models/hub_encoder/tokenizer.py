@@ -3,7 +3,7 @@
 from typing import Any
 
 from lightning_lm.errors import import_extra
-from lightning_lm.inference.tokens import CONTROL, Tokenizer, Tokens
+from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, Tokens
 
 
 class HubTokenizer(Tokenizer):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_lm.inference.kernels import kernel
 from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.tasks.words.kernels import kernel
 
 
 @dataclass(frozen=True)

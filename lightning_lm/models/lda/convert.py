@@ -6,7 +6,6 @@ from array import array
 import numpy as np
 
 from lightning_lm.errors import UserError
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.io import storage
 from lightning_lm.io.decoding import MAX_LINE, Text
 from lightning_lm.io.streams import Input
@@ -15,6 +14,7 @@ from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
 from lightning_lm.tasks.words.bags import read_word_list
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 
 def convert(

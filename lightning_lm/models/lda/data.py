@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from lightning_lm.core.data import Batches
 from lightning_lm.errors import UserError
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer
-from lightning_lm.training.data import Batches
-from lightning_lm.training.word_data import WordData, known_lengths
+from lightning_lm.tasks.words.data import WordData, known_lengths
 
 _SCORED_AT_ONCE = 500_000  # tokens
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_lm.core.gathering import gather_rows
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.predictor import OPENING_WORDS, typicality
 from lightning_lm.models.lda.scoring import largest_topics
-from lightning_lm.training.gathering import gather_rows
 
 
 def _best(rows: np.ndarray, count: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numba import njit
 
-from lightning_lm.inference.kernels import in_threads, inlined, uniform
 from lightning_lm.paramserver.sparse_rows import packed
+from lightning_lm.tasks.words.kernels import in_threads, inlined, uniform
 
 EXACT_UP_TO = 256  # a word with more topics is sampled by Metropolis-Hastings, at a cost that ignores them
 _CYCLES = 4

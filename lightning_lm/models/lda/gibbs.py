@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from lightning_lm.inference.kernels import inlined, kernel, prefetch, uniform
 from lightning_lm.models.lda.blocks import Index
 from lightning_lm.models.lda.word_counts import Counts, count, write_deltas
 from lightning_lm.paramserver.sparse_rows import SparseRows, entries
+from lightning_lm.tasks.words.kernels import inlined, kernel, prefetch, uniform
 
 _RUN = 16  # a list is summed in runs of this length, and is followed by counts of zero
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from lightning_lm.inference.kernels import kernel
 from lightning_lm.paramserver.sparse_rows import SparseRows, entries
+from lightning_lm.tasks.words.kernels import kernel
 
 
 def document_terms(starts: np.ndarray, assignments: np.ndarray, alpha: np.ndarray) -> float:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_lm.inference.kernels import (
+from lightning_lm.models.lda.blocks import Index
+from lightning_lm.models.lda.word_counts import Counts, count, write_deltas
+from lightning_lm.paramserver.sparse_rows import SparseRows, entries
+from lightning_lm.tasks.words.kernels import (
     alias_table,
     draw_alias,
     fill_alias,
@@ -17,9 +20,6 @@ from lightning_lm.inference.kernels import (
     prefetch,
     uniform,
 )
-from lightning_lm.models.lda.blocks import Index
-from lightning_lm.models.lda.word_counts import Counts, count, write_deltas
-from lightning_lm.paramserver.sparse_rows import SparseRows, entries
 
 _AHEAD = 8  # tokens
 

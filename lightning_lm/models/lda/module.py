@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from lightning_lm.core.gathering import gather_rows
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.kernels import in_threads, seed_from
 from lightning_lm.models.lda import likelihood
 from lightning_lm.models.lda.blocks import Block, Index
 from lightning_lm.models.lda.examples import typical_documents
@@ -22,8 +22,8 @@ from lightning_lm.models.lda.scoring import Scores
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.training.gathering import gather_rows
-from lightning_lm.training.table_module import TableModule
+from lightning_lm.tasks.words.kernels import in_threads, seed_from
+from lightning_lm.tasks.words.module import TableModule
 
 GIBBS_UP_TO = 20_000  # topics
 _EVERY = 10  # epochs between two likelihoods, and two updates of alpha

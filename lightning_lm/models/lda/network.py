@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.paramserver.table import Table
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 
 class TopicNetwork(nn.Module):

@@ -12,11 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_lm.core.predictor import Inputs, Prediction
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.classifier import as_texts
-from lightning_lm.inference.predictor import Inputs, Prediction
-from lightning_lm.inference.vocabulary import Vocabulary
-from lightning_lm.inference.word_predictor import WordPredictor
 from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, expand
 from lightning_lm.io.storage import Location
@@ -25,7 +22,10 @@ from lightning_lm.models.lda.folding import Fit, Topics, fold_in
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics, top_entries
 from lightning_lm.models.lda.topic_page import Topic, write_topics
+from lightning_lm.tasks.classification.predictor import as_texts
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
+from lightning_lm.tasks.words.predictor import WordPredictor
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 OPENING_WORDS = 30

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lightning_lm.inference.kernels import in_threads, seed_from
 from lightning_lm.models.lda.blocks import Index, even_edges
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.word_counts import Counts
 from lightning_lm.paramserver.sparse_rows import select
+from lightning_lm.tasks.words.kernels import in_threads, seed_from
 
 
 def sweep(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from lightning_lm.inference.kernels import inlined
+from lightning_lm.tasks.words.kernels import inlined
 
 
 class Counts(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.classifier import Text
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.predictor import BODY, HEAD, ClassifierPredictor, encode_texts
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
-from lightning_lm.training.classification import ClassificationModule
+from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.predictor import Text
 
 
 class MLSTMClassifier(ClassificationModule):

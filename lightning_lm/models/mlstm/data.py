@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_lm.core.batching import by_length
+from lightning_lm.core.data import BaseData, Batches
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.batching import by_length
 from lightning_lm.io import storage
 from lightning_lm.io.corpus import Corpus, prepare_corpus
 from lightning_lm.io.sources import describe
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.network import pad_bytes
 from lightning_lm.models.mlstm.streams import Stream
-from lightning_lm.training.data import BaseData, Batches
 
 log = logging.getLogger(__name__)
 RESETS = ("document", "shard", "never")

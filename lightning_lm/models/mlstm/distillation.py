@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.labels import Labels, unlabelled_marks
 from lightning_lm.io.sources import describe
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm.cleaning import cleaning_named
@@ -19,6 +18,7 @@ from lightning_lm.models.mlstm.streams import Stream
 from lightning_lm.models.mlstm.teacher import Teacher
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
+from lightning_lm.tasks.classification.labels import Labels, unlabelled_marks
 
 BEHIND, AHEAD = 48, 48  # bytes that the teacher reads before and after a window
 _RECENT, _SOON = 0.6, 0.92  # what is left after one byte of the evidence behind, and ahead

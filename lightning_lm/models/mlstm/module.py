@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.layer import State
 from lightning_lm.models.mlstm.predictor import BODY, LanguageModelPredictor
-from lightning_lm.training.gathering import gather_rows
-from lightning_lm.training.module import BaseModule
 
 
 class MLSTMLanguageModel(BaseModule):

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from lightning_lm.errors import import_extra
-from lightning_lm.inference.labels import Labels
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ClassifierNetwork
+from lightning_lm.tasks.classification.labels import Labels
 
 OPSET = 17
 

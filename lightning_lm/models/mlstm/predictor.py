@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.classifier import Text, TextClassifierPredictor, TextPredictor
-from lightning_lm.inference.heatmap import write_heatmap
-from lightning_lm.inference.labels import Labels
 from lightning_lm.io.storage import Location
 from lightning_lm.models.mlstm.cleaning import Cleaning, cleaning_named
 from lightning_lm.models.mlstm.network import ByteNetwork, ClassifierNetwork, check_features, pad_bytes
 from lightning_lm.models.mlstm.sampling import continuation, unit_values
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, TextPredictor
+from lightning_lm.viz.heatmap import write_heatmap
 
 BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
 HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_lm.inference.labels import Labels
-from lightning_lm.training.class_metrics import MONITORS, class_scores
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.metrics import MONITORS, class_scores
 from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure
 
 Rows = tuple[Tensor, Tensor]  # features [N, F] and targets

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lightning_lm.inference.kernels import kernel
+from lightning_lm.tasks.words.kernels import kernel
 
 _FEATURES = 1 << 23
 _LEAST_TEXTS = 3  # a feature in fewer is noise that no student could learn

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_lm.core.gathering import gather_rows
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
@@ -18,7 +19,6 @@ from lightning_lm.models.mlstm.predictor import BODY
 from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure
 from lightning_lm.store.card import Card
 from lightning_lm.store.runs import UNFINISHED_KEY
-from lightning_lm.training.gathering import gather_rows
 
 log = logging.getLogger(__name__)
 _C_VALUES = tuple(2.0**n for n in range(-8, 1))

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from lightning_lm.core.data import BaseData, Batches
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand
 from lightning_lm.models.scene_text.charset import Charset, characters_of
@@ -26,7 +27,6 @@ from lightning_lm.models.scene_text.preprocess import Preprocess, by_width, to_b
 from lightning_lm.models.scene_text.sources import ImageSet, open_sets
 from lightning_lm.models.scene_text.synthetic import SyntheticWords
 from lightning_lm.models.scene_text.vocabulary import count_words
-from lightning_lm.training.data import BaseData, Batches
 
 log = logging.getLogger(__name__)
 

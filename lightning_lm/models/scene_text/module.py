@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import PRINTABLE
 from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
 from lightning_lm.models.scene_text.scores import SUMS, Protocol, summary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.training.module import BaseModule
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from lightning_lm.core.predictor import Inputs, Prediction, Predictor
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.predictor import Inputs, Prediction, Predictor
 from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource, is_image_name, read_image
 from lightning_lm.io.sources import Source

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageOps
 
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
-from lightning_lm.inference.predictor import Prediction
 from lightning_lm.io import storage
 from lightning_lm.models.scene_text.fonts import Fonts, bundled_folder
 

@@ -8,7 +8,7 @@ from lightning_lm.models.xlnet.network import ARCHITECTURE
 from lightning_lm.models.xlnet.predictor import XLNetPredictor
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer, read_vocabulary, train_vocabulary
 from lightning_lm.store.card import Card
-from lightning_lm.training.token_classification import TransformerModule
+from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
 VOCAB_SIZE = 32000
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.inference.labels import Labels
-from lightning_lm.inference.token_classifier import TransformerPredictor
 from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.convert import exported_files
 from lightning_lm.models.xlnet.network import ARCHITECTURE, TRAINING, XLNet
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer
 from lightning_lm.store.huggingface import write_export
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
 
 class XLNetPredictor(TransformerPredictor):

@@ -9,9 +9,9 @@ from typing import Any
 import sentencepiece
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.tokens import CONTROL, Tokenizer, Tokens
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
+from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, Tokens
 
 log = logging.getLogger(__name__)
 VOCABULARY = "spiece.model"

@@ -8,12 +8,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_lm.inference.kernels import alias_table
 from lightning_lm.models.embeddings.blocks import Pieces, Text, keep_shares, select_text
 from lightning_lm.models.embeddings.huffman import huffman_paths, no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, Senses, train_senses, train_words
 from lightning_lm.models.embeddings.rows import as_rows
 from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.tasks.words.kernels import alias_table
 
 SIZE, RATE = 21, 0.1
 PATHS = huffman_paths(np.array([9, 7, 4, 4, 2, 1]))

@@ -6,8 +6,6 @@ import pytest
 import torch
 from scipy.special import gammaln
 
-from lightning_lm.inference.kernels import alias_table
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.models.lda import folding
 from lightning_lm.models.lda.blocks import Block, Index
 from lightning_lm.models.lda.gibbs import GibbsSampler
@@ -15,6 +13,8 @@ from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.tasks.words.kernels import alias_table
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 SAMPLERS = {"gibbs": GibbsSampler, "metropolis": partial(MetropolisSampler, steps=2)}
 

@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 
 import lightning_lm
 from lightning_lm import MLSTMClassifier
-from lightning_lm.inference.labels import Labels
 from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.probe import fit_probe
+from lightning_lm.tasks.classification.labels import Labels
 
 TEXTS = ["The film is good", "", "I found it very very awful", "é" * 70]
 

@@ -3,7 +3,7 @@ import torch
 
 import lightning_lm
 from lightning_lm.models.mlstm.teacher import Teacher
-from lightning_lm.training.muon import Muon, orthogonalized
+from lightning_lm.plugins.optim.muon import Muon, orthogonalized
 
 
 def test_the_teacher_weighs_words_and_pairs_at_their_last_byte():

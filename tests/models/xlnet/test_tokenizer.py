@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_lm.errors import UserError
-from lightning_lm.inference.tokens import CONTROL, kept_places
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer, preprocess, train_vocabulary
+from lightning_lm.tasks.classification.tokens import CONTROL, kept_places
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 CLS, SEP, PAD = 3, 4, 5

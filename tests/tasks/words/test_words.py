@@ -10,7 +10,7 @@ import pytest
 from lightning_lm import UserError
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.corpus import WordTokenizer, prepare_words
-from lightning_lm.training.word_data import known_lengths
+from lightning_lm.tasks.words.data import known_lengths
 
 
 def documents(corpus):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_lm.core.batching import by_length
+from lightning_lm.core.predictor import Prediction, Predictor
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.batching import by_length
-from lightning_lm.inference.labels import Labels
-from lightning_lm.inference.predictor import Prediction, Predictor
+from lightning_lm.tasks.classification.labels import Labels
 
 #: A text, or for models that take two, a pair.
 Text = str | tuple[str, str]

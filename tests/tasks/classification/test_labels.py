@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lightning_lm import UserError
-from lightning_lm.inference.labels import Labels, unlabelled_marks
+from lightning_lm.tasks.classification.labels import Labels, unlabelled_marks
 
 
 def cells(text):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import lightning_lm
-from lightning_lm.inference.labels import Labels
-from lightning_lm.training.class_metrics import best_thresholds, class_scores
-from lightning_lm.training.data import BaseData
-from lightning_lm.training.optimization import Schedule
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.optimization import Schedule
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.metrics import best_thresholds, class_scores
 
 
 def test_scores_match_scikit_learn():

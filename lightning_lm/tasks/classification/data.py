@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_lm.core.batching import by_length
+from lightning_lm.core.data import BaseData, Batches
 from lightning_lm.errors import UserError
-from lightning_lm.inference.batching import by_length
-from lightning_lm.inference.classifier import Text, text_length
-from lightning_lm.inference.labels import Labels, key_of, unlabelled_marks
 from lightning_lm.io.sources import describe
 from lightning_lm.io.texts import Texts, read_texts
-from lightning_lm.training.data import BaseData, Batches
+from lightning_lm.tasks.classification.labels import Labels, key_of, unlabelled_marks
+from lightning_lm.tasks.classification.predictor import Text, text_length
 
 log = logging.getLogger(__name__)
 

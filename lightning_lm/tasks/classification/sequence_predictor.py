@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.classifier import Text, TextClassifierPredictor, as_texts
-from lightning_lm.inference.heatmap import write_heatmap
-from lightning_lm.inference.predictor import Inputs, Prediction, text_inputs
-from lightning_lm.inference.tokens import CONTROL, Tokenizer, check_pairs, kept_places
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, as_texts
+from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, check_pairs, kept_places
+from lightning_lm.viz.heatmap import write_heatmap
 
 log = logging.getLogger(__name__)
 EXAMPLE = "The plot is thin and the first hour drags, but the acting is superb and I loved the ending."

@@ -9,8 +9,8 @@ import torch
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import FusedAdam
+from lightning_lm.plugins.optim.muon import Muon
 from lightning_lm.signatures import check_keywords
-from lightning_lm.training.muon import Muon
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": FusedAdam,

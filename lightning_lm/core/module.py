@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.parsing import collect_init_args
 
+from lightning_lm.core.optimization import Schedule, build_optimizer, optimizer_class
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.signatures import check_keywords, keywords
@@ -21,7 +22,6 @@ from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel, check_free, write_folder
 from lightning_lm.store.opening import open_model, refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
-from lightning_lm.training.optimization import Schedule, build_optimizer, optimizer_class
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchmetrics import functional as metrics
 
-from lightning_lm.inference.labels import Labels
+from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.viz.figures import BLUE, literal, new_figure
 
 MONITORS = {"binary": "accuracy", "multiclass": "accuracy", "multilabel": "f1_macro", "regression": "pearson"}

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
-from lightning_lm.inference.vocabulary import VOCABULARY_FILE, Vocabulary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.corpus import WordTokenizer
-from lightning_lm.training.gathering import gather_rows
-from lightning_lm.training.module import BaseModule
+from lightning_lm.tasks.words.vocabulary import VOCABULARY_FILE, Vocabulary
 
 
 class TableModule(BaseModule):

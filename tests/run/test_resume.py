@@ -35,8 +35,8 @@ RECIPES["classifier"] += [
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("lightning_lm.training.curves.CurveLogger.draw", lambda self: None)
-    monkeypatch.setattr("lightning_lm.training.run_writer.save_figure", lambda *_: None)
+    monkeypatch.setattr("lightning_lm.run.curves.CurveLogger.draw", lambda self: None)
+    monkeypatch.setattr("lightning_lm.run.run_writer.save_figure", lambda *_: None)
     monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample", lambda self: None)
 
 

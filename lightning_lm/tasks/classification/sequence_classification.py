@@ -10,12 +10,12 @@ import torch
 from lightning.pytorch.accelerators import XLAAccelerator
 from torch import Tensor
 
+from lightning_lm.core.gathering import gather_rows
 from lightning_lm.errors import UserError
-from lightning_lm.inference.classifier import Text
-from lightning_lm.inference.tokens import Tokenizer
 from lightning_lm.store.card import Card
-from lightning_lm.training.classification import ClassificationModule
-from lightning_lm.training.gathering import gather_rows
+from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.predictor import Text
+from lightning_lm.tasks.classification.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 #: How many training rows are tokenized ahead, to report the share that is truncated.

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
-from lightning_lm.inference.classifier import Text
-from lightning_lm.inference.labels import Labels
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
-from lightning_lm.training.class_metrics import MONITORS, best_thresholds, class_scores, results_figure
-from lightning_lm.training.gathering import gather_rows
-from lightning_lm.training.module import BaseModule
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.metrics import MONITORS, best_thresholds, class_scores, results_figure
+from lightning_lm.tasks.classification.predictor import Text
 
 
 class ClassificationModule(BaseModule):

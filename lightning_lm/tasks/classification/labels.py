@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.inference.predictor import Prediction
 
 TASKS = ("binary", "multiclass", "multilabel", "regression")
 NEUTRAL = "neutral"

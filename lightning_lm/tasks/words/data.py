@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lightning_lm.core.data import BaseData
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.inference.vocabulary import Vocabulary
 from lightning_lm.io.sources import describe
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
-from lightning_lm.training.data import BaseData
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

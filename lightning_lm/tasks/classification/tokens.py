@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.inference.classifier import Text
+from lightning_lm.tasks.classification.predictor import Text
 
 TRUNCATIONS = ("head", "tail", "both")
 #: The side of a token that is no part of either text, such as a separator.

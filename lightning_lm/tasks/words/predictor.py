@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 
-from lightning_lm.inference.predictor import Predictor
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.tasks.words.corpus import WordTokenizer
 
 

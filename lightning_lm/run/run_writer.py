@@ -10,19 +10,19 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
 from lightning_lm.plugins.lightning_internals import set_default_root_dir
+from lightning_lm.run.best_model import BestModel
+from lightning_lm.run.checkpointing import Reseed, RunCheckpoints
+from lightning_lm.run.curves import CurveLogger
+from lightning_lm.run.monitoring import Throughput
 from lightning_lm.store.folder import StoredModel, write_folder
 from lightning_lm.store.opening import open_model
 from lightning_lm.store.runs import Run
-from lightning_lm.training.best_model import BestModel
-from lightning_lm.training.checkpointing import Reseed, RunCheckpoints
-from lightning_lm.training.curves import CurveLogger
-from lightning_lm.training.data import BaseData
-from lightning_lm.training.module import BaseModule
-from lightning_lm.training.monitoring import Throughput
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
