@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import Any
 
-from lightning_lm.cli.composing import Request
+from lightning_lm.cli.composition import Request
 from lightning_lm.cli.main import is_first_rank
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.bundled import bundled

@@ -3,10 +3,10 @@
 import logging
 import shlex
 
-from lightning_lm.cli.composing import Request
-from lightning_lm.cli.using import check_output, require
+from lightning_lm.cli.composition import Request
+from lightning_lm.cli.trained_model import check_output, require
 from lightning_lm.store.folder import check_free, write_folder
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 log = logging.getLogger(__name__)
 

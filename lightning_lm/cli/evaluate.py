@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from lightning_lm.cli.building import build
-from lightning_lm.cli.composing import Request
+from lightning_lm.cli.composition import Request
 from lightning_lm.cli.main import is_first_rank
-from lightning_lm.cli.using import check_output, require
+from lightning_lm.cli.trained_model import check_output, require
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import anchored
+from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import family_of, resolve_class
 from lightning_lm.viz.figures import save_figure
@@ -24,17 +24,17 @@ def run(request: Request) -> None:
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
         )
     check_output(config, [])
-    from lightning_lm.cli.hardware import on_devices
+    from lightning_lm.run.hardware import on_devices
 
     on_devices(config["hardware"], lambda: score(config))
 
 
 def score(config: dict[str, Any]) -> None:
-    from lightning_lm.store.opening import open_model
+    from lightning_lm.store.loader import open_model
 
     model = open_model(config["checkpoint"])
-    from lightning_lm.cli.hardware import check_module
-    from lightning_lm.cli.job import launching, make_trainer, memory_advice
+    from lightning_lm.run.hardware import check_module
+    from lightning_lm.run.job import launching, make_trainer, memory_advice
     from lightning_lm.run.run_writer import evaluate, to_json
 
     family = family_of(model.card.family)

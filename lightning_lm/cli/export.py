@@ -2,8 +2,8 @@
 
 import logging
 
-from lightning_lm.cli.composing import Request
-from lightning_lm.cli.using import check_output, load_predictor, options_for, require
+from lightning_lm.cli.composition import Request
+from lightning_lm.cli.trained_model import check_output, load_predictor, options_for, require
 
 log = logging.getLogger(__name__)
 

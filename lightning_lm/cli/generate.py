@@ -1,7 +1,7 @@
 """`generate`: a prompt and its continuation."""
 
-from lightning_lm.cli.composing import Request
-from lightning_lm.cli.using import load_predictor, options_for
+from lightning_lm.cli.composition import Request
+from lightning_lm.cli.trained_model import load_predictor, options_for
 
 
 def run(request: Request) -> None:

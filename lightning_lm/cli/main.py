@@ -74,9 +74,9 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
         else:
             importlib.import_module(f"lightning_lm.cli.{verb}").run(arguments)
     elif verb == "train" and JOB_VARIABLE in os.environ and "LOCAL_RANK" in os.environ:
-        importlib.import_module("lightning_lm.cli.job").replay()
+        importlib.import_module("lightning_lm.run.job").replay()
     else:
-        from lightning_lm.cli.composing import run_with_hydra
+        from lightning_lm.cli.composition import run_with_hydra
 
         run_with_hydra(verb, arguments)
 

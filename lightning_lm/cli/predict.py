@@ -6,8 +6,8 @@ import time
 from itertools import count, islice
 from typing import Any
 
-from lightning_lm.cli.composing import Request
-from lightning_lm.cli.using import check_output, load_predictor, options_for
+from lightning_lm.cli.composition import Request
+from lightning_lm.cli.trained_model import check_output, load_predictor, options_for
 from lightning_lm.core.predictor import Inputs
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.tables.options import ReadOptions

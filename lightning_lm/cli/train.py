@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from lightning_lm.cli.building import check_trusted
-from lightning_lm.cli.composing import Request, compose
+from lightning_lm.cli.composition import Request, compose
 from lightning_lm.cli.main import is_first_rank, show_logs
 from lightning_lm.cli.overrides import DATA_PATHS
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import anchored, expand
+from lightning_lm.run.instantiate import check_trusted
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.runs import Run
 
@@ -120,7 +120,7 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> Any:
     """Read `init_from`, and let its architecture stand wherever the user did not type another."""
     if config["init_from"] is None:
         return None
-    from lightning_lm.store.opening import open_model
+    from lightning_lm.store.loader import open_model
 
     start = open_model(config["init_from"])
     for name in getattr(resolve_class(config["model"].get("_target_")), "architecture", ()):

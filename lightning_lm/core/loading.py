@@ -6,7 +6,7 @@ import torch
 
 from lightning_lm.io.storage import Location
 from lightning_lm.store.families import family_of
-from lightning_lm.store.opening import open_model, refuse_subclass
+from lightning_lm.store.loader import open_model, refuse_subclass
 
 
 def load(

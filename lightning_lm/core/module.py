@@ -20,7 +20,7 @@ from lightning_lm.signatures import check_keywords, keywords
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel, check_free, write_folder
-from lightning_lm.store.opening import open_model, refuse_subclass
+from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
 
 log = logging.getLogger(__name__)

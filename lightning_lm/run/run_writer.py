@@ -21,7 +21,7 @@ from lightning_lm.run.checkpointing import Reseed, RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.store.folder import StoredModel, write_folder
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 from lightning_lm.store.runs import Run
 from lightning_lm.viz.figures import save_figure
 

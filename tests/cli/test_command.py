@@ -8,7 +8,7 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lightning_lm.cli.composing import compose
+from lightning_lm.cli.composition import compose
 from lightning_lm.store.runs import Run
 
 TINY = ["model.hidden_size=4", "data.batch_size=2", "data.seq_length=8", "trainer.max_steps=2"]

@@ -16,7 +16,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.plugins import ParameterServerStrategy, ScaledPrecision, parameter_server
 from lightning_lm.plugins.parameter_server_launch import Launcher
 from lightning_lm.store import families
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

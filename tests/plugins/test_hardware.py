@@ -10,7 +10,7 @@ from plugin_toys import quiet_trainer
 from torch.testing import assert_close
 
 from lightning_lm import LanguageModelData, MLSTMLanguageModel
-from lightning_lm.cli.composing import compose
+from lightning_lm.cli.composition import compose
 from lightning_lm.cli.main import group_options
 from lightning_lm.plugins import ScaledPrecision
 

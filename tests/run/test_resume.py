@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_lm import MLSTMLanguageModel
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 from lightning_lm.store.runs import Run
 
 TINY = ["model.hidden_size=8", "model.dropout=0.1", "checkpointing.every_steps=1", "checkpointing.keep=null"]

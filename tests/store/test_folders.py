@@ -11,7 +11,7 @@ import lightning_lm
 from lightning_lm import MLSTMClassifier, MLSTMLanguageModel, UserError
 from lightning_lm.store import folder
 from lightning_lm.store.families import FAMILIES
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 from lightning_lm.store.zoo import zoo_card, zoo_names
 
 
@@ -92,7 +92,7 @@ def test_a_failed_save_loses_nothing(saved, monkeypatch):
 
 
 def test_a_mistyped_name_starts_no_download(monkeypatch):
-    monkeypatch.setattr("lightning_lm.store.opening.fetch_from_hub", None)
+    monkeypatch.setattr("lightning_lm.store.loader.fetch_from_hub", None)
     with pytest.raises(UserError, match="does not exist"):
         lightning_lm.load("runs/absent")
     with pytest.raises(UserError, match="Did you mean 'openai-sentiment-neuron'"):

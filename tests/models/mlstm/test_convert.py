@@ -10,7 +10,7 @@ import torch
 import lightning_lm
 from lightning_lm import UserError
 from lightning_lm.models.mlstm import cleaning
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 TEXTS = ["It was a great day", "dull"]
 H, E = 6, 3

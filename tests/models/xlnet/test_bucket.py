@@ -4,7 +4,7 @@ import fsspec
 import torch
 
 from lightning_lm.io import storage
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 
 def test_a_run_starts_from_a_bucket_stays_there_and_resumes(

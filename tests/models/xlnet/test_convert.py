@@ -11,7 +11,7 @@ import transformers
 
 import lightning_lm
 from lightning_lm.errors import UserError
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 from lightning_lm.store.zoo import zoo_card
 
 TEXTS = ["the film was superb", "awful", "a story about people"]
@@ -115,7 +115,7 @@ def test_what_would_compute_otherwise_is_refused(tmp_path, start, change, messag
 @pytest.mark.parametrize("name", ["xlnet-base-cased", "xlnet-large-cased"])
 def test_zoo_cards_lead_to_the_hub(tmp_path, vocabulary, monkeypatch, name):
     saved(tmp_path, vocabulary, "LMHeadModel")
-    monkeypatch.setattr("lightning_lm.store.opening.fetch_from_hub", {f"xlnet/{name}": str(tmp_path)}.get)
+    monkeypatch.setattr("lightning_lm.store.loader.fetch_from_hub", {f"xlnet/{name}": str(tmp_path)}.get)
     card = open_model(name).card
     assert (card.arguments["tokenizer"], card.data_credit) == (vocabulary, zoo_card(name).data_credit)
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from lightning_lm.io import storage
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SETTINGS = {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v4-8"}

@@ -9,9 +9,9 @@ import torch
 from lightning.pytorch import Trainer
 
 import lightning_lm
-from lightning_lm.cli.composing import compose
+from lightning_lm.cli.composition import compose
 from lightning_lm.errors import UserError
-from lightning_lm.store.opening import open_model
+from lightning_lm.store.loader import open_model
 
 SMALL = ["model.hidden_size=16", "optimizer.lr=5e-3", "model.token_dropout=0", "hardware=cpu"]
 

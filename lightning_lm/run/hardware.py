@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from lightning_lm.cli.building import build
 from lightning_lm.cli.main import TPU_CORE
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import resolve_class
 
@@ -50,9 +50,9 @@ def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]
 
 def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """`overrides` is the `trainer` node, which wins wherever both speak."""
-    from lightning_lm.cli.ranks import cluster_plugins
     from lightning_lm.plugins import LossScaler, ScaledPrecision
     from lightning_lm.run.checkpointing import AtomicCheckpointIO
+    from lightning_lm.run.ranks import cluster_plugins
 
     accelerator, devices = find_accelerator(hardware), hardware["devices"]
     if accelerator == "tpu":

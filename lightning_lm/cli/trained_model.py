@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from lightning_lm.cli.building import build
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io import storage
+from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
 
 _OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}
@@ -20,8 +20,8 @@ def require(config: dict[str, Any], *keys: str) -> None:
 
 def load_predictor(config: dict[str, Any]) -> Any:
     require(config, "checkpoint")
-    from lightning_lm.cli.hardware import inference_device
     from lightning_lm.core.loading import load
+    from lightning_lm.run.hardware import inference_device
 
     device, dtype = inference_device(config["hardware"])
     arguments = build(config["model"], "model")

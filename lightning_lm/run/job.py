@@ -15,23 +15,23 @@ import torch
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lightning_lm.cli import ranks
-from lightning_lm.cli.building import build, target_and_arguments
-from lightning_lm.cli.composing import process_state
-from lightning_lm.cli.hardware import check_module, trainer_arguments
+from lightning_lm.cli.composition import process_state
 from lightning_lm.cli.main import JOB_VARIABLE
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.large_batch import accumulation_steps, scaled_lr
+from lightning_lm.run import ranks
 from lightning_lm.run.checkpointing import Interrupted, Stopped
+from lightning_lm.run.hardware import check_module, trainer_arguments
+from lightning_lm.run.instantiate import build, target_and_arguments
 from lightning_lm.run.monitoring import Progress
 from lightning_lm.run.run_writer import RunWriter
 from lightning_lm.signatures import check_keywords, keywords
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.store.opening import from_checkpoint, open_model
+from lightning_lm.store.loader import from_checkpoint, open_model
 from lightning_lm.store.pickles import read_pickle
 
 log = logging.getLogger(__name__)
