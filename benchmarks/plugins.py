@@ -27,7 +27,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_lm.models.mlstm.data import LanguageModelData
 from lightning_lm.models.mlstm.module import MLSTMLanguageModel
 from lightning_lm.plugins import FusedAdam, LargeBatchDDPStrategy, ScaledPrecision
-from lightning_lm.plugins.apex import apex_status
+from lightning_lm.plugins.optim.apex import apex_status
 
 log = logging.getLogger(__name__)
 MODES = ("fp16", "fp16_master", "bf16")

@@ -9,7 +9,7 @@ import torch
 from lightning_lm import __version__
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import cache_folder
-from lightning_lm.plugins.apex import apex_status
+from lightning_lm.plugins.optim.apex import apex_status
 
 
 def _version(distribution: str, absent: str = "not installed") -> str:

@@ -5,20 +5,20 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_lm.plugins.fused_adam import FusedAdam
-    from lightning_lm.plugins.loss_scaler import LossScaler
-    from lightning_lm.plugins.parameter_server import ParameterServerStrategy
-    from lightning_lm.plugins.precision import ScaledPrecision
-    from lightning_lm.plugins.strategy import LargeBatchDDPStrategy
+    from lightning_lm.plugins.ddp.strategy import LargeBatchDDPStrategy
+    from lightning_lm.plugins.optim.fused_adam import FusedAdam
+    from lightning_lm.plugins.parameter_server.strategy import ParameterServerStrategy
+    from lightning_lm.plugins.precision.loss_scaler import LossScaler
+    from lightning_lm.plugins.precision.plugin import ScaledPrecision
 
 __all__ = ["FusedAdam", "LargeBatchDDPStrategy", "LossScaler", "ParameterServerStrategy", "ScaledPrecision"]
 
 _MODULES = {
-    "FusedAdam": "fused_adam",
-    "LargeBatchDDPStrategy": "strategy",
-    "LossScaler": "loss_scaler",
-    "ParameterServerStrategy": "parameter_server",
-    "ScaledPrecision": "precision",
+    "FusedAdam": "optim.fused_adam",
+    "LargeBatchDDPStrategy": "ddp.strategy",
+    "LossScaler": "precision.loss_scaler",
+    "ParameterServerStrategy": "parameter_server.strategy",
+    "ScaledPrecision": "precision.plugin",
 }
 
 
@@ -33,4 +33,4 @@ def __dir__() -> list[str]:
 
 
 if "lightning.pytorch" in sys.modules:  # Its import is paid for, so registering the strategy's name is free.
-    importlib.import_module(f"{__name__}.strategy")
+    importlib.import_module(f"{__name__}.ddp.strategy")

@@ -21,7 +21,7 @@ from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
-from lightning_lm.plugins.large_batch import accumulation_steps, scaled_lr
+from lightning_lm.plugins.ddp.large_batch import accumulation_steps, scaled_lr
 from lightning_lm.run import ranks
 from lightning_lm.run.checkpointing import Interrupted, Stopped
 from lightning_lm.run.hardware import check_module, trainer_arguments

@@ -12,7 +12,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins.heartbeat import lost_peer_message
+from lightning_lm.plugins.ddp.heartbeat import lost_peer_message
 
 _trainers: list[Trainer] = []  # of the job that is running
 

@@ -13,8 +13,9 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins import ParameterServerStrategy, ScaledPrecision, parameter_server
-from lightning_lm.plugins.parameter_server_launch import Launcher
+from lightning_lm.plugins import ParameterServerStrategy, ScaledPrecision
+from lightning_lm.plugins.parameter_server import strategy as parameter_server
+from lightning_lm.plugins.parameter_server.launch import Launcher
 from lightning_lm.store import families
 from lightning_lm.store.loader import open_model
 

@@ -29,7 +29,7 @@ def start_ranks(tmp_path, free_port):
     from plugin_toys import run_rank
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lightning_lm.plugins.strategy", "pytest", "torch._dynamo"])
+    context.set_forkserver_preload(["lightning_lm.plugins.ddp.strategy", "pytest", "torch._dynamo"])
     started = []
 
     def start(function, *args, world_size=2, variables=None):

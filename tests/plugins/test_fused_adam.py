@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins import FusedAdam, fused_adam
-from lightning_lm.plugins.apex import BUILD_COMMAND, apex_status
+from lightning_lm.plugins import FusedAdam
+from lightning_lm.plugins.optim import fused_adam
+from lightning_lm.plugins.optim.apex import BUILD_COMMAND, apex_status
 
 SETTINGS = {"lr": 0.03, "betas": (0.8, 0.95), "eps": 1e-6, "weight_decay": 0.1}
 

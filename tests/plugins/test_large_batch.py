@@ -3,7 +3,7 @@ import torch
 from torch.optim import lr_scheduler as schedules
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
+from lightning_lm.plugins.ddp.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
 
 
 def test_accumulation_follows_from_the_hardware():

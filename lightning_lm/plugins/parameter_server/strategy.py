@@ -19,9 +19,9 @@ from lightning_lm.paramserver.server import ParameterServer
 from lightning_lm.paramserver.table import Table
 from lightning_lm.paramserver.worker import Worker, share, start_gather
 from lightning_lm.plugins import lightning_internals
-from lightning_lm.plugins.parameter_server_group import process_group
-from lightning_lm.plugins.parameter_server_launch import Launcher
-from lightning_lm.plugins.parameter_server_weights import SharedGradients, SharedWeights
+from lightning_lm.plugins.parameter_server.group import process_group
+from lightning_lm.plugins.parameter_server.launch import Launcher
+from lightning_lm.plugins.parameter_server.weights import SharedGradients, SharedWeights
 
 _LONGEST_VOTE = 20  # steps
 

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.plugins.apex import BUILD_COMMAND, ApexAdam, apex_status
+from lightning_lm.plugins.optim.apex import BUILD_COMMAND, ApexAdam, apex_status
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins import gradients, lightning_internals
-from lightning_lm.plugins.loss_scaler import LossScaler
-from lightning_lm.plugins.masters import MasterWeights
-from lightning_lm.plugins.skipping import RunningStatistics, ScheduleHold
+from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.precision import gradients
+from lightning_lm.plugins.precision.loss_scaler import LossScaler
+from lightning_lm.plugins.precision.masters import MasterWeights
+from lightning_lm.plugins.precision.skipping import RunningStatistics, ScheduleHold
 
 log = logging.getLogger(__name__)
 

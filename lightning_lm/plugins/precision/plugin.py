@@ -14,9 +14,9 @@ from torch.optim import LBFGS, Optimizer
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.plugins import lightning_internals
-from lightning_lm.plugins.loss_scaler import LossScaler
-from lightning_lm.plugins.masters import MasterWeights
-from lightning_lm.plugins.updates import ScaledUpdates
+from lightning_lm.plugins.precision.loss_scaler import LossScaler
+from lightning_lm.plugins.precision.masters import MasterWeights
+from lightning_lm.plugins.precision.updates import ScaledUpdates
 
 _DTYPES = {"fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
 

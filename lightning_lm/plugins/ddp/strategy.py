@@ -16,10 +16,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import lightning_internals
-from lightning_lm.plugins.compression import PowerSGD
-from lightning_lm.plugins.heartbeat import Heartbeat, lost_peer_message
-from lightning_lm.plugins.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
-from lightning_lm.plugins.precision import ScaledPrecision
+from lightning_lm.plugins.ddp.compression import PowerSGD
+from lightning_lm.plugins.ddp.heartbeat import Heartbeat, lost_peer_message
+from lightning_lm.plugins.ddp.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
+from lightning_lm.plugins.precision.plugin import ScaledPrecision
 
 
 class LargeBatchDDPStrategy(DDPStrategy):
