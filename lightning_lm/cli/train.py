@@ -48,7 +48,7 @@ def run(request: Request) -> None:
 def execute(request: Request) -> Run:
     resuming = request.config["resume"] is not None
     config = _resumed(request) if resuming else _new(request)
-    from lightning_lm.cli import hardware, job  # Lightning takes seconds to import: quick checks come first
+    from lightning_lm.run import hardware, job  # Lightning takes seconds to import: quick checks come first
 
     start = None if resuming else _starting_model(config, request.typed)
     for first, second, unset in (("max_steps", "max_epochs", None), ("max_epochs", "max_steps", -1)):

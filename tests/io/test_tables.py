@@ -306,7 +306,8 @@ def test_parquet_and_zstandard_are_read_from_a_url():
 def test_a_small_csv_needs_no_heavy_import(tmp_path):
     (tmp_path / "a.csv").write_text(CLEAN, encoding="utf-8")
     program = (
-        "import sys; from lightning_lm.io import texts; from lightning_lm.io.tables import writer; texts.read_texts('a.csv');"
+        "import sys; from lightning_lm.io import texts; from lightning_lm.io.tables import writer;"
+        "texts.read_texts('a.csv');"
         "print(*{'datasets', 'pandas', 'pyarrow', 'numpy', 'torch', 'fsspec'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split() == []
