@@ -21,7 +21,9 @@ from filelock import FileLock
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, anchored, describe
+from lightning_lm.io.tables.cells import string_list
 from lightning_lm.io.tables.columns import columns_by_part
+from lightning_lm.io.tables.memory_rows import MemoryPart
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import PlainText, Table, find_inputs
 from lightning_lm.io.texts import texts_and_rows
@@ -60,21 +62,27 @@ def prepare_corpus(
     options: ReadOptions = NO_OPTIONS,
     *,
     encode: Callable[[str], bytes] = str.encode,
+    encode_tokens: Callable[[list[str]], bytes] | None = None,
     encoding_key: str = "utf-8",
     appendix: Callable[[], bytes] | None = None,
 ) -> Corpus:
     """A document for each table row or line of text. `encoding_key` stands for `encode` in the cache.
 
+    With `encode_tokens`, a cell may hold a list of tokens in place of a text.
     `appendix` makes one more document at the end, from what `encode` has learned.
     """
     name, inputs = describe(source), find_inputs(source, options)
 
     def documents() -> Iterator[bytes]:
-        yield from map(encode, _documents(Table(name, inputs, options), options))
+        yield from _documents(Table(name, inputs, options), options, encode, encode_tokens)
         if appendix:
             yield appendix()
 
-    return cached_corpus(name, [anchored(source), options, encoding_key], inputs, documents, bool(appendix))
+    # Tables in memory have no path, so their content tells them apart.
+    contents = [item.fingerprint() for item in inputs if isinstance(item, MemoryPart)]
+    return cached_corpus(
+        name, [contents or anchored(source), options, encoding_key], inputs, documents, bool(appendix)
+    )
 
 
 def cached_corpus(
@@ -115,12 +123,23 @@ def _locked(name: str) -> Iterator[Path]:
         ) from error
 
 
-def _documents(table: Table, options: ReadOptions) -> Iterator[str]:
-    for part, columns in columns_by_part(table, options, labels=False, pairs=False):
+def _documents(
+    table: Table,
+    options: ReadOptions,
+    encode: Callable[[str], bytes],
+    encode_tokens: Callable[[list[str]], bytes] | None,
+) -> Iterator[bytes]:
+    for part, columns in columns_by_part(
+        table, options, labels=False, pairs=False, tokens=bool(encode_tokens)
+    ):
         if isinstance(part, PlainText):
-            yield from (text for _, text in part.lines())
-        else:
-            yield from (text for text, _ in texts_and_rows(part, columns))
+            yield from (encode(text) for _, text in part.lines())
+            continue
+        for text, row in texts_and_rows(part, columns):
+            if encode_tokens and (tokens := string_list(row.get(columns.text))) is not None:
+                yield encode_tokens(tokens)
+            else:
+                yield encode(text)
 
 
 def _write(documents: Iterable[bytes], file: IO[bytes], scratch: Path) -> int:

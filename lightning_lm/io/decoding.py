@@ -41,10 +41,11 @@ _ESCAPED = re.compile(r"[\udc80-\udcff]")
 
 
 class Text:
-    """An input read as text. Only CR, LF and CRLF end a line."""
+    """An input read as text. Only CR, LF and CRLF end a line. A line that begins a comment is blank."""
 
-    def __init__(self, source: Input, encoding: str | None) -> None:
+    def __init__(self, source: Input, encoding: str | None, comments: tuple[str, ...] = ()) -> None:
         self.source = source
+        self._comments = comments
         self.name = source.name
         marked = next((name for mark, name in _MARKS.items() if source.head.startswith(mark)), None)
         # A byte-order mark is proof, so one data.encoding= can serve a list of mixed files.
@@ -67,7 +68,7 @@ class Text:
             for number, line in enumerate(iter(partial(file.readline, limit + 2), ""), 1):
                 if len(line) > limit and len(line.rstrip("\r\n")) > limit:
                     raise too_long(f"{self.name}, line {number}", limit)
-                yield line
+                yield "\n" if line.startswith(self._comments) else line
 
     def first_lines(self) -> list[str]:
         """Enough of the start to tell the layout by. A very long line is cut, and is the last."""
@@ -75,7 +76,7 @@ class Text:
         room = 4 * _BLOCK
         with self.open() as file:
             while len(lines) < 500 and (line := file.readline(room)):
-                lines.append(line)
+                lines.append("\n" if line.startswith(self._comments) else line)
                 room -= len(line)
         return lines
 

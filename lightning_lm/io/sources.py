@@ -1,40 +1,100 @@
-"""From a data path as the user typed it to the files that it names."""
+"""From a data source as the user gave it to the files and the tables in memory that it stands for."""
 
 import difflib
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.memory import Data, data_name, is_data
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Data] | Data
 STDIN = "-"
+_FROM_TEXTS = 'For texts in memory, use the data module\'s from_texts(texts, labels), or {"text": texts}.'
 
 
 def is_hub(location: str) -> bool:
     return location.startswith("hf:") and not storage.is_url(location) and not os.path.exists(location)
 
 
-def expand(source: Source) -> list[str]:
-    """The files, folders and `hf:` sets that `source` names, in order. Folders are left whole."""
-    found = [match for item in _items(source) for match in _matches(item)]
+def in_memory(source: object) -> bool:
+    """Whether a source is a table in memory, or a list with one among its paths. Any value may be asked."""
+    return is_data(source) or (isinstance(source, list | tuple) and any(map(is_data, source)))
+
+
+def expand(source: Source) -> list[str | Data]:
+    """The files, folders, `hf:` sets and tables in memory of `source`, in order. Folders are left whole."""
+    found: list[str | Data] = []
+    for item in _items(source):
+        try:
+            found += _matches(item) if isinstance(item, str) else [item]
+        except UserError as error:
+            if isinstance(source, list | tuple) and not re.search(r"\.\w+$|://", str(item)):
+                raise UserError(f"{error} A list of strings is a list of paths. {_FROM_TEXTS}") from error
+            raise
     if not found:
         raise UserError("The list of data paths is empty. Name a file, a folder or hf:OWNER/NAME.")
     return found
 
 
-def anchored(source: Source) -> str | list[str]:
+def expand_paths(source: Source) -> list[str]:
+    """`expand` for what is no table, such as fonts."""
+    if in_memory(source):
+        raise UserError(f"This is read from files, so it needs a path, not {describe(source)}.")
+    return [item for item in expand(source) if isinstance(item, str)]
+
+
+def anchored(source: Source) -> Source:
     """The same source with local paths made absolute, so that it means the same from any folder."""
-    items = [_anchor(item) for item in _items(source)]
-    return items[0] if len(items) == 1 and isinstance(source, str | os.PathLike) else items
+    items = [_anchor(item) if isinstance(item, str) else item for item in _items(source)]
+    if len(items) == 1 and (isinstance(source, str | os.PathLike) or is_data(source)):
+        return items[0]
+    return items
 
 
 def describe(source: Source) -> str:
     """A source as messages name it."""
-    items = ["standard input" if item == STDIN else item for item in _items(source)]
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+    names = [item if isinstance(item, str) else data_name(item) for item in _items(source)]
+    names = ["standard input" if name == STDIN else name for name in names]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def listing(folder: str) -> tuple[list[str], list[str]]:
+    """The files and the folders directly in a folder, in natural order and without hidden ones."""
+    if storage.is_url(folder):
+        fs, path = storage.filesystem(folder)
+        entries = (entry for entry in fs.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/"))
+        kinds = {
+            os.path.basename(entry["name"].rstrip("/")): entry["type"] == "directory" for entry in entries
+        }
+    else:
+        try:
+            kinds = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
+        except OSError as error:
+            raise UserError(f"Cannot read {folder}: {error.strerror}.") from error
+    names = sorted((name for name in kinds if not is_hidden(name)), key=natural_order)
+    files = [storage.join(folder, name) for name in names if not kinds[name]]
+    return files, [storage.join(folder, name) for name in names if kinds[name]]
+
+
+def walk(folder: str, indexes: Collection[str] = (), _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """A folder's files, then those of each folder in it.
+
+    Where a folder has a file named in `indexes`, the first such name stands for all beside and below it.
+    """
+    real = os.path.realpath(folder)
+    if real in _above:  # A link has led back up.
+        return
+    files, folders = listing(folder)
+    for name in indexes:
+        if (index := storage.join(folder, name)) in files:
+            yield index
+            return
+    yield from files
+    for child in folders:
+        yield from walk(child, indexes, (*_above, real))
 
 
 def is_hidden(name: str) -> bool:
@@ -47,14 +107,20 @@ def natural_order(name: str) -> list[str | int]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def _items(source: Source) -> Iterator[str]:
-    if isinstance(source, os.PathLike):
+def _items(source: object) -> Iterator[str | Data]:
+    if is_data(source):
+        yield source
+    elif isinstance(source, os.PathLike):
         yield os.fspath(source)
     elif isinstance(source, str):
         yield from _split(source)
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
         for item in source:
             yield from [item] if isinstance(item, str) and item.strip() else _items(item)
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        raise UserError(
+            f"A data source must be a path or a table, not {type(source).__name__}. {_FROM_TEXTS}"
+        )
     else:
         raise UserError(f"A data path must be text or a list of paths, not {source!r}.")
 

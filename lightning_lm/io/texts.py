@@ -1,48 +1,41 @@
 """Texts and their raw labels, in memory, for training and evaluation."""
 
 import logging
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import Any
 
 from lightning_lm.errors import UserError
+from lightning_lm.io.memory import is_data, is_missing
 from lightning_lm.io.sources import Source
-from lightning_lm.io.tables.cells import cell_text
-from lightning_lm.io.tables.columns import Columns, columns_by_part
+from lightning_lm.io.tables.cells import cell_text, string_list
+from lightning_lm.io.tables.column_names import KNOWN_NAMES, plain
+from lightning_lm.io.tables.columns import Columns, choose_columns, columns_by_part
 from lightning_lm.io.tables.folders import split_folders
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.io.tables.rows import Part, Row
 
-__all__ = ["Texts", "read_texts", "split_folders"]
+__all__ = ["Texts", "as_texts", "read_texts", "split_folders"]
 
 logger = logging.getLogger(__name__)
 
+_ROWS_IN_A_LIST = 10_000
 
-class PackedStrings(Sequence[str]):
-    """Arrow's string layout, one UTF-8 buffer with offsets. Forked loaders share it without copying."""
 
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self._offsets = array("q", [0])
+class ArrowStrings(Sequence[str]):
+    """Strings in one Arrow buffer, which forked loaders share. They would each copy a list of strings."""
 
-    def append(self, text: str) -> None:
-        self._data += text.encode()
-        self._offsets.append(len(self._data))
+    def __init__(self, texts: list[str]) -> None:
+        import pyarrow
+
+        self._array = pyarrow.array(texts, pyarrow.large_string())
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return len(self._array)
 
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        at = range(len(self))[index]
-        if isinstance(at, range):
-            return [self[i] for i in at]
-        return self._data[self._offsets[at] : self._offsets[at + 1]].decode()
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._array[index].to_pylist() if isinstance(index, slice) else self._array[index].as_py()
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,7 @@ def read_texts(
     table = open_table(source, options)
     chosen = columns_by_part(table, options, labels=labels, pairs=pairs)
     first, columns = next((choice for choice in chosen if choice[1].labels), chosen[0])
-    texts, seconds, raw_labels = PackedStrings(), PackedStrings(), []
+    texts, seconds, raw_labels = [], [], []
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for part, own in chosen:
         keys = _label_keys(own, columns)
@@ -79,7 +72,46 @@ def read_texts(
             raw_labels.append(shared.setdefault(label, label))
     if not texts:
         raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
-    return Texts(texts, None if columns.pair is None else seconds, raw_labels, columns)
+    pack = ArrowStrings if len(texts) > _ROWS_IN_A_LIST else list
+    return Texts(pack(texts), None if columns.pair is None else pack(seconds), raw_labels, columns)
+
+
+def as_texts(
+    data: object, options: ReadOptions = NO_OPTIONS, *, pairs: bool | None = False
+) -> list[str | tuple[str, str]]:
+    """What a predictor is given, as texts or pairs of them. A missing value is an empty text.
+
+    That is one text, a table in memory, one row as a dict, or any iterable of texts, pairs or rows.
+    `options` and `pairs` choose a table's columns, as they do for a file.
+    """
+    if isinstance(data, Mapping) and _is_one_row(data):
+        data = [data]
+    if not is_data(data):
+        items = list(data) if isinstance(data, Iterable) and not isinstance(data, str | bytes) else [data]
+        if not is_data(items):
+            return [_as_text(item, number) for number, item in enumerate(items)]
+        data = items
+    table = open_table(data, options)
+    if next(table.rows(), None) is None:
+        return []
+    return list(map(choose_columns(table, options, labels=False, pairs=pairs).text_of, table.rows()))
+
+
+def _is_one_row(data: Mapping[object, object]) -> bool:
+    return any(isinstance(value, str) and plain(str(key)) in KNOWN_NAMES for key, value in data.items())
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str) or is_missing(item)
+
+
+def _as_text(item: object, number: int) -> str | tuple[str, str]:
+    if _is_text(item):
+        return cell_text(item)
+    texts = string_list(item) or []
+    if len(texts) == 2 and isinstance(item, Iterable) and all(map(_is_text, item)):
+        return texts[0], texts[1]
+    raise UserError(f"Input {number} is of the type {type(item).__name__}, not a text.")
 
 
 def texts_and_rows(part: Part, columns: Columns) -> Iterator[tuple[str, Row]]:

@@ -11,7 +11,7 @@ from lightning_lm.io.tables.grids import unique_names
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import FilePart, Part, Row
 
-_BATCH_ROWS = 1024
+BATCH_ROWS = 1024
 
 
 class ParquetFile(FilePart):
@@ -29,7 +29,7 @@ class ParquetFile(FilePart):
             batches = (
                 batch
                 for group in range(file.num_row_groups)
-                for batch in file.iter_batches(_BATCH_ROWS, row_groups=[group], use_threads=False)
+                for batch in file.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False)
             )
             rows = (row for batch in batches for row in batch.rename_columns(self.columns).to_pylist())
             yield from enumerate(rows, 1)
@@ -74,11 +74,6 @@ class HubSet(Part):
             split = "train" if "train" in loaded else next(iter(loaded))
             loaded = loaded[split]
         self.dataset = loaded
-        self._classes = {
-            key: dict(enumerate(feature.names))
-            for key, feature in loaded.features.items()
-            if isinstance(feature, datasets.ClassLabel)
-        }
         self.layout = f"split {split}"
 
     @property
@@ -93,8 +88,35 @@ class HubSet(Part):
         return str(self.dataset._fingerprint)  # What `datasets` keys its own cache by.
 
     def records(self) -> Iterator[tuple[int, Row]]:
-        batches = self.dataset.with_format("arrow").iter(_BATCH_ROWS)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            for key, names in self._classes.items():
-                row[key] = names.get(row[key])  # -1 marks an unlabelled row.
-            yield number, row
+        return enumerate(dataset_rows(self.dataset), 1)
+
+
+def dataset_rows(dataset: Any) -> Iterator[Row]:
+    """The rows of a `datasets.Dataset`, with classes by name. An image is a dict of "bytes" and "path"."""
+    features = dataset.features.to_dict()
+    classes = {key: names for key, feature in features.items() if (names := _class_names(feature))}
+    if dataset.format["type"] == "custom":  # The user's transform has to run.
+        rows = iter(dataset)
+    else:
+        rows = (row for batch in dataset.with_format("arrow").iter(BATCH_ROWS) for row in batch.to_pylist())
+    for row in rows:
+        for key in classes.keys() & row.keys():
+            row[key] = _named(row[key], classes[key])
+        yield row
+
+
+def _class_names(feature: Any) -> list[str]:
+    """The names of a ClassLabel, or of a list of them, from the feature as `datasets` saves it."""
+    if isinstance(feature, list):
+        return _class_names(feature[0])
+    if "_type" in feature and "feature" in feature:
+        return _class_names(feature["feature"])
+    return feature["names"] if feature.get("_type") == "ClassLabel" else []
+
+
+def _named(value: object, names: list[str]) -> object:
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    if not isinstance(value, int):
+        return value
+    return names[value] if 0 <= value < len(names) else None  # -1 marks an unlabelled row.

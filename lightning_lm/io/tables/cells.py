@@ -6,6 +6,8 @@ import json
 import math
 from typing import Any
 
+from lightning_lm.io.memory import is_instance, is_missing
+
 
 def cell_text(value: object) -> str:
     """A cell as text that UTF-8 can hold. A missing value is ""."""
@@ -26,16 +28,20 @@ def cell_text(value: object) -> str:
 
 def json_value(value: Any) -> Any:
     """A value in strict JSON's types. NaN is null; what else JSON lacks becomes a string."""
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str | int):
         return value
+    if is_missing(value):
+        return None
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+        return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, dict):
         return {
             key if isinstance(key, str) else cell_text(key): json_value(item) for key, item in value.items()
         }
     if isinstance(value, list | tuple):
         return [json_value(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(json_value, value), key=str)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, bytes):
@@ -43,4 +49,27 @@ def json_value(value: Any) -> Any:
             return value.decode()
         except UnicodeDecodeError:
             return "base64:" + base64.b64encode(value).decode()
-    return json_value(value.tolist()) if hasattr(value, "tolist") else str(value)
+    if _is_array(value) or is_instance(value, "numpy", "generic"):
+        return json_value(value.tolist())
+    return str(value)
+
+
+def string_list(value: object) -> list[str] | None:
+    """The items of a cell that lists tokens or labels. Any other cell gives None."""
+    if not isinstance(value, list | tuple | set | frozenset) and not _is_array(value):
+        return None
+    items = json_value(value)
+    if not isinstance(items, list) or any(isinstance(item, list | dict) for item in items):
+        return None
+    return [cell_text(item) for item in items]
+
+
+def is_scalar(value: object) -> bool:
+    """Whether a cell is one text, number or time, and no collection or image."""
+    return not isinstance(value, dict | list | tuple | set | frozenset) and not (
+        _is_array(value) or is_instance(value, "PIL.Image", "Image")
+    )
+
+
+def _is_array(value: object) -> bool:
+    return is_instance(value, "numpy", "ndarray") or is_instance(value, "torch", "Tensor")

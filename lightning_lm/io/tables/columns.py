@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.io.tables.cells import cell_text
+from lightning_lm.io.tables.cells import cell_text, is_scalar, string_list
 from lightning_lm.io.tables.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, plain, words
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import Table
-from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part
+from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part, Row
 
 __all__ = ["Columns", "cell_text", "choose_columns", "columns_by_part"]
 
@@ -25,6 +25,11 @@ class Columns:
     text: str
     pair: str | None
     labels: list[str]
+
+    def text_of(self, row: Row) -> str | tuple[str, str]:
+        """A row's text, or its two texts."""
+        first = cell_text(row.get(self.text))
+        return first if self.pair is None else (first, cell_text(row.get(self.pair)))
 
     def __str__(self) -> str:
         pair = f" and '{self.pair}'" if self.pair else ""
@@ -49,10 +54,12 @@ def choose_columns(
 
 
 def columns_by_part(
-    table: Table, options: ReadOptions, *, labels: bool, pairs: bool | None
+    table: Table, options: ReadOptions, *, labels: bool, pairs: bool | None, tokens: bool = False
 ) -> list[tuple[Part, Columns]]:
-    """Each file's own columns. Some files may lack labels, but not all."""
-    chosen = [(part, _Chooser(part, options).choose(labels, pairs)) for part in table.parts if part.columns]
+    """Each file's own columns. Some files may lack labels, but not all. `tokens` allows token lists."""
+    chosen = [
+        (part, _Chooser(part, options, tokens).choose(labels, pairs)) for part in table.parts if part.columns
+    ]
     if not chosen:
         raise UserError(f"{table.name} is empty.")
     if labels and not any(columns.labels for _, columns in chosen):
@@ -69,7 +76,7 @@ def columns_by_part(
 
 
 class _Chooser:
-    def __init__(self, part: Part, options: ReadOptions) -> None:
+    def __init__(self, part: Part, options: ReadOptions, tokens: bool) -> None:
         self.part, self.options = part, options
         self.free = list(part.columns)
         self.values: dict[str, list[str]] = {column: [] for column in part.columns}  # the first, if not blank
@@ -78,7 +85,9 @@ class _Chooser:
         self.size = len(sample)
         for row in sample:
             for column, value in row.items():
-                if isinstance(value, dict | list):
+                if tokens and (listed := string_list(value)) is not None:
+                    value = " ".join(listed)
+                if not is_scalar(value):
                     self.nested.add(column)
                 elif text := cell_text(value).strip():
                     self.values[column].append(text)

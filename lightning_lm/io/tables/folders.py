@@ -4,12 +4,14 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.decoding import MAX_RECORD, Text, too_long
-from lightning_lm.io.sources import STDIN, Source, expand, is_hidden, is_hub, natural_order
+from lightning_lm.io.memory import is_instance
+from lightning_lm.io.sources import STDIN, Source, expand, is_hub, listing, walk
 from lightning_lm.io.streams import Input, extension, fingerprint
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import Part, Row
@@ -24,12 +26,15 @@ _LONGEST_FIRST_TEXT = 250_000
 _UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 
 
-def split_folders(source: Source) -> dict[str, str]:
-    """The "train", "val" and "test" parts of a data-set folder. Any other source has none."""
-    found = expand(source)
-    if len(found) > 1 or not is_folder(found[0]):
+def split_folders(source: Source) -> dict[str, Source]:
+    """The "train", "val" and "test" parts of a data-set folder or a DatasetDict. Other sources have none."""
+    if is_instance(source, "datasets", "DatasetDict") and isinstance(source, Mapping):
+        sets: dict[str, Any] = dict(source)
+        return {split: sets[names[0]] for split, names in _splits([], list(sets)).items()}
+    first, *others = expand(source)
+    if others or not isinstance(first, str) or not is_folder(first):
         return {}
-    return {split: _one_source(paths) for split, paths in _splits(*_listing(found[0])).items()}
+    return {split: _one_source(paths) for split, paths in _splits(*listing(first)).items()}
 
 
 def is_folder(location: str) -> bool:
@@ -40,7 +45,7 @@ def is_folder(location: str) -> bool:
 
 def folder_contents(folder: str, options: ReadOptions) -> "ClassFolders | list[str]":
     """A folder of class folders, or else the data files in and below the folder."""
-    files, folders = _listing(folder)
+    files, folders = listing(folder)
     if len(folders) == 1 and not _data_files(files):
         return folder_contents(folders[0], options)
     splits = _splits(files, folders)
@@ -50,7 +55,7 @@ def folder_contents(folder: str, options: ReadOptions) -> "ClassFolders | list[s
         raise UserError(
             f"{folder} is divided into splits ({names}), which must not mix. Name one, as in {first}."
         )
-    below = {child: list(_walk(child)) for child in folders}
+    below = {child: list(walk(child)) for child in folders}
     everything = files + [file for group in below.values() for file in group]
     has_tables = any(extension(file) in _TABLES for file in _data_files(everything[len(files) :]))
     classes = {
@@ -106,33 +111,6 @@ class ClassFolders(Part):
                         raise too_long(file)
             text = "".join(pieces).replace("\r\n", "\n").rstrip("\n")
             yield number, {"file": file[len(self.name) :].lstrip("/"), "text": text, "label": label}
-
-
-def _listing(folder: str) -> tuple[list[str], list[str]]:
-    """The files and the folders directly in a folder."""
-    if storage.is_url(folder):
-        fs, path = storage.filesystem(folder)
-        entries = (entry for entry in fs.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/"))
-        kinds = {
-            os.path.basename(entry["name"].rstrip("/")): entry["type"] == "directory" for entry in entries
-        }
-    else:
-        try:
-            kinds = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
-        except OSError as error:
-            raise UserError(f"Cannot read {folder}: {error.strerror}.") from error
-    names = sorted((name for name in kinds if not is_hidden(name)), key=natural_order)
-    files = [storage.join(folder, name) for name in names if not kinds[name]]
-    return files, [storage.join(folder, name) for name in names if kinds[name]]
-
-
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real not in above:  # A link may lead back up.
-        files, folders = _listing(folder)
-        yield from files
-        for child in folders:
-            yield from _walk(child, (*above, real))
 
 
 def _data_files(files: list[str], *, any_extension: bool = False) -> list[str]:

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from lightning_lm.errors import UserError, check_choice
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "text", "parquet", "xlsx")
-BAG_FORMATS = ("uci", "libsvm")
+BAG_FORMATS = ("uci", "libsvm", "ldac", "svmlight", "matrix_market")
+IMAGE_FORMATS = (
+    "image_list", "icdar", "mlt", "mjsynth", "easyocr", "paddleocr", "doctr", "mmocr", "tesstrain", "lmdb",
+)  # fmt: skip
+WORD_TEST_FORMATS = ("word_pairs", "analogies", "scws")
 _FORMAT_ALIASES = {"txt": "text", "ndjson": "jsonl", "excel": "xlsx"}
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 
@@ -25,10 +29,20 @@ class ReadOptions:
     header: bool | None = None
     sheet: str | None = None
     subset: str | None = None
+    image_folder: str | None = None
 
     def __post_init__(self) -> None:
         # A config parser turns `sheet=2024` into a number and a list into its own container.
-        for key in ("text_column", "pair_column", "format", "encoding", "separator", "sheet", "subset"):
+        for key in (
+            "text_column",
+            "pair_column",
+            "format",
+            "encoding",
+            "separator",
+            "sheet",
+            "subset",
+            "image_folder",
+        ):
             if getattr(self, key) is not None:
                 self._set(key, str(getattr(self, key)))
         if isinstance(self.label_column, str | int | float):
@@ -39,7 +53,9 @@ class ReadOptions:
         if self.format is not None:
             name = self.format.lower().lstrip(".")
             self._set("format", _FORMAT_ALIASES.get(name, name))
-            check_choice("data.format", self.format, (*FORMATS, *BAG_FORMATS))
+            check_choice(
+                "data.format", self.format, (*FORMATS, *BAG_FORMATS, *IMAGE_FORMATS, *WORD_TEST_FORMATS)
+            )
         if self.separator is not None:
             separator = SEPARATORS.get(self.separator.lower(), self.separator).replace("\\t", "\t")
             if len(separator) != 1 or separator in '"\r\n':

@@ -1,5 +1,6 @@
 """Any data source as one stream of rows."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,13 +15,25 @@ from lightning_lm.io.tables.column_names import TEXT_NAMES
 from lightning_lm.io.tables.delimited import DelimitedFile, find_separator
 from lightning_lm.io.tables.folders import ClassFolders, folder_contents, is_folder
 from lightning_lm.io.tables.json_rows import JsonFile, looks_like_json
-from lightning_lm.io.tables.options import BAG_FORMATS, NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.memory_rows import MemoryPart, open_data
+from lightning_lm.io.tables.options import (
+    BAG_FORMATS,
+    IMAGE_FORMATS,
+    NO_OPTIONS,
+    WORD_TEST_FORMATS,
+    ReadOptions,
+)
 from lightning_lm.io.tables.rows import FilePart, Part, Row
 from lightning_lm.io.tables.sheets import Sheet
 
-Unread = Input | ClassFolders | HubSet
+Unread = Input | ClassFolders | HubSet | MemoryPart
 
 _JSON = (".json", ".jsonl", ".ndjson")
+_NOT_TABLES = {
+    BAG_FORMATS: "a bag of words, which only a topic model reads",
+    IMAGE_FORMATS: "a list of images, which only a scene-text model reads",
+    WORD_TEST_FORMATS: "a test of word vectors",
+}
 _FOREIGN = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as .xlsx or CSV",
     rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive. Unpack it and name the file or folder to read",
@@ -34,9 +47,13 @@ _FOREIGN = {
 class Table:
     """The rows of one or more files, read afresh on each pass."""
 
-    def __init__(self, name: str, inputs: list[Unread], options: ReadOptions) -> None:
+    def __init__(
+        self, name: str, inputs: list[Unread], options: ReadOptions, comments: tuple[str, ...] = ()
+    ) -> None:
         self.name = name
-        self.parts = [_open_file(item, options) if isinstance(item, Input) else item for item in inputs]
+        self.parts = [
+            _open_file(item, options, comments) if isinstance(item, Input) else item for item in inputs
+        ]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -87,15 +104,24 @@ class PlainText(FilePart):
         return []  # With one column there is nothing to choose.
 
 
-def open_table(source: Source, options: ReadOptions = NO_OPTIONS) -> Table:
-    return Table(describe(source), find_inputs(source, options), options)
+def open_table(source: Source, options: ReadOptions = NO_OPTIONS, comments: tuple[str, ...] = ()) -> Table:
+    """In a text file, a line that begins with one of `comments` counts as blank."""
+    return Table(describe(source), find_inputs(source, options), options, comments)
+
+
+def content_digest(source: Source) -> str:
+    """A digest of the column names and cells of a source's tables in memory. Its paths play no part."""
+    digests = [open_data(item).fingerprint() for item in expand(source) if not isinstance(item, str)]
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 
 def find_inputs(source: Source, options: ReadOptions) -> list[Unread]:
     """What a source holds, before any file is read for its layout."""
     inputs: list[Unread] = []
     for location in expand(source):
-        if is_hub(location):
+        if not isinstance(location, str):
+            inputs.append(open_data(location))
+        elif is_hub(location):
             inputs.append(HubSet(location, options))
         elif not is_folder(location):
             inputs.append(Input(location))
@@ -106,10 +132,11 @@ def find_inputs(source: Source, options: ReadOptions) -> list[Unread]:
     return inputs
 
 
-def _open_file(source: Input, options: ReadOptions) -> Part:
+def _open_file(source: Input, options: ReadOptions, comments: tuple[str, ...]) -> Part:
     """Content decides the format; the extension only says how much evidence a table needs."""
-    if options.format in BAG_FORMATS:
-        raise UserError(f"data.format={options.format} is a bag of words, which only a topic model reads.")
+    for formats, meaning in _NOT_TABLES.items():
+        if options.format in formats:
+            raise UserError(f"data.format={options.format} is {meaning}.")
     if options.format == "parquet" or re.match(rb"PAR1[\x00-\x1f]", source.head):
         return ParquetFile(source)
     if options.format == "xlsx" or source.head.startswith(b"PK\3\4"):
@@ -120,7 +147,7 @@ def _open_file(source: Input, options: ReadOptions) -> Part:
     if options.format is None and source.extension in (".parquet", ".pq"):
         return ParquetFile(source)
 
-    text = Text(source, options.encoding)
+    text = Text(source, options.encoding, comments)
     lines = text.first_lines()
     if sum(line.count("\0") for line in lines) > 8 + sum(map(len, lines)) // 500:
         raise UserError(f"{source.name} holds binary data, not text. If it is text, set data.encoding=.")
