@@ -26,7 +26,8 @@ APEX_DOUBLE = """
         def __init__(self, params, lr=1e-3, bias_correction=True, betas=(0.9, 0.999), eps=1e-8,
                      adam_w_mode=True, weight_decay=0.0, amsgrad=False, set_grad_none=True,
                      capturable=False, master_weights=False):
-            assert multi_tensor_applier.available and adam_w_mode and not (amsgrad or capturable)
+            assert multi_tensor_applier.available and not (amsgrad or capturable)
+            self.adam_w_mode = adam_w_mode
             options = dict(lr=lr, bias_correction=bias_correction, betas=betas, eps=eps)
             super().__init__(params, dict(options, weight_decay=weight_decay))
             self.sizes = [len(group["params"]) for group in self.param_groups]
@@ -39,8 +40,9 @@ APEX_DOUBLE = """
             assert grads is output_params is scale is grad_norms is None
             for group, size in zip(self.param_groups, self.sizes):
                 t = group["step"] = group.get("step", 0) + 1
-                assert type(t) is int and type(group["lr"]) is float and group["bias_correction"]
+                assert type(t) is int and type(group["lr"]) is float
                 b1, b2 = group["betas"]
+                c1, c2 = (1 - b1**t, 1 - b2**t) if group["bias_correction"] else (1, 1)
                 for p in group["params"][:size]:
                     if p.grad is None:
                         continue
@@ -48,10 +50,12 @@ APEX_DOUBLE = """
                         self.state[p].update(exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
                     m, v = self.state[p]["exp_avg"], self.state[p]["exp_avg_sq"]
                     assert p.is_contiguous() and m.dtype == torch.float32
-                    m.copy_(b1 * m + (1 - b1) * p.grad)
-                    v.copy_(b2 * v + (1 - b2) * p.grad**2)
-                    direction = m / (1 - b1**t) / ((v / (1 - b2**t)).sqrt() + group["eps"])
-                    p.data -= group["lr"] * (direction + group["weight_decay"] * p.data)
+                    decay = group["weight_decay"] * p.data
+                    g = p.grad if self.adam_w_mode else p.grad + decay
+                    m.copy_(b1 * m + (1 - b1) * g)
+                    v.copy_(b2 * v + (1 - b2) * g**2)
+                    direction = m / c1 / ((v / c2).sqrt() + group["eps"])
+                    p.data -= group["lr"] * (direction + decay * self.adam_w_mode)
                     FusedAdam.updates += 1
 """
 
@@ -150,6 +154,89 @@ def test_it_loads_the_state_of_apex_itself(apex_device):
     take_steps(theirs, range(5))
     ours.load_state_dict(theirs.state_dict())
     torch.testing.assert_close(take_steps(ours, range(5, 12)), reference(range(12))[:1])
+
+
+def test_apex_itself_loads_our_state(apex_device):
+    from apex.optimizers import FusedAdam as ApexAdam
+
+    params = make_params(apex_device)[:1]
+    ours, theirs = FusedAdam(params, **SETTINGS, backend="torch"), ApexAdam(params)
+    take_steps(ours, range(5))
+    theirs.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(take_steps(theirs, range(5, 12)), reference(range(12))[:1])
+
+
+class Equations:
+    """Algorithm 2 of Loshchilov and Hutter (2019) in float64, with Apex's two switches."""
+
+    def __init__(self, adam_w_mode, bias_correction):
+        self.param_groups = [{"params": make_params(dtype=torch.float64)}]
+        self.decoupled, self.corrected, self.state = adam_w_mode, bias_correction, {}
+
+    def step(self):
+        (group,), (b1, b2) = self.param_groups, SETTINGS["betas"]
+        for p in group["params"]:
+            if p.grad is None:
+                continue
+            t, m, v = self.state.get(p, (0, 0, 0))
+            decay = SETTINGS["weight_decay"] * p
+            g = p.grad if self.decoupled else p.grad + decay
+            self.state[p] = t, m, v = t + 1, b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g * g
+            if self.corrected:
+                m, v = m / (1 - b1**t), v / (1 - b2**t)
+            p -= group["lr"] * (m / (v.sqrt() + SETTINGS["eps"]) + (decay if self.decoupled else 0))
+
+
+@pytest.mark.parametrize("backend", ["torch", "apex"])
+@pytest.mark.parametrize("adam_w_mode", [True, False])
+@pytest.mark.parametrize("bias_correction", [True, False])
+def test_apex_switches_follow_the_equations(apex_device, backend, adam_w_mode, bias_correction):
+    switches = {"adam_w_mode": adam_w_mode, "bias_correction": bias_correction}
+    optimizer = FusedAdam(make_params(apex_device), **SETTINGS, **switches, backend=backend)
+    take_steps(optimizer, range(5))
+    optimizer = copy.deepcopy(optimizer)
+    expected = take_steps(Equations(**switches), range(12))
+    torch.testing.assert_close(take_steps(optimizer, range(5, 12)), expected)
+    assert [state["step"] for state in optimizer.state_dict()["state"].values()] == [12, 12, 12, 8]
+
+
+def test_positional_arguments_may_follow_apex_or_torch():
+    as_apex = FusedAdam(make_params(), 0.03, False, (0.8, 0.95), 1e-6, False, 0.1, False, False)
+    torch.testing.assert_close(take_steps(as_apex, range(4)), take_steps(Equations(False, False), range(4)))
+    assert not as_apex.set_grad_none
+    as_torch = FusedAdam(make_params(), 0.03, (0.8, 0.95), 1e-6, 0.1, "torch")
+    torch.testing.assert_close(take_steps(as_torch, range(4)), reference(range(4)))
+
+
+def test_set_grad_none_is_the_default_of_zero_grad():
+    def grad_after(set_grad_none, **arguments):
+        param = torch.ones(1)
+        param.grad = torch.ones(1)
+        FusedAdam([param], set_grad_none=set_grad_none).zero_grad(**arguments)
+        return param.grad
+
+    assert grad_after(True) is None and grad_after(False, set_to_none=True) is None
+    assert grad_after(False) == 0 and grad_after(True, set_to_none=False) == 0
+
+
+def test_fp16_parameters_keep_fp32_moments_across_a_checkpoint():
+    param, state = torch.zeros(3, dtype=torch.float16), None
+    param.grad = torch.tensor([0, 1e-4, -1], dtype=torch.float16)
+    for _ in range(8):
+        optimizer = FusedAdam([param], lr=0.125)
+        if state:
+            optimizer.load_state_dict(state)
+        optimizer.step()
+        state = optimizer.state_dict()
+    assert param.tolist() == pytest.approx([0, -1, 1], abs=1e-3)  # under a steady gradient, each step is lr
+
+
+@pytest.mark.parametrize("option", ["amsgrad", "capturable", "master_weights"])
+def test_options_that_it_lacks_are_refused_with_the_error_of_apex(option):
+    FusedAdam(make_params(), **{option: False})
+    with pytest.raises(RuntimeError, match=option) as error:
+        FusedAdam(make_params(), **{option: True})
+    assert isinstance(error.value, UserError)
 
 
 def test_a_device_without_a_fused_kernel_gets_plain_adam(monkeypatch, caplog):

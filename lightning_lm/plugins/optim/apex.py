@@ -75,15 +75,18 @@ class ApexAdam:
     def __init__(self) -> None:
         self._optimizers: dict[tuple[int, ...], Optimizer] = {}
 
-    def update(self, params: list[Tensor], state: dict[Tensor, Any], group: dict[str, Any]) -> None:
+    def update(
+        self, params: list[Tensor], state: dict[Tensor, Any], group: dict[str, Any], adam_w_mode: bool
+    ) -> None:
         cohorts = defaultdict(list)
         for param in params:
             cohorts[param.device, int(state[param]["step"])].append(param)
         for (_, steps_taken), cohort in cohorts.items():
-            optimizer = self._optimizer_for(cohort)
+            optimizer = self._optimizer_for(cohort, adam_w_mode)
             optimizer.param_groups[0].update(
                 step=steps_taken,
                 lr=float(group["lr"]),
+                bias_correction=group["bias_correction"],
                 betas=group["betas"],
                 eps=group["eps"],
                 weight_decay=group["weight_decay"],
@@ -93,12 +96,12 @@ class ApexAdam:
             optimizer.step()
         torch._foreach_add_([state[param]["step"] for param in params], 1)
 
-    def _optimizer_for(self, cohort: list[Tensor]) -> Optimizer:
+    def _optimizer_for(self, cohort: list[Tensor], adam_w_mode: bool) -> Optimizer:
         key = tuple(map(id, cohort))
         if key not in self._optimizers:
             if len(self._optimizers) >= 1024:  # layers dropped at random make new cohorts for ever
                 self._optimizers.clear()
             self._optimizers[key] = importlib.import_module("apex.optimizers").FusedAdam(
-                cohort, adam_w_mode=True
+                cohort, adam_w_mode=adam_w_mode
             )
         return self._optimizers[key]
