@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from plugin_toys import Regressor, fit, loader, quiet_trainer, weights
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -295,6 +296,63 @@ def test_common_layers_train_and_evaluate_unchanged(mode):
         return result
 
     assert loss(ScaledPrecision(mode)) == pytest.approx(loss(None), rel=0.03)
+
+
+class LowRankUpdate(nn.Module):
+    """A user's parametrization, with a matrix and a buffer of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.left = nn.Parameter(torch.zeros(16, 2))
+        self.register_buffer("right", torch.randn(2))
+
+    def forward(self, weight):
+        return weight + torch.mv(self.left, self.right)[:, None]
+
+
+REPARAMETRIZATIONS = {
+    "spectral_norm": parametrizations.spectral_norm,
+    "spectral_norm_hook": nn.utils.spectral_norm,
+    "weight_norm": parametrizations.weight_norm,
+    "weight_norm_hook": nn.utils.weight_norm,
+    "orthogonal": parametrizations.orthogonal,
+    "pruned": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+    "own": lambda layer: parametrize.register_parametrization(layer, "weight", LowRankUpdate()),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize("name", REPARAMETRIZATIONS)
+def test_masters_train_reparametrized_layers_as_fp32_does(name):
+    def train(plugin):
+        module, seen = Regressor(optimizer=torch.optim.SGD, lr=0.1), set()
+        REPARAMETRIZATIONS[name](module.net[0])
+        module.net[3].register_forward_hook(lambda layer, *_: seen.add(layer.weight.dtype))
+        fit(module, plugin, steps=8)
+        return module.state_dict(), seen
+
+    (full, _), (half, seen) = train(None), train(ScaledPrecision("fp16_master"))
+    assert_close(half, full, rtol=0, atol=1e-3)
+    assert seen == {torch.float16}  # the other layers are still halved
+
+
+def test_masters_work_with_gradients_that_are_zeroed_in_place():
+    zeroed, dropped = Regressor({2}, optimizer=partial(FusedAdam, set_grad_none=False)), Regressor({2})
+    for module in (zeroed, dropped):
+        fit(module, ScaledPrecision("fp16_master"), steps=6)
+    assert_close(weights(zeroed), weights(dropped), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("make_module", [partial(nn.Linear, 1, 1), Regressor])
+def test_fabric_is_refused_with_a_way_out(make_module):
+    with pytest.raises(UserError, match=r"not in Fabric.*bf16-mixed"):
+        L.Fabric(accelerator="cpu", plugins=ScaledPrecision()).setup(make_module())
+    fabric, module = L.Fabric(accelerator="cpu", precision="bf16-mixed"), Regressor().net
+    before = weights(module)
+    module, optimizer = fabric.setup(module, FusedAdam(module.parameters(), lr=0.5))
+    fabric.backward(module(torch.ones(1, 8)).sum())
+    optimizer.step()
+    assert_close((weights(module) - before).abs(), torch.full_like(before, 0.5), rtol=1e-3, atol=0)
 
 
 def test_a_step_that_returns_none_is_no_overflow():

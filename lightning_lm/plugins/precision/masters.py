@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError
@@ -93,14 +94,25 @@ class MasterWeights:
 def _worth_halving(module: nn.Module) -> list[Tensor]:
     """Matrices and kernels. Vectors and norms are small, and some of their operators insist on fp32."""
     chosen: dict[Tensor, None] = {}
+    kept: set[Tensor] = set()  # a tied weight stays fp32 if any of its layers needs that
     for layer in module.modules():
-        if isinstance(layer, nn.LayerNorm | nn.RMSNorm) or getattr(layer, "sparse", False) is True:
-            continue
+        if isinstance(layer, ParametrizationList):
+            kept.update(layer.parameters())
+        elif _needs_fp32(layer):
+            kept.update(layer.parameters(recurse=False))
         for param in layer.parameters(recurse=False):
             # cuDNN keeps all of a recurrent layer's weights in one buffer.
             if param.dtype == torch.float32 and (param.ndim >= 2 or isinstance(layer, nn.RNNBase)):
                 chosen[param] = None
-    return list(chosen)
+    return [param for param in chosen if param not in kept]
+
+
+def _needs_fp32(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.LayerNorm | nn.RMSNorm) or getattr(layer, "sparse", False) is True:
+        return True
+    # Spectral norm and its like combine a weight with fp32 buffers, in operators that autocast leaves alone.
+    has_buffers = any(buffer.is_floating_point() for buffer in layer.buffers(recurse=False))
+    return has_buffers or is_parametrized(layer)
 
 
 def _substitute(optimizer: Optimizer, replacements: dict[Tensor, Tensor]) -> None:

@@ -60,7 +60,14 @@ class ScaledPrecision(Precision):
         return module.state_dict()
 
     def convert_module(self, module: nn.Module) -> nn.Module:
-        assert isinstance(module, LightningModule)
+        if (
+            not isinstance(module, LightningModule)
+            or lightning_internals.precision_plugin_of(module) is not self
+        ):
+            raise UserError(
+                "ScaledPrecision works only in a Trainer, not in Fabric. "
+                "Use Fabric(precision='16-mixed') or 'bf16-mixed'; FusedAdam works with both."
+            )
         for name, param in module.named_parameters():
             if param.dtype == torch.float16 and param.requires_grad and module.trainer.training:
                 raise UserError(
