@@ -1,0 +1,59 @@
+"""MkDocs hooks. The site has the repository's layout, so each link works in both places."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+import lightning_lm
+from lightning_lm.store.families import FAMILIES
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCES = ("README.md", "CONTRIBUTING.md", "docs/*.md", "docs/*.png", "docs/*.css", "examples/*.py")
+
+
+def on_config(config: MkDocsConfig) -> None:
+    """The menu follows the README's table of pages. Pages that the table lacks come last."""
+    listed = re.findall(r"^\| \[.+?\]\((\S+\.md)\)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    present = sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
+    config.nav = list(dict.fromkeys(["README.md", *listed, *present, "CONTRIBUTING.md"]))
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    site = Files(file for file in files if file.src_dir != config.docs_dir)  # the theme's own
+    for pattern in SOURCES:
+        for path in ROOT.glob(pattern):
+            name = path.relative_to(ROOT).as_posix()
+            site.append(File(name, str(ROOT), config.site_dir, config.use_directory_urls))
+    return site
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    """A line `<!-- api: NAME -->` stands for a package's exports, or for the `predictors` or the `bases`."""
+    return re.sub(r"^<!-- api: (\S+) -->$", _directives, markdown, flags=re.MULTILINE)
+
+
+def _directives(marker: re.Match[str]) -> str:
+    options = ""
+    if marker[1] == "predictors":
+        options = "    options: {show_if_no_docstring: true}\n"  # their arguments are the verbs' keys
+        names = _unexported_classes([family.part("predictor") for family in FAMILIES.values()])
+    elif marker[1] == "bases":
+        names = _unexported_classes([kind for kind in _exports() if inspect.isclass(kind)])
+    else:
+        names = {f"{marker[1]}.{name}" for name in importlib.import_module(marker[1]).__all__}
+    return "\n".join(f"::: {name}\n{options}" for name in sorted(names))
+
+
+def _exports() -> list[object]:
+    return [getattr(lightning_lm, name) for name in lightning_lm.__all__]
+
+
+def _unexported_classes(classes: list[type]) -> set[str]:
+    """The full names of these classes and their bases, if they are ours and have no entry as an export."""
+    found = {base for kind in classes for base in kind.__mro__} - set(_exports())
+    ours = [kind for kind in found if kind.__module__.startswith("lightning_lm.")]
+    return {f"{kind.__module__}.{kind.__name__}" for kind in ours}
