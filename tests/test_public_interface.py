@@ -1,10 +1,11 @@
-"""What was released stays. After adding to the interface, run this file to bring the list up to date."""
+"""What was released stays. After adding to the interface, run this file. It never removes from the list."""
 
 import importlib
 import inspect
 from pathlib import Path
 
 import yaml
+from lightning.pytorch import LightningDataModule, LightningModule
 
 from lightning_lm.io.bundled import bundled
 from lightning_lm.signatures import keywords
@@ -21,6 +22,25 @@ def keys(node, prefix=""):
             yield from keys(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [prefix + key]
 
 
+def arguments(target):
+    """A constructor's `**kwargs` is followed into its bases. Any other stands for no name."""
+    if inspect.isclass(target):
+        return set() if issubclass(target, BaseException | tuple) else keywords(target) or set()
+    parameters = inspect.signature(getattr(target, "py_func", target)).parameters.values()
+    return {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} - {"self"}
+
+
+def methods(kind):
+    """The public methods and properties that a module or data module adds to Lightning's."""
+    lightnings = {*dir(LightningModule), *dir(LightningDataModule)}
+    members = {name: inspect.getattr_static(kind, name) for name in set(dir(kind)) - lightnings}
+    return {
+        name
+        for name, member in members.items()
+        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property))
+    }
+
+
 def interface():
     """Each name, with its arguments or keys."""
     found = {"zoo": set(zoo_names())}
@@ -29,10 +49,9 @@ def interface():
     ):
         for name in package.__all__:
             target = getattr(package, name)
-            ours = not inspect.isclass(target) or not issubclass(target, BaseException | tuple)
-            found[f"{package.__name__}.{name}"] = (
-                keywords(getattr(target, "py_func", target)) if ours else None
-            ) or set()
+            found[f"{package.__name__}.{name}"] = arguments(target)
+            if inspect.isclass(target) and issubclass(target, LightningModule | LightningDataModule):
+                found[f"{package.__name__}.{name}:methods"] = methods(target)
     for family, parts in FAMILIES.items():
         predictor = parts.part("predictor")
         for name in dir(predictor) if predictor.__module__.startswith("lightning_lm.") else ():
@@ -48,12 +67,25 @@ def interface():
     return found
 
 
-def test_the_interface_is_the_listed_one():
-    listed = {name: set(parts) for name, *parts in map(str.split, LISTED.read_text().splitlines())}
-    assert interface() == listed
+def listed():
+    return {name: set(parts) for name, *parts in map(str.split, LISTED.read_text().splitlines())}
+
+
+def missing(wanted, present):
+    names = sorted(wanted.keys() - present.keys())
+    return names + [f"{name} {part}" for name in present for part in wanted.get(name, set()) - present[name]]
+
+
+def test_all_that_is_listed_is_still_there():
+    assert missing(listed(), interface()) == []
+
+
+def test_all_that_is_public_is_listed():
+    assert missing(interface(), listed()) == [], f"To add these to the list, run {__file__}"
 
 
 if __name__ == "__main__":
-    LISTED.write_text(
-        "".join(" ".join([name, *sorted(parts)]) + "\n" for name, parts in sorted(interface().items()))
-    )
+    merged = listed()
+    for name, parts in interface().items():
+        merged.setdefault(name, set()).update(parts)
+    LISTED.write_text("".join(" ".join([name, *sorted(merged[name])]) + "\n" for name in sorted(merged)))
