@@ -13,6 +13,13 @@ from lightning_lm.store.families import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = ("README.md", "CONTRIBUTING.md", "docs/*.md", "docs/*.png", "docs/*.css", "examples/*.py")
+# Users do not construct a predictor, and the arguments of its methods are the verbs' keys.
+PREDICTOR_OPTIONS = """\
+    options:
+      merge_init_into_class: false
+      show_if_no_docstring: true
+      filters: ["!^_", "!^(build_network|fields|from_stored|rows_per_call)$"]
+"""
 
 
 def on_config(config: MkDocsConfig) -> None:
@@ -39,7 +46,7 @@ def on_page_markdown(markdown: str, **_: object) -> str:
 def _directives(marker: re.Match[str]) -> str:
     options = ""
     if marker[1] == "predictors":
-        options = "    options: {show_if_no_docstring: true}\n"  # their arguments are the verbs' keys
+        options = PREDICTOR_OPTIONS
         names = _unexported_classes([family.part("predictor") for family in FAMILIES.values()])
     elif marker[1] == "bases":
         names = _unexported_classes([kind for kind in _exports() if inspect.isclass(kind)])
