@@ -15,7 +15,7 @@ from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.probe import fit_probe
 from lightning_lm.tasks.classification.labels import Labels
 
-TEXTS = ["The film is good", "", "I found it very very awful", "é" * 70]
+TEXTS = ["The film is good", "!", "I found it very very awful", "é" * 70]
 
 
 def test_transfer_reports_both_fits_and_draws_them(classifier, language_model):

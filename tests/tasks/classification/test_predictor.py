@@ -1,0 +1,29 @@
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import Dataset
+
+import lightning_lm
+
+TEXTS = ["The film is good", "I found it awful", "This café was superb"]
+
+
+@pytest.fixture(scope="module")
+def model(classifier):
+    return lightning_lm.load(classifier)
+
+
+def test_a_blank_text_gets_no_class(model, caplog):
+    results = model.predict([None, TEXTS[0], pd.NA, float("nan"), " \t\u00a0", TEXTS[1]])
+    assert [result.prediction for result in results] == [None, "pos", None, None, None, "neg"]
+    assert [result.error is None for result in results] == [False, True, False, False, False, True]
+    assert results[0].confidence is None and results[0].probabilities is None
+    assert "4 of 6 rows have no text" in caplog.text
+    assert model.predict("")[0].error
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, dict, Dataset.from_dict, lambda c: pd.Series(c["text"])])
+def test_a_table_is_scored_by_its_text_column(model, table):
+    data = table({"id": [7, 8, 9], "text": TEXTS})
+    assert model.predict(data) == model.predict(TEXTS)
+    np.testing.assert_array_equal(model.embed(data), model.embed(TEXTS))
