@@ -14,6 +14,8 @@ init_from: null        # start from these weights
 resume: null           # go on with this run
 trust_code: false      # let a resumed run's config name your own classes
 seed: 0
+monitor: null          # the validation score that picks the best model; by default the family's
+monitor_mode: null     # min or max, where the score's name does not tell
 
 global_batch_size: null  # gradients accumulate until they cover this many rows
 lr_scaling:
@@ -21,7 +23,7 @@ lr_scaling:
   base_batch_size: null  # the global batch that optimizer.lr suits
   max_lr: null
 schedule:
-  name: constant         # constant, linear or cosine
+  name: constant         # constant, linear or cosine; or schedule._target_= a torch scheduler
   warmup: 0              # steps, or a share of them
 early_stopping:
   patience: null         # validations without a better score

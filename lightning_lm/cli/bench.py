@@ -9,9 +9,9 @@ import tempfile
 from typing import Any
 
 from lightning_lm.cli.composition import Request
-from lightning_lm.cli.main import is_first_rank
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.bundled import bundled
+from lightning_lm.run.process import is_first_rank
 from lightning_lm.viz.figures import BLUE, new_figure, save_figure
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,8 @@ def _bench_recipe(request: Request) -> None:
     # Smallest first, since a process's peak memory never falls.
     for size in sorted(sizes) if isinstance(sizes, list) else [sizes]:
         job = copy.deepcopy(config)
-        job["data"]["batch_size"] = size
+        if size is not None:
+            job["data"]["batch_size"] = size
         steps = (
             job["trainer"]["max_steps"]
             if "trainer.max_steps" in request.typed
@@ -68,9 +69,9 @@ def _bench_recipe(request: Request) -> None:
             finished = execute(Request(job, [*request.overrides, f"trainer.max_steps={steps}"]))
             if not is_first_rank():
                 continue
-            metrics = finished.metrics
+            metrics, size = finished.metrics, finished.config["data"].get("batch_size")
         unit = next(name for name in metrics if name.endswith("_per_second"))
-        rows.append({"case": f"info_{config['name']}_batch{size}", "ours": round(metrics[unit], 1)})
+        rows.append({"case": f"info_{config['name']}_batch{size or ''}", "ours": round(metrics[unit], 1)})
         rows[-1] |= {
             "peer": None,
             "unit": unit.replace("_per_second", "/s"),
@@ -89,7 +90,7 @@ def _report(rows: list[dict[str, Any]], name: str, output: str | None) -> None:
     unit = rows[0]["unit"]
     print(f"\n{'batch':>8}{unit:>14}{'peak MB':>10}{'waiting':>10}", file=sys.stderr)
     for row in rows:
-        line = f"{row['batch_size']:>8}{row['ours']:>14,.0f}{row['peak_memory_mb']:>10,.0f}"
+        line = f"{row['batch_size'] or '':>8}{row['ours']:>14,.0f}{row['peak_memory_mb']:>10,.0f}"
         print(f"{line}{row['data_wait_share']:>10.1%}", file=sys.stderr)
     if output is None:
         return

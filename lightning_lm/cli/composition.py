@@ -1,11 +1,11 @@
 """Running a verb under Hydra, and turning Hydra's complaints into short messages."""
 
 import importlib
+import inspect
 import os
 import re
-import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +17,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lightning_lm.cli.overrides import GROUPS, key_of, literal, translate
+from lightning_lm.cli.overrides import GROUPS, NAME_KEYS, TEXT_KEYS, key_of, literal, translate
+from lightning_lm.cli.verbs import VERBS
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io.bundled import bundled
+from lightning_lm.io.memory import is_instance
+from lightning_lm.io.sources import in_memory
+from lightning_lm.run.objects import TABLE_KEYS
+from lightning_lm.run.process import process_state
 
 _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_A_VALUE |= {"--config-dir", "-cd", "--info", "-i"}
@@ -38,21 +43,6 @@ class Request:
         return set(map(key_of, self.overrides))
 
 
-@contextmanager
-def process_state(arguments: list[str], **variables: str) -> Iterator[None]:
-    """Set sys.argv and environment variables, and afterwards undo whatever was done to either."""
-    argv, environment = sys.argv, dict(os.environ)
-    sys.argv = arguments
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        sys.argv = argv
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment)
-
-
 def _plain(config: DictConfig) -> dict[str, Any]:
     return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
 
@@ -60,6 +50,58 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 def compose(verb: str, overrides: Sequence[str]) -> Request:
     with _explained(verb), hydra.initialize_config_dir(str(bundled("conf")), version_base="1.3"):
         return Request(_plain(hydra.compose(verb, translate(verb, overrides))), list(overrides))
+
+
+def compose_values(verb: str, values: Mapping[str, Any]) -> Request:
+    """Overrides as Python values. Hydra checks each key, and sees `null` for what it cannot hold."""
+    flat = dict(_flattened(values))
+    request = compose(verb, [f"{key}={_as_typed(key, value)}" for key, value in flat.items()])
+    for key, value in flat.items():
+        if key not in GROUPS and not key.startswith(("hydra", "~")) and not isinstance(value, str):
+            *parents, name = key_of(key).split(".")
+            node = request.config
+            for parent in parents:
+                node = node[parent]
+            node[name] = value
+    return request
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        key = prefix + name
+        is_table = key.removeprefix("data.") in TABLE_KEYS
+        if (
+            isinstance(value, Mapping)
+            and value
+            and not is_table
+            and all(str(k).isidentifier() or "." in str(k) for k in value)
+        ):
+            yield from _flattened(value, f"{key}.")
+        else:
+            yield key, value if is_table and in_memory(value) else _path_or_number(value)
+
+
+def _path_or_number(value: Any) -> Any:
+    """Paths, runs and NumPy's numbers, as the plain values that a config holds."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return list(map(_path_or_number, value))
+    return value.item() if is_instance(value, "numpy", "generic") else value
+
+
+def _as_typed(key: str, value: object) -> str:
+    """The value as the command line would have it."""
+    if isinstance(value, str):
+        unquoted = key in (*GROUPS, *NAME_KEYS, *TEXT_KEYS)
+        return value if unquoted else literal(value)
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
+        return "[" + ",".join(_as_typed("", item) for item in value) + "]"
+    if inspect.isclass(value):
+        return literal(f"{value.__module__}.{value.__qualname__}")
+    return "null"
 
 
 def run_with_hydra(verb: str, arguments: list[str]) -> None:
@@ -107,8 +149,6 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
 
 
 def _help(verb: str) -> str:
-    from lightning_lm.cli.main import VERBS
-
     groups = "Config groups (group=option):\n\n$APP_CONFIG_GROUPS\n" if verb in ("train", "bench") else ""
     return f"usage: lightning-lm {verb} {VERBS[verb]}\n\n{groups}Keys and their defaults:\n\n$CONFIG"
 

@@ -3,13 +3,10 @@
 from typing import Any
 
 from lightning_lm.cli.composition import Request
-from lightning_lm.cli.main import is_first_rank
 from lightning_lm.cli.trained_model import check_output, require
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import anchored
-from lightning_lm.run.instantiate import build
-from lightning_lm.signatures import check_keywords
-from lightning_lm.store.families import family_of, resolve_class
+from lightning_lm.run.process import is_first_rank
 from lightning_lm.viz.figures import save_figure
 
 
@@ -33,24 +30,14 @@ def score(config: dict[str, Any]) -> None:
     from lightning_lm.store.loader import open_model
 
     model = open_model(config["checkpoint"])
-    from lightning_lm.run.hardware import check_module
-    from lightning_lm.run.job import launching, make_trainer, memory_advice
-    from lightning_lm.run.run_writer import evaluate, to_json
+    from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first
+    from lightning_lm.run.run_writer import to_json
 
-    family = family_of(model.card.family)
-    with launching({"verb": "evaluate", "config": config}):
-        kind = family.module_class(config["model_class"])
-        module = kind.trained(model, config["checkpoint"], **build(config["model"], "model"))
-        options = {"batch_size": config["batch_size"], **config["data"]}
-        data_class = resolve_class(options.pop("_target_", None)) or family.part("data")
-        check_keywords(data_class, options, "data.")
-        check_module(config["hardware"], module)
-        with memory_advice("Lower batch_size.", module, training=False):
-            scores = evaluate(make_trainer(config), module, data_class(**options), "test")
+    module, scores = job.score(config, model)
     if not is_first_rank():
         return
     print(to_json(scores))
     if config["output"] is not None:
-        if not (pictures := module.pictures()):
+        if not (figures := module.pictures()):
             raise UserError(f"A model of the family {model.card.family} has no picture of its results.")
-        save_figure(next(iter(pictures.values())), config["output"])
+        save_figure(next(iter(figures.values())), config["output"])

@@ -1,34 +1,17 @@
 """The `lightning-lm` command. Only the standard library is imported until a verb runs."""
 
 import importlib
-import logging
 import os
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextvars import ContextVar
 
 from lightning_lm import __version__
+from lightning_lm.cli.logs import show_logs
+from lightning_lm.cli.verbs import PLAIN_VERBS, VERBS
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.bundled import bundled
-
-VERBS = {
-    "train": "recipe=R hardware=H data.train=P [init_from=C], or resume=RUN",
-    "evaluate": "checkpoint=C data.test=P",
-    "predict": 'checkpoint=C input=P [output=P], or text="..."',
-    "generate": 'checkpoint=C prompt="..."',
-    "explain": 'checkpoint=C [text="..."] output=page.html',
-    "convert": "input=FOREIGN_FILE output=FOLDER",
-    "export": "checkpoint=C format=F output=P",
-    "bench": "suite=S, or recipe=R hardware=H",
-    "zoo": "[NAME]: the pretrained models",
-    "doctor": "what is installed, and what will be used",
-}
-PLAIN_VERBS = ("zoo", "doctor")  # these take no config
-#: Holds the finished config of a job, for the processes that its first one launches.
-JOB_VARIABLE = "LIGHTNING_LM_JOB"
-#: The rank of this thread in a job on several TPU cores.
-TPU_CORE = ContextVar("TPU_CORE", default=0)
+from lightning_lm.run.process import JOB_VARIABLE
 
 
 def group_options(group: str) -> list[str]:
@@ -43,27 +26,6 @@ def usage() -> str:
         names = ", ".join(group_options(group))
         lines += textwrap.wrap(names, 100, initial_indent=f"{title:<12}", subsequent_indent=" " * 12)
     return "\n".join([*lines, "", "`lightning-lm VERB --help` shows a verb's keys and their defaults."])
-
-
-def is_first_rank() -> bool:
-    return TPU_CORE.get() == 0 and all(
-        os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
-    )
-
-
-class _Stderr(logging.Handler):
-    """Looks up sys.stderr at each message, since a progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR or is_first_rank():
-            print("warning: " * (record.levelno == logging.WARNING) + record.getMessage(), file=sys.stderr)
-
-
-def show_logs() -> None:
-    log = logging.getLogger("lightning_lm")
-    if not log.handlers:
-        log.addHandler(_Stderr())
-        log.setLevel(logging.INFO)
 
 
 def _dispatch(verb: str, arguments: list[str]) -> None:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io import storage
 from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
+
+if TYPE_CHECKING:
+    from lightning_lm.core.predictor import Predictor
 
 _OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}
 
@@ -18,7 +21,7 @@ def require(config: dict[str, Any], *keys: str) -> None:
             raise UserError(f"{key}= is missing. See --help.")
 
 
-def load_predictor(config: dict[str, Any]) -> Any:
+def load_predictor(config: dict[str, Any]) -> "Predictor":
     require(config, "checkpoint")
     from lightning_lm.core.loading import load
     from lightning_lm.run.hardware import inference_device

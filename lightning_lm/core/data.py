@@ -1,100 +1,50 @@
-"""What every family's data module shares: splits, sharding, and a loader that resumes exactly.
-
-A training batch is a pure function of the seed, the epoch and its place in the epoch. A checkpoint
-therefore needs no loader state, and one process can serve the same global batches as many.
-"""
+"""What every family's data module shares: sources, splits, and each process's share of the batches."""
 
 import logging
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Sequence
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+import torch
+from lightning.pytorch import LightningDataModule, LightningModule
+from torch.utils.data import DataLoader
 
-from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.io.sources import Source
+from lightning_lm.core.loader import (
+    Batches,
+    FixedPlan,
+    Layout,
+    Plan,
+    PlannedBatches,
+    PlanSampler,
+    ResumableBatches,
+    unchanged,
+)
+from lightning_lm.core.predictor import text_inputs
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders
 from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.plugins.lightning_internals import evaluates_exactly
 
 log = logging.getLogger(__name__)
 STAGES = ("train", "val", "test")
+Collator = TypeVar("Collator")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How a global batch is shared out: `accumulation` turns of `world_size` processes."""
+class BaseData(LightningDataModule, Generic[Collator]):
+    """The sources of each stage. `setup` should read them all, so that a bad file stops the run early.
 
-    rank: int = 0
-    world_size: int = 1
-    accumulation: int = 1
-
-    @property
-    def parts(self) -> int:
-        return self.world_size * self.accumulation
-
-    @property
-    def own_parts(self) -> range:
-        """The parts of every global batch that this process takes, in turn."""
-        return range(self.rank * self.accumulation, (self.rank + 1) * self.accumulation)
-
-
-class _Fetched(Dataset):
-    def __init__(self, fetch: Callable[[Any], Any]) -> None:
-        self.fetch = fetch
-
-    def __getitem__(self, key: Any) -> Any:
-        return None if key is None else self.fetch(key)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-class Batches:
-    """`fetch(key)` for each key of `plan(epoch)`, starting wherever `position()` says the run is."""
-
-    def __init__(
-        self,
-        plan: Callable[[int], Sequence[Any]],
-        fetch: Callable[[Any], Any],
-        workers: int = 0,
-        position: Callable[[], tuple[int, int]] = lambda: (0, 0),
-    ) -> None:
-        self.plan, self.fetch, self.workers, self.position = plan, fetch, workers, position
-        self.length = len(plan(0))
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[Any]:
-        epoch, start = self.position()  # read at the first batch, once Lightning has restored its counters
-        keys, dataset = self.plan(epoch), _Fetched(self.fetch)
-        remaining = (keys[index] for index in range(start, len(keys)))
-        if self.workers:
-            yield from DataLoader(
-                dataset, batch_size=None, sampler=remaining, num_workers=self.workers, collate_fn=_unchanged
-            )
-        else:
-            yield from map(dataset.__getitem__, remaining)
-
-    # These two tell Lightning that the loader resumes. Its position is Lightning's own count of batches.
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
-
-
-class BaseData(LightningDataModule):
-    """Sources for the three stages. `setup` should read them all, so that a bad file stops the run early.
+    A source is a path, a list of paths, or a table in memory: a DataFrame, a `datasets.Dataset`, an Arrow
+    table, a dict of columns or a list of dicts.
 
     Args:
+        predict: The source for `trainer.predict`. Without one it takes `test`, else `val`, else `train`.
         split: Weights of train, val and test, for carving the stages that have no source out of `train`.
-        batch_size: Rows per device and turn.
+        batch_size: Rows in one device's micro-batch.
         workers: Processes that prepare batches; with 0 the training process does.
+        num_workers: The same, by torch's name for it.
         text_column: This and the arguments after it are needed only where a file is ambiguous.
     """
 
@@ -104,12 +54,14 @@ class BaseData(LightningDataModule):
         val: Source | None = None,
         test: Source | None = None,
         *,
+        predict: Source | None = None,
         split: Sequence[float] | None = None,
         batch_size: int = 32,
         eval_batch_size: int | None = None,
         workers: int = 0,
+        num_workers: int | None = None,
         seed: int = 0,
-        text_column: str | None = None,
+        text_column: str | list[str] | None = None,
         pair_column: str | None = None,
         label_column: str | list[str] | None = None,
         format: str | None = None,
@@ -118,14 +70,17 @@ class BaseData(LightningDataModule):
         header: bool | None = None,
         sheet: str | None = None,
         subset: str | None = None,
+        image_folder: str | None = None,
     ) -> None:
         super().__init__()
         self.sources: dict[str, Any] = {"train": train, "val": val, "test": test}
+        self.predict_source = predict
         self.found_parts: set[str] = set()
         self._find_parts()
         self.batch_size = batch_size
         self.eval_batch_size = batch_size if eval_batch_size is None else eval_batch_size
         check_at_least(1, **{"data.batch_size": batch_size, "data.eval_batch_size": self.eval_batch_size})
+        workers = workers if num_workers is None else num_workers
         check_at_least(0, **{"data.workers": workers, "seed": seed})
         self.workers, self.seed = workers, seed
         self.shares = self._shares(split)
@@ -139,7 +94,51 @@ class BaseData(LightningDataModule):
             header=header,
             sheet=sheet,
             subset=subset,
+            image_folder=image_folder,
         )
+        self._collator: Collator | None = None
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[Any],
+        labels: Iterable[Any] | None = None,
+        *,
+        stage: str = "train",
+        **options: Any,
+    ) -> Self:
+        """Texts in memory as the source of `stage`. `options` are the constructor's."""
+        check_choice("stage", stage, (*STAGES, "predict"))
+        return cls(**{stage: cls.table_of(texts, labels)}, **options)
+
+    @staticmethod
+    def table_of(texts: Iterable[Any], labels: Iterable[Any] | None) -> dict[str, list[Any]]:
+        if isinstance(texts, str) or in_memory(texts):
+            raise UserError("from_texts takes an iterable of texts. Give a path or a table as train=.")
+        table = {"text": list(texts)}
+        if labels is not None:
+            table["label"] = labels.tolist() if isinstance(labels, torch.Tensor) else list(labels)
+            if len(table["label"]) != len(table["text"]):
+                raise UserError(f"There are {len(table['text']):,} texts and {len(table['label']):,} labels.")
+        return table
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's spawned worker gets a copy where `fetch` is a method. It has no use for the Trainer."""
+        return {**vars(self), "trainer": None} if get_spawning_popen() else vars(self)
+
+    def attach(self, collator: Collator) -> None:
+        """Make batches with this collator, which is a module's. `for_data` and the Trainer call this."""
+        self._collator = collator
+
+    @property
+    def collator(self) -> Collator:
+        if self._collator is None:
+            self._collator = self.default_collator()
+        return self._collator
+
+    def default_collator(self) -> Collator:
+        """For looking at batches before there is a module."""
+        raise UserError(f"{type(self).__name__} has no collator. Call data.attach(module.collator()) first.")
 
     def _find_parts(self) -> None:
         """A data-set folder, such as aclImdb, stands for the parts that it holds."""
@@ -196,8 +195,8 @@ class BaseData(LightningDataModule):
         return np.random.default_rng([self.seed, *purpose.encode(), *counters])
 
     @property
-    def module(self) -> Any:
-        """The LightningModule, which decides how inputs are encoded."""
+    def module(self) -> LightningModule:
+        """The Trainer's module, for subclasses that read it. `collator` works without a Trainer."""
         if self.trainer is None:
             raise UserError(f"{type(self).__name__} makes its batches for a module: pass both to a Trainer.")
         return self.trainer.lightning_module
@@ -228,27 +227,60 @@ class BaseData(LightningDataModule):
         shares = [(rows[part :: layout.parts], len(rows)) for rows, part in own]
         return [(rows, len(rows) * layout.parts / total) for rows, total in shares]
 
-    def training_loader(self, plan: Callable[[int], Sequence[Any]], fetch: Callable[[Any], Any]) -> Batches:
-        """`plan(epoch)` lists this process's batch keys: as many in every epoch and on every process."""
+    def _loader(
+        self, kind: type[Batches], plan: Plan, fetch: Callable[[Any], Any], batch_size: int, layout: Layout
+    ) -> Batches:
+        batches = PlannedBatches(plan(0), fetch)
+        trainer = self.trainer if kind is ResumableBatches else None
+        return kind(
+            batches,
+            batch_size=None,
+            sampler=PlanSampler(batches, plan, batch_size, layout, trainer),
+            num_workers=0 if fetch is unchanged else self.workers,
+            collate_fn=unchanged,
+            generator=torch.Generator().manual_seed(self.seed),  # or each pass would draw from dropout's
+        )
 
-        def position() -> tuple[int, int]:
-            if self.trainer is None:
-                return 0, 0
-            return self.trainer.current_epoch, self.trainer.fit_loop.epoch_loop.batch_idx + 1
+    def training_loader(self, plan: Plan, fetch: Callable[[Any], Any] = unchanged) -> Batches:
+        """`plan(epoch)` lists this process's batch keys: as many in every epoch and on every process.
 
-        return Batches(plan, fetch, self.workers, position)
+        `fetch(key)` makes a batch. It is pickled where workers are spawned.
+        """
+        kind = Batches if self.trainer is None else ResumableBatches
+        return self._loader(kind, plan, fetch, self.batch_size, self.layout)
 
-    def evaluation_loader(self, keys: Sequence[Any], fetch: Callable[[Any], Any]) -> Batches:
-        """Deals out the keys of all batches, each to exactly one process."""
-        own = keys[self.layout.rank :: self.layout.world_size]
-        return Batches(lambda epoch: own if len(own) else [None], fetch, self.workers)
+    def evaluation_loader(
+        self, keys: Sequence[Any], fetch: Callable[[Any], Any] = unchanged, *, divided: bool = True
+    ) -> Batches:
+        """Deals out the keys of all batches, each to exactly one process; unless `divided` is off."""
+        layout = self.layout
+        own = keys[layout.rank :: layout.world_size] if divided else keys
+        if not len(own) and self.trainer is not None and not evaluates_exactly(self.trainer):
+            own = [None]  # Lightning's own loop would leave this process out of the collectives
+        return self._loader(Batches, FixedPlan(own), fetch, self.eval_batch_size, layout)
 
-    def stage_loader(self, stage: str) -> Any:
+    def stage_loader(self, stage: str) -> Iterable[Any]:
         """The loader of "val" or "test"."""
         raise NotImplementedError
 
-    def val_dataloader(self) -> Any:
+    def val_dataloader(self) -> Iterable[Any]:
         return self.stage_loader("val") if self.has("val") else []
 
-    def test_dataloader(self) -> Any:
+    def test_dataloader(self) -> Iterable[Any]:
         return self.stage_loader("test") if self.has("test") else []
+
+    def predict_inputs(self, source: Source) -> list[Any]:
+        """What the predictor takes for each row of a source; by default, its text."""
+        return [text for _, text in text_inputs(source, self.read_options).rows]
+
+    def predict_batch_size(self) -> int:
+        return self.eval_batch_size
+
+    def predict_dataloader(self) -> DataLoader:
+        """Lists of raw inputs, in the source's order."""
+        sources = [self.predict_source, *(self.sources[stage] for stage in reversed(STAGES))]
+        source = next((source for source in sources if source is not None), None)
+        if source is None:
+            raise UserError(f"There is nothing to predict. Give {type(self).__name__} a source as predict=.")
+        inputs: Any = self.predict_inputs(source)
+        return DataLoader(inputs, self.predict_batch_size(), collate_fn=list)

@@ -1,21 +1,20 @@
 """Collecting every process's rows, however many each has."""
 
-from typing import Any
-
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor
 
 
-def _from_each(module: Any, tensor: Tensor) -> list[Tensor]:
+def _from_each(module: LightningModule, tensor: Tensor) -> list[Tensor]:
     if not torch.distributed.is_initialized():  # XLA has collectives of its own
-        return list(module.all_gather(tensor).cpu())
+        return list(module.trainer.strategy.all_gather(tensor).cpu())
     with torch.inference_mode(False):  # gloo fills the parts from another thread
         parts = [torch.empty_like(tensor) for _ in range(module.trainer.world_size)]
     torch.distributed.all_gather(parts, tensor)
     return [part.cpu() for part in parts]
 
 
-def gather_rows(module: Any, rows: Tensor) -> Tensor:
+def gather_rows(module: LightningModule, rows: Tensor) -> Tensor:
     """All processes' rows, in rank order, on the CPU. Every process must call it, with or without rows."""
     if module.trainer.world_size == 1:
         return rows.cpu()

@@ -1,37 +1,48 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
-import logging
-import re
-import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, MutableMapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.parsing import collect_init_args
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 
-from lightning_lm.core.optimization import Schedule, build_optimizer, optimizer_class
+from lightning_lm.core.arguments import import_name, is_plain, loggable, made_plain
+from lightning_lm.core.callbacks import CheckpointState, ModuleCallback, Scoring
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.loader import count_rows
+from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
+from lightning_lm.core.predictor import Prediction, Predictor, as_predictions
+from lightning_lm.core.weights import eval_view, set_weights, start_from, weights_of
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
-from lightning_lm.signatures import check_keywords, keywords
+from lightning_lm.plugins.lightning_internals import trainer_of
+from lightning_lm.signatures import check_keywords, fixed_keywords, keywords
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel, check_free, write_folder
 from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: These say how a model is trained, and stay out of its card. The last two are LightningCLI's.
+_TRAINING_ARGUMENTS = ("optimizer", "schedule", "freeze_backbone", "_instantiator", "_class_path")
 
 
 class BaseModule(LightningModule):
-    """One task on one plain network, `self.network`. Constructor arguments are recorded for the card.
+    """One task on one plain network, `self.network`. Any of Lightning's hooks can be overridden.
+
+    Constructor arguments are recorded in `hparams`, and from there in the card.
 
     Args:
-        optimizer: `name` (adam by default) and that optimizer's arguments, such as `lr`.
-        schedule: `name`, `warmup`, `total_steps` and `final_ratio`.
+        optimizer: `name` (adam by default, or a class) and that optimizer's arguments, such as `lr`.
+        schedule: `name`, `warmup`, `total_steps` and `final_ratio`. Or a torch scheduler's class as `name`,
+            with its arguments and an `interval`.
     """
 
     #: The row of the family table, and the other families whose weights can start this one.
@@ -51,54 +62,110 @@ class BaseModule(LightningModule):
     monitor: tuple[str, str] = ("loss", "min")
     task_name: str = ""
 
-    network: Any
+    network: nn.Module
 
     def __init__(
         self, optimizer: dict[str, Any] | None = None, schedule: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        with warnings.catch_warnings():  # about the objects that are taken out again below
-            warnings.filterwarnings(
-                "ignore", "Attribute .* (is an instance of `nn.Module`|removed from hparams)"
-            )
-            self.save_hyperparameters(logger=False)
-        # Lightning keeps what the outermost constructor was given. What a subclass passed on is what counts.
-        for given in reversed(collect_init_args(sys._getframe(), [], classes=(BaseModule,))):
-            self.hparams.update({name: _made_plain(value) for name, value in given.items()})
-        optimizer, schedule = self.hparams["optimizer"], self.hparams["schedule"]
-        self.optimizer_settings = dict(optimizer or {})
+        self._objects: dict[str, Any] = {}
+        self.save_hyperparameters()
+        self.record_arguments(optimizer=optimizer, schedule=schedule)
+        self.optimizer_settings = made_plain(optimizer or {})
         optimizer_class(self.optimizer_settings)
-        check_keywords(Schedule, schedule or {}, "schedule.")
-        self.schedule = Schedule(**(schedule or {}))
+        self.schedule = parse_schedule(made_plain(schedule or {}))
+        if "learning_rate" not in self.hparams:  # `Tuner.lr_find` would prefer this name to a subclass's
+            self.lr = self.optimizer_settings.get("lr")
         #: The latest results of "val" and "test", and of "train" where a family has any.
         self.scores: dict[str, dict[str, Any]] = {}
-        self._origin: Card | None = None
-        # A checkpoint must open with the safe loader, so a user's objects are only noted by name.
-        self._objects = {k: _name_of(v) for k, v in self.hparams.items() if not _is_plain(v)}
-        for name in self._objects:
-            del self.hparams[name]
-        self._objects.pop("optimizer", None)
+        self._origin = Card("")
+        self._untrained: list[str] = []
+        self._batch_predictor: Predictor | None = None
+
+    # Arguments
+
+    def record_arguments(self, **arguments: Any) -> None:
+        """Note what a constructor really received. `save_hyperparameters` sees only the outermost call.
+
+        A checkpoint must open with the safe loader, so a user's objects are kept out of `hparams`.
+        """
+        for name, value in made_plain(arguments).items():
+            if is_plain(value):
+                self.hparams[name] = value
+                self._objects.pop(name, None)
+            else:
+                self.hparams.pop(name, None)
+                self._objects[name] = loggable(value)
+
+    def save_hyperparameters(self, *args: Any, **options: Any) -> None:
+        """A subclass may call this again. What was recorded before stands."""
+        recorded = dict(self.hparams)
+        with warnings.catch_warnings():  # about the objects that `record_arguments` takes out again
+            warnings.filterwarnings("ignore", "Attribute .* is an instance of `nn.Module`")
+            super().save_hyperparameters(*args, **options)
+        self.record_arguments(**{name: recorded.get(name, value) for name, value in self.hparams.items()})
+
+    @property
+    def hparams_initial(self) -> MutableMapping[str, Any]:
+        """What loggers get."""
+        arguments = {**self.hparams, **self._objects}
+        return {name: loggable(value) for name, value in arguments.items() if not name.startswith("_")}
+
+    # The Trainer
+
+    @property
+    def trainer(self) -> Trainer:
+        return super().trainer
+
+    @trainer.setter
+    def trainer(self, trainer: Trainer | None) -> None:
+        """Bring in `required_callbacks`, which an override of `configure_callbacks` would lose."""
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is None or trainer.lightning_module is not self:
+            return
+        others = [each for each in trainer.callbacks if not isinstance(each, ModuleCallback)]  # type: ignore[attr-defined]
+        trainer.callbacks = [*self.required_callbacks(), *others]  # type: ignore[attr-defined]
+        self._hand_collator_to(trainer.datamodule)  # type: ignore[attr-defined]
 
     def has_trainer(self) -> bool:
-        try:
-            return self.trainer is not None
-        except RuntimeError:
-            return False
+        return trainer_of(self) is not None
+
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [Scoring(self), CheckpointState(self)]
+
+    def collator(self) -> Any:
+        """What turns a list of examples into one batch: the `collate_fn` for a DataLoader of your own."""
+        return None
+
+    def _hand_collator_to(self, data: LightningDataModule | None) -> None:
+        if isinstance(data, BaseData) and (collator := self.collator()) is not None:
+            data.attach(collator)
 
     # Building
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         """Fill in what only the data can tell (labels, a charset). `start` is the card of `init_from`."""
         return arguments
 
     @classmethod
-    def for_data(cls, data: Any, init_from: Location | StoredModel | None = None, **arguments: Any) -> Self:
+    def for_data(
+        cls,
+        data: LightningDataModule | None,
+        init_from: Location | StoredModel | None = None,
+        **arguments: Any,
+    ) -> Self:
         """A module that fits a data module, untrained or starting from a checkpoint."""
         if init_from is None:
-            return cls(**cls.arguments_from_data(data, arguments, None))
-        start = init_from if isinstance(init_from, StoredModel) else open_model(init_from)
-        return cls.from_stored(start, "init_from", **cls.arguments_from_data(data, arguments, start.card))
+            module = cls(**cls.arguments_from_data(data, arguments, None))
+        else:
+            start = init_from if isinstance(init_from, StoredModel) else open_model(init_from)
+            arguments = cls.arguments_from_data(data, arguments, start.card)
+            module = cls.from_stored(start, "init_from", **arguments)
+        module._hand_collator_to(data)
+        return module
 
     @classmethod
     def from_pretrained(cls, checkpoint: Location, **arguments: Any) -> Self:
@@ -111,82 +178,61 @@ class BaseModule(LightningModule):
         if card.family != cls.family and card.family not in cls.starts_from:
             raise UserError(f"{where} is of the family {card.family}, which {cls.__name__} cannot load.")
         missing = {name: kind for name, kind in card.objects.items() if name not in arguments}
-        ours = _is_ours(cls)
-        refuse_subclass(replace(card, model_class=card.model_class if ours else None, objects=missing), where)
-        accepted = keywords(cls)
-        names = card.arguments if card.family == cls.family else cls.architecture
-        stored = {k: v for k, v in card.arguments.items() if k in names and (not accepted or k in accepted)}
-        module = cls._construct(stored, arguments)
+        subclass = None if cls._is_subclass() else card.model_class
+        refuse_subclass(replace(card, model_class=subclass, objects=missing), where)
+        names = set(card.arguments if card.family == cls.family else cls.architecture)
+        names = (names & (keywords(cls) or names)) - fixed_keywords(cls)
+        stored = {name: value for name, value in card.arguments.items() if name in names}
+        module = cls(**{**stored, **arguments})
         module.load_weights(model)
         module._origin = card
         return module
 
     @classmethod
-    def _construct(cls, stored: dict[str, Any], arguments: dict[str, Any]) -> Self:
-        try:
-            return cls(**{**stored, **arguments})
-        except TypeError as error:  # a subclass that sets an argument itself must not be given it as well
-            fixed = re.search(r"multiple values for (?:keyword )?argument '(\w+)'", str(error))
-            if not fixed or fixed[1] not in stored:
-                raise
-            return cls._construct({k: v for k, v in stored.items() if k != fixed[1]}, arguments)
-
-    @classmethod
     def trained(cls, model: StoredModel, where: object, **arguments: Any) -> Self:
         """For scoring and predicting: `arguments` reinterpret the weights, and none may start untrained."""
         check_keywords(cls, arguments, "model.")
-        plain = {name: value for name, value in arguments.items() if _is_plain(value)}
+        plain = {name: value for name, value in arguments.items() if is_plain(value)}
         card = replace(model.card, arguments={**model.card.arguments, **plain})
         module = cls.from_stored(StoredModel(card, model.weights), where, **arguments)
         if module._untrained:
             raise UserError(f"{where} has no {module._untrained[0]}. Train it first, with init_from={where}")
         return module
 
-    def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
+    @classmethod
+    def _is_subclass(cls) -> bool:
+        """Whether this is a user's class, and not the one that its family is registered with."""
+        return not cls.__module__.startswith("lightning_lm.") and cls is not family_of(cls.family).part(
+            "module"
+        )
+
+    def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """The stored tensors that apply here. A family drops or remaps those of a head that changed."""
         return dict(model.weights)
 
     def load_weights(self, model: StoredModel) -> None:
-        weights, own = self.adapt_weights(model), _without_updater_state(self.state_dict())
-        tables = tuple(f"{n}." for n, part in self.named_modules() if hasattr(part, "checks_own_state"))
-        for name in sorted(weights.keys() & own.keys()):
-            if weights[name].shape != own[name].shape and not name.startswith(tables):
-                raise UserError(
-                    f"The checkpoint's {name} is {list(weights[name].shape)}, and this model's is "
-                    f"{list(own[name].shape)}. Leave out the model settings that change its size."
-                )
-        self.load_state_dict(weights, strict=False)
-        if dropped := sorted(_without_updater_state(model.weights).keys() - (weights.keys() & own.keys())):
-            log.warning("Not taken from the checkpoint: %s", ", ".join(dropped))
-        self._untrained = sorted(own.keys() - weights.keys())
-        if self._untrained:
-            log.warning("Starting untrained: %s", ", ".join(self._untrained))
+        self._untrained = start_from(self, self.adapt_weights(model), set(model.weights))
 
     # Storing
 
     def card(self) -> Card:
-        arguments = {k: _made_plain(v) for k, v in self.hparams.items() if k not in ("optimizer", "schedule")}
-        origin = self._origin or Card(self.family)
         return Card(
             family=self.family,
-            arguments=arguments,
+            arguments={k: made_plain(v) for k, v in self.hparams.items() if k not in _TRAINING_ARGUMENTS},
             task=self.task_name,
-            model_class=None if _is_ours(type(self)) else _name_of(type(self)),
-            objects=dict(self._objects),
+            model_class=import_name(type(self)) if self._is_subclass() else None,
+            objects={k: str(v) for k, v in self._objects.items() if k not in _TRAINING_ARGUMENTS},
             files={name: {"argument": argument} for argument, name in self.file_arguments.items()},
-            license=origin.license,
-            data_credit=origin.data_credit,
+            license=self._origin.license,
+            data_credit=self._origin.data_credit,
         )
 
     def stored(self) -> StoredModel:
-        precision = self.trainer.precision_plugin if self.has_trainer() else None
-        full_state = getattr(precision, "full_state_dict", torch.nn.Module.state_dict)
-        weights = _without_updater_state(full_state(self))
-        return StoredModel(self.card(), {name: value.detach().cpu() for name, value in weights.items()})
+        return StoredModel(self.card(), weights_of(self))
 
     def restore(self, model: StoredModel) -> None:
         """Go back to an earlier `stored()` of this very module."""
-        self.load_state_dict(model.weights)
+        set_weights(self, model.weights)
 
     def save_pretrained(
         self, folder: Location, *, dtype: torch.dtype | None = None, overwrite: bool = True
@@ -195,12 +241,21 @@ class BaseModule(LightningModule):
         check_free(folder, overwrite)
         write_folder(folder, self.stored(), dtype)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[CARD_KEY] = self.card().to_dict()
+    def checkpoint_state(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the weights. All processes call it."""
+        return {CARD_KEY: self.card().to_dict()}
 
-    def predictor(self) -> Any:
-        """What `lightning_lm.load` gives, on this module's own weights. Puts the module in eval mode."""
-        return family_of(self.family).part("predictor")(self.eval().network, self.card(), self)
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
+        """Take up what `checkpoint_state` gave. It may be called twice."""
+
+    # Lightning calls no callback for a weights-only checkpoint, or in `load_from_checkpoint`.
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CARD_KEY not in checkpoint:
+            checkpoint.update(self.checkpoint_state())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.load_checkpoint_state(checkpoint)
 
     # Training
 
@@ -208,16 +263,17 @@ class BaseModule(LightningModule):
         """Parameters, or groups of them. A group's `lr_scale` multiplies the rate."""
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def configure_optimizers(self) -> Any:
-        optimizer = build_optimizer(self.parameter_groups(), self.optimizer_settings)
-        factor: Callable[[int], float] = self.schedule.factor(self.trainer.estimated_stepping_batches)
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        settings = dict(self.optimizer_settings)
+        if isinstance(vars(self).get("lr"), float):
+            settings["lr"] = self.lr
+        optimizer = build_optimizer(self.parameter_groups(), settings)
+        scheduler = scheduler_config(self.schedule, optimizer, self.trainer, self.monitor)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def batch_units(self, batch: Any) -> int:
-        """How many of `throughput_unit` a batch holds; by default, the rows of its first tensor."""
-        values = batch.values() if isinstance(batch, dict) else batch
-        return next((len(value) for value in values if torch.is_tensor(value) and value.ndim), 0)
+        """How many of `throughput_unit` a batch holds; by default, its rows."""
+        return count_rows(batch)
 
     def memory_remedies(self, training: bool) -> list[str]:
         """Its own ways out of a lack of memory, each to follow an "Or"."""
@@ -225,74 +281,52 @@ class BaseModule(LightningModule):
 
     # Scoring
 
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch is not None:  # under Lightning's own DDP, a process with no rows still takes one step
+            self.evaluation_step(batch)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch is not None:
+            self.evaluation_step(batch)
+
     def evaluation_step(self, batch: Any) -> None:
         """Add one validation or test batch to the metrics."""
-        raise NotImplementedError
+        raise UserError(
+            f"{type(self).__name__} cannot score a batch. Give it a validation_step and a test_step."
+        )
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        """Compute the metrics over all processes, and reset them. Values are plain data."""
-        raise NotImplementedError
+        """The metrics over all processes, as plain data. It is empty if no batch was added to them."""
+        return {}
 
-    def pictures(self) -> dict[str, Any]:
+    def complete_results(
+        self, data: LightningDataModule | None, results: dict[str, dict[str, Any]]
+    ) -> dict[str, Any]:
+        """At the end of a run, on its first process: add to each stage's `results`, and give more metrics."""
+        return {}
+
+    def figures(self) -> dict[str, "Figure"]:
         """Matplotlib figures for the run folder, by file name."""
         return {}
+
+    def pictures(self) -> dict[str, "Figure"]:
+        """Another name for `figures`. A subclass may override either."""
+        return self.figures()
 
     def sample(self) -> str | None:
         """Something to show when training ends."""
         return None
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        if batch is not None:  # a process with no rows of its own still takes one step
-            self.evaluation_step(batch)
+    # Predicting
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        if batch is not None:
-            self.evaluation_step(batch)
+    def predictor(self) -> Predictor:
+        """What `lightning_lm.load` gives, on this module's own weights. The module's mode is left alone."""
+        view = eval_view(self)
+        return family_of(self.family).part("predictor")(view.network, self.card(), view)
 
-    def on_validation_epoch_end(self) -> None:
-        self._report("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._report("test")
-
-    def _report(self, stage: str) -> None:
-        self.scores[stage] = self.evaluation_results(stage)
-        for name, value in self.scores[stage].items():
-            if isinstance(value, float):
-                self.log(f"{stage}_{name}", value, prog_bar=name == self.monitor[0])
-
-
-def _without_updater_state(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A parameter-server table keeps its optimizer's state beside its values."""
-    return {name: value for name, value in state.items() if ".updater_state_" not in name}
-
-
-def _is_ours(kind: type) -> bool:
-    if kind.__module__.startswith("lightning_lm."):
-        return True
-    return kind is family_of(kind.family).part("module")  # type: ignore[attr-defined]
-
-
-def _name_of(value: Any) -> str:
-    value = getattr(value, "func", value)
-    kind = value if hasattr(value, "__qualname__") else type(value)
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _made_plain(value: Any) -> Any:
-    """NumPy values and config containers, as Python's own."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {_made_plain(key): _made_plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_made_plain(item) for item in value]
-    return value
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(_is_plain(item) for pair in value.items() for item in pair)
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str, bytes)
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Prediction]:
+        """A `Prediction` for each row of a batch of raw inputs."""
+        if batch_idx == 0 or self._batch_predictor is None:
+            self._batch_predictor = None  # or the new one would keep the old one alive
+            self._batch_predictor = self.predictor()
+        return as_predictions(self._batch_predictor.predict(batch))

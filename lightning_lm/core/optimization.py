@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.types import LRSchedulerConfigType
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.plugins.optim.muon import Muon
-from lightning_lm.signatures import check_keywords
+from lightning_lm.signatures import check_keywords, keywords
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": FusedAdam,
@@ -80,3 +83,55 @@ class Schedule:
             return self.final_ratio + (1 - self.final_ratio) * SHAPES[self.name](done)
 
         return at
+
+
+@dataclass(frozen=True)
+class TorchSchedule:
+    """One of torch's schedulers, stepped at every "step" or "epoch"."""
+
+    kind: Callable[..., LRScheduler]
+    interval: str
+    arguments: dict[str, Any]
+
+    def build(self, optimizer: torch.optim.Optimizer, length: float, mode: str) -> LRScheduler:
+        """Unless they are given, a scheduler's length is the run's, and its `mode` the monitored score's."""
+        known: dict[str, Any] = {"mode": mode} if self.kind is ReduceLROnPlateau else {}
+        if 0 < length < math.inf and "epochs" not in self.arguments:
+            known |= dict.fromkeys({"T_max", "total_steps"} & (keywords(self.kind) or set()), int(length))
+        try:
+            return self.kind(optimizer, **{**known, **self.arguments})
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The schedule's settings are not valid: {error}") from error
+
+
+def parse_schedule(settings: dict[str, Any]) -> Schedule | TorchSchedule:
+    """`name` is one of `SHAPES` or a scheduler class; the rest are its arguments."""
+    kind = settings.get("name")
+    if not callable(kind):
+        check_keywords(Schedule, settings, "schedule.")
+        return Schedule(**settings)
+    arguments = {key: value for key, value in settings.items() if key not in ("name", "interval")}
+    check_keywords(kind, arguments, "schedule.")
+    interval = settings.get("interval", "epoch" if kind is ReduceLROnPlateau else "step")
+    check_choice("schedule.interval", interval, ("step", "epoch"))
+    return TorchSchedule(kind, interval, arguments)
+
+
+def scheduler_config(
+    schedule: Schedule | TorchSchedule,
+    optimizer: torch.optim.Optimizer,
+    trainer: Trainer,
+    monitor: tuple[str, str],
+) -> LRSchedulerConfigType:
+    steps = trainer.estimated_stepping_batches
+    if isinstance(schedule, Schedule):
+        return {"scheduler": LambdaLR(optimizer, schedule.factor(steps)), "interval": "step"}
+    length = steps if schedule.interval == "step" else trainer.max_epochs or -1
+    scheduler = schedule.build(optimizer, length, monitor[1])
+    # Not strict: an epoch can end before the first validation.
+    return {
+        "scheduler": scheduler,
+        "interval": schedule.interval,
+        "monitor": f"val_{monitor[0]}",
+        "strict": False,
+    }

@@ -1,9 +1,9 @@
 """What every verb asks of a trained model. A family overrides the parts that it supports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -18,6 +18,8 @@ from lightning_lm.store.folder import StoredModel
 
 @dataclass
 class Prediction:
+    """The result for one input. Where there is none, `prediction` is None and `error` says why."""
+
     prediction: Any
     confidence: float | None = None
     probabilities: dict[str, float] | None = None
@@ -31,6 +33,11 @@ class Prediction:
         return f"Prediction: {answer or 'no label'} (confidence {self.confidence:.2f})"
 
 
+def as_predictions(results: Iterable[object]) -> list[Prediction]:
+    """A predictor of your own may give bare values."""
+    return [result if isinstance(result, Prediction) else Prediction(result) for result in results]
+
+
 @dataclass
 class Inputs:
     """The rows of a `predict` input, each with the value to hand to `Predictor.predict`."""
@@ -42,17 +49,12 @@ class Inputs:
 
 def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False) -> Inputs:
     """Each row's text, or its two texts. With `pairs=None` the file decides."""
-    from lightning_lm.io.tables.columns import cell_text, choose_columns
+    from lightning_lm.io.tables.columns import choose_columns
     from lightning_lm.io.tables.reader import open_table
 
     table = open_table(source, options)
     columns = choose_columns(table, options, labels=False, pairs=pairs)
-
-    def text_of(row: dict[str, Any]) -> str | tuple[str, str]:
-        first = cell_text(row.get(columns.text))
-        return first if columns.pair is None else (first, cell_text(row.get(columns.pair)))
-
-    return Inputs(table.columns, table.files, ((row, text_of(row)) for row in table.rows()))
+    return Inputs(table.columns, table.files, ((row, columns.text_of(row)) for row in table.rows()))
 
 
 class Predictor:
@@ -65,7 +67,7 @@ class Predictor:
     #: The fields of `Prediction` that this model fills.
     fields: tuple[str, ...] = ("prediction", "confidence")
     #: How many rows of a file `predict` is given at once.
-    rows_per_call: ClassVar[int] = 2048
+    rows_per_call: int = 2048
 
     def __init__(self, network: nn.Module, card: Card, forward: Callable[..., Any] | None = None) -> None:
         """`forward` stands in for calling the network, so that a subclass's own `forward` is what runs."""
@@ -89,9 +91,9 @@ class Predictor:
 
     def to(self, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None) -> Self:
         """Move the network. A half `dtype` means autocast: the weights stay in fp32."""
-        whole = (
-            self.forward if isinstance(self.forward, nn.Module) else self.network
-        )  # with a subclass's layers
+        whole = self.network
+        if isinstance(self.forward, nn.Module):  # a subclass may have layers of its own
+            whole = self.forward
         if isinstance(dtype, str):
             check_choice("dtype", dtype, ("float32", "float64", "float16", "bfloat16"))
             dtype = torch.__dict__[dtype]

@@ -32,9 +32,6 @@ class Table(torch.nn.Module):
         init_range: Values start uniform between minus and plus this, drawn from `seed`.
     """
 
-    #: Tells a loader that the shapes in this module's state may vary, and that it checks them itself.
-    checks_own_state = True
-
     def __init__(
         self,
         rows: int,

@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loops import _EvaluationLoop
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric, _Sync
+from lightning.pytorch.trainer.states import TrainerStatus
 from lightning.pytorch.utilities.data import _update_dataloader
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, DistributedSampler
@@ -31,6 +33,10 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
     finally:
         del fields[name]
         fields.update(before)
+
+
+def trainer_of(module: LightningModule) -> Trainer | None:
+    return module._trainer
 
 
 def precision_plugin_of(module: LightningModule) -> Precision | None:
@@ -200,3 +206,48 @@ def without_sigterm_broadcast(trainer: Trainer) -> Iterator[None]:
     """Before every batch Lightning has all ranks wait to hear if the first was sent SIGTERM."""
     with _replaced(trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor", lambda: None):
         yield
+
+
+def training_source(trainer: Trainer) -> object:
+    """What this fit was given to train on. `trainer.datamodule` may be left over from an earlier call."""
+    return trainer.fit_loop._data_source.instance
+
+
+def has_validation_data(trainer: Trainer) -> bool:
+    source = trainer.fit_loop.epoch_loop.val_loop._data_source
+    if isinstance(source.instance, LightningDataModule) and not is_overridden(source.name, source.instance):
+        return False
+    return source.is_defined() and source.dataloader() not in ([], None)
+
+
+def next_batch_index(trainer: Trainer) -> int:
+    """Where in its epoch a running fit is. A resumed one does not start at 0."""
+    running = trainer.training and trainer.state.status == TrainerStatus.RUNNING
+    return trainer.fit_loop.epoch_loop.batch_idx + 1 if running else 0
+
+
+def evaluates_exactly(trainer: Trainer) -> bool:
+    return isinstance(trainer.test_loop, _ExactEvaluationLoop)
+
+
+def set_position(
+    checkpoint: dict[str, Any],
+    trainer: Trainer,
+    steps: int,
+    epoch: int,
+    step_in_epoch: int,
+    just_validated: bool,
+) -> None:
+    """Rewrite a checkpoint's loop counters for a place between two steps, under any accumulation."""
+    accumulation, loop = trainer.accumulate_grad_batches, checkpoint["loops"]["fit_loop"]
+    batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
+    total = batches["total"]["completed"] * accumulation // checkpoint["accumulation"]
+    batches["total"] = dict.fromkeys(batches["total"], total)
+    batches["current"] = dict.fromkeys(batches["current"], step_in_epoch * accumulation)
+    batches["is_last_batch"] = False
+    begun = epoch + bool(step_in_epoch)
+    for scope in ("total", "current"):
+        epochs[scope] = {"ready": begun, "started": begun, "processed": epoch, "completed": epoch}
+    # Lightning counts one step for passing over the validation that was already done.
+    passes_over = just_validated and (step_in_epoch > 0 or trainer.max_steps != -1)
+    loop["epoch_loop.state_dict"]["_batches_that_stepped"] = steps - passes_over

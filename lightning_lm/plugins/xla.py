@@ -16,8 +16,7 @@ from lightning.pytorch.strategies import XLAStrategy
 from lightning_utilities.core.apply_func import apply_to_collection
 
 from lightning_lm.errors import UserError
-from lightning_lm.io import storage
-from lightning_lm.store.pickles import read_pickle
+from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 
 _work: list[Callable[[int], None]] = []  # inherited by the forks, so that no model is pickled
 _ranks: set[int] = set()  # those of this process, if it is one of the forks; two on a TPU v2 or v3
@@ -61,20 +60,11 @@ class XLAMixedPrecision(XLAPrecision):
         return super().post_backward(tensor, module)
 
 
-class XLAAtomicCheckpointIO(XLACheckpointIO):
-    """Writes whole files or none, to disk or a URL, and loads without running code."""
+class XLAAtomicCheckpointIO(AtomicCheckpointIO, XLACheckpointIO):
+    """Lightning's XLA strategies take only an `XLACheckpointIO`."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with storage.atomic_file(path) as file:
-            torch.save(apply_to_collection(checkpoint, torch.Tensor, torch.Tensor.cpu), file)
-
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: Any = None
-    ) -> dict[str, Any]:
-        return read_pickle(path)
-
-    def remove_checkpoint(self, path: Any) -> None:
-        storage.remove(path)
+        super().save_checkpoint(apply_to_collection(checkpoint, torch.Tensor, torch.Tensor.cpu), path)
 
 
 class EveryCoreXLAStrategy(XLAStrategy):

@@ -1,39 +1,80 @@
 """Keeps the weights that score best on validation in the run's `model/`."""
 
+import logging
 import math
 import os
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
+from lightning_lm.run.scores import Monitor, stage_scores
+from lightning_lm.run.trainable import trainable
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import read_folder, set_aside, write_folder
 from lightning_lm.store.runs import Run
 
+log = logging.getLogger(__name__)
+
 
 class BestModel(Callback):
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    """Where no validation gives the monitored score, the last weights count as the best."""
+
+    def __init__(self, run: Run, monitor: Monitor) -> None:
+        self.run, self.monitor = run, monitor
         self.best: dict[str, Any] = {}  # `step`, and the `scores` there
+        self._logged_before: dict[str, torch.Tensor] = {}
 
-    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        name, mode = module.monitor
-        scores, sign = module.scores.get("val", {}), 1 if mode == "max" else -1
-        if trainer.sanity_checking or not math.isfinite(scores.get(name, math.nan)):
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._logged_before = dict(trainer.callback_metrics)
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.sanity_checking:
             return
-
-        def rank(these: dict[str, Any]) -> tuple[float, float]:
-            return sign * these[name], -these.get("loss", 0.0)  # accuracies tie often on a small set
-
-        if self.best and rank(scores) <= rank(self.best["scores"]):
+        logged = {k: v for k, v in trainer.callback_metrics.items() if v is not self._logged_before.get(k)}
+        scores = stage_scores(module, "val", logged)
+        if not scores:
             return
+        if not isinstance(scores.get(self.monitor.name), int | float):
+            self._replace_monitor(
+                scores,
+                stops_early=any(
+                    c.monitor == f"val_{self.monitor.name}" for c in trainer.early_stopping_callbacks
+                ),
+            )
+        if self.monitor.name in scores:
+            # Early stopping looks for it under this name, however it was logged.
+            trainer.callback_metrics[f"val_{self.monitor.name}"] = torch.tensor(scores[self.monitor.name])
+            if not self._improves(scores):
+                return
         self.best = {"step": trainer.global_step, "scores": scores}
         if trainer.is_global_zero:
-            model = module.stored()
+            model = trainable(module).stored()
             model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
             write_folder(self.run.model, model)
+
+    def _replace_monitor(self, scores: dict[str, Any], stops_early: bool) -> None:
+        """A module whose `validation_step` is a user's own may not give the score that its family does."""
+        names = [name for name, value in scores.items() if isinstance(value, int | float)]
+        if self.monitor.chosen:
+            check_choice("score for monitor", self.monitor.name, names)
+        missing = f"Validation gives no {self.monitor.name}"
+        advice = f"Set monitor= to one of: {', '.join(names)}."
+        if stops_early:
+            raise UserError(f"{missing} to stop early on. {advice}")
+        if "loss" in scores:
+            log.warning("%s, so the loss picks the best model. %s", missing, advice)
+            self.monitor = Monitor("loss", "min")
+        elif not self.best:
+            log.warning("%s, so the last weights are kept. %s", missing, advice)
+
+    def _improves(self, scores: dict[str, Any]) -> bool:
+        if not math.isfinite(scores[self.monitor.name]):
+            return False
+        before = self.best.get("scores", {})
+        return self.monitor.name not in before or self.monitor.rank(scores) > self.monitor.rank(before)
 
     def recall(self) -> dict[str, Any]:
         """`best`, from the model's own card, which can be newer than the last checkpoint."""

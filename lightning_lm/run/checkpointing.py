@@ -1,21 +1,20 @@
 """Training checkpoints from which a run goes on exactly as if it had never stopped."""
 
-import importlib
 import logging
-import random
 import signal
 import threading
 import time
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.strategies import Strategy
 
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
+from lightning_lm.plugins import ScaledPrecision
+from lightning_lm.plugins.lightning_internals import set_position
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
@@ -37,44 +36,43 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-class AtomicCheckpointIO(CheckpointIO):
-    """Writes whole files or none, to disk or a URL, and loads without running code."""
+@dataclass
+class ResumePoint:
+    """A checkpoint, read once for all that need it."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with storage.atomic_file(path) as file:
-            torch.save(checkpoint, file)
+    path: str
+    content: dict[str, Any]
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: Any = None
-    ) -> dict[str, Any]:
-        return read_pickle(path)
+    @classmethod
+    def last_of(cls, run: Run) -> "ResumePoint | None":
+        """The last whole checkpoint of a run."""
+        checkpoints = run.checkpoints()
+        for path in reversed(checkpoints):
+            try:
+                content = read_pickle(path)
+            except UserError as error:
+                if path == checkpoints[0]:
+                    raise
+                log.warning("Passing over a checkpoint. %s", error)
+            else:
+                log.info("Resuming from %s", path)
+                return cls(path, content)
+        if storage.exists(run.path("metrics.json")):
+            raise UserError(f"{run.folder} is finished and has no checkpoints. Use init_from={run.folder}")
+        log.warning("%s has no checkpoint yet, so it starts from the beginning.", run.folder)
+        return None
 
-    def remove_checkpoint(self, path: Any) -> None:
-        storage.remove(path)
-
-
-class Reseed(Callback):
-    """Seeds every generator from the batch's place in the run, so that no random state needs storing."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
-        place = [self.seed, trainer.global_rank, trainer.current_epoch, index]
-        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
-        random.seed(seed)
-        np.random.seed(seed)
-        if module.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed would queue work for absent devices
-        elif module.device.type == "xla":
-            importlib.import_module("torch_xla").manual_seed(seed)
-        else:
-            torch.manual_seed(seed)
+    def release(self) -> dict[str, Any]:
+        """Hand the content on, so that it is not held for the whole run."""
+        content, self.content = self.content, {}
+        return content
 
 
-def _count_votes(strategy: Any, votes: list[bool]) -> list[bool]:
-    """Whether any process said yes. A strategy whose processes are not in step has its own way to ask."""
-    if hasattr(strategy, "count_votes"):
+def _count_votes(strategy: Strategy, votes: list[bool]) -> list[bool]:
+    """Whether any process said yes. The parameter server's are not in step, so it has its own way to ask."""
+    from lightning_lm.plugins import ParameterServerStrategy
+
+    if isinstance(strategy, ParameterServerStrategy):
         return strategy.count_votes(votes)
     totals = strategy.reduce(torch.tensor(votes, device=strategy.root_device).float(), reduce_op="sum")
     return [total > 0 for total in totals.tolist()]
@@ -163,7 +161,10 @@ class RunCheckpoints(Callback):
             signal.signal(number, handler)
 
     def save(self, trainer: Trainer) -> None:
-        if self.position.steps == self._saved_steps or getattr(trainer.precision_plugin, "diverged", False):
+        precision = trainer.precision_plugin
+        if self.position.steps == self._saved_steps or (
+            isinstance(precision, ScaledPrecision) and precision.diverged
+        ):
             return
         for name, weight in trainer.lightning_module.named_parameters():
             if not weight.isfinite().all():
@@ -195,23 +196,8 @@ class RunCheckpoints(Callback):
             raise UserError("This checkpoint was not written by a lightning-lm run. Use it with init_from=.")
         if not self.save_optimizer:
             log.warning("The checkpoint holds no optimizer state, so the moments start afresh.")
-        position, turns = (
-            _Position.of(checkpoint["callbacks"][self.state_key]),
-            trainer.accumulate_grad_batches,
-        )
-        loop = checkpoint["loops"]["fit_loop"]
-        batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
-        total = batches["total"]["completed"] * turns // checkpoint["accumulation"]
-        batches["total"] = dict.fromkeys(batches["total"], total)
-        batches["current"] = dict.fromkeys(batches["current"], position.step_in_epoch * turns)
-        batches["is_last_batch"] = False
-        begun = position.epoch + bool(position.step_in_epoch)
-        for scope in ("total", "current"):
-            epochs[scope] = {"ready": begun, "started": begun}
-            epochs[scope] |= {"processed": position.epoch, "completed": position.epoch}
-        # Lightning counts one step for passing over the validation that was already done.
-        passes_over = position.just_validated and (position.step_in_epoch > 0 or trainer.max_steps != -1)
-        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = position.steps - passes_over
+        position = _Position.of(checkpoint["callbacks"][self.state_key])
+        set_position(checkpoint, trainer, **vars(position))
         for stopper in trainer.early_stopping_callbacks:
             if state := checkpoint["callbacks"].get(stopper.state_key):
                 state["patience"] = stopper.patience  # the config's, which a resume may raise

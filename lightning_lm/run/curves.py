@@ -17,7 +17,7 @@ from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure, save_fig
 class CurveLogger(Logger):
     """One row a logged step. Unlike Lightning's CSV logger it resumes, and writes atomically."""
 
-    name = "curves"
+    name = ""  # or a ModelCheckpoint would make a folder of this name
     version = ""
 
     def __init__(self, run: Run) -> None:

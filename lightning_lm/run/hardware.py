@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from lightning_lm.cli.main import TPU_CORE
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.run.instantiate import build
+from lightning_lm.run.process import TPU_CORE
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import resolve_class
 
@@ -48,10 +48,17 @@ def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]
     return accelerator, PRECISIONS[hardware["precision"]]
 
 
+def as_list(value: Any) -> list[Any]:
+    """For the Trainer's arguments that take one thing, a list of them, or nothing."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
+
+
 def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """`overrides` is the `trainer` node, which wins wherever both speak."""
     from lightning_lm.plugins import LossScaler, ScaledPrecision
-    from lightning_lm.run.checkpointing import AtomicCheckpointIO
+    from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
     from lightning_lm.run.ranks import cluster_plugins
 
     accelerator, devices = find_accelerator(hardware), hardware["devices"]
@@ -61,19 +68,14 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
     arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware["num_nodes"]}
     arguments |= build(overrides, "trainer")
-    plugins = arguments.get("plugins") or []
-    plugins = [*(plugins if isinstance(plugins, list) else [plugins]), AtomicCheckpointIO()]
+    plugins = [*as_list(arguments.get("plugins")), AtomicCheckpointIO()]
     if hardware["precision"] != "fp32" and "precision" not in overrides:
         check_keywords(LossScaler, hardware["loss_scale"], "hardware.loss_scale.")
         scaler = LossScaler(**hardware["loss_scale"]) if hardware["loss_scale"] else None
         plugins.append(ScaledPrecision(hardware["precision"], scaler))
-    devices = arguments["devices"]
-    several = arguments["num_nodes"] != 1 or (len(devices) if isinstance(devices, list) else devices) not in (
-        1,
-        "auto",
-    )
-    several |= hasattr(resolve_class((hardware["strategy"] or {}).get("_target_")), "suits_one_process")
-    if several and "strategy" not in overrides:
+    if "strategy" not in overrides and _needs_strategy(
+        hardware, arguments["num_nodes"], arguments["devices"]
+    ):
         arguments["strategy"] = build(hardware["strategy"], "hardware.strategy")
         plugins += cluster_plugins()
     if hardware["threads"] is not None:  # or Lightning shares out the cores by its own rule
@@ -81,12 +83,19 @@ def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> di
     return {**arguments, "plugins": plugins}
 
 
-def check_module(hardware: dict[str, Any], module: Any) -> None:
-    if hardware["accelerator"] == "tpu" and not module.few_shapes:
-        raise UserError(
-            f"{type(module).__name__} does not keep to a few shapes of batch, so a TPU would compile it "
-            "again and again. Choose hardware=cpu or gpu."
-        )
+def _needs_strategy(hardware: dict[str, Any], nodes: int, devices: int | str | list[int]) -> bool:
+    count = len(devices) if isinstance(devices, list) else devices
+    if nodes != 1 or count not in (1, "auto"):
+        return True
+    from lightning.pytorch.strategies import DDPStrategy
+
+    # Even one worker has use for the parameter server, as its tables may be on other machines.
+    kind = resolve_class((hardware["strategy"] or {}).get("_target_"))
+    if not isinstance(kind, type) or issubclass(kind, DDPStrategy):
+        return False
+    from lightning_lm.plugins import ParameterServerStrategy
+
+    return issubclass(kind, ParameterServerStrategy)
 
 
 def on_devices(hardware: dict[str, Any], work: Callable[[], None]) -> None:
@@ -121,9 +130,10 @@ def _tpu_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[
     cores = _tpu_cores(hardware)
     # XLA's tensors are lazy, and it cannot follow those that inference mode makes.
     arguments: dict[str, Any] = {"accelerator": "tpu", "devices": cores, "inference_mode": False}
-    arguments |= {"strategy": xla.EveryCoreXLAStrategy()} if cores > 1 else {}
+    if cores > 1:
+        arguments["strategy"] = xla.EveryCoreXLAStrategy()
     arguments |= build(overrides, "trainer")
-    plugins = arguments.get("plugins") or []
-    plugins = [*(plugins if isinstance(plugins, list) else [plugins]), xla.XLAAtomicCheckpointIO()]
-    plugins += [] if "precision" in overrides else [xla.XLAMixedPrecision(hardware["precision"] == "bf16")]
+    plugins = [*as_list(arguments.get("plugins")), xla.XLAAtomicCheckpointIO()]
+    if "precision" not in overrides:
+        plugins.append(xla.XLAMixedPrecision(hardware["precision"] == "bf16"))
     return {**arguments, "plugins": plugins}

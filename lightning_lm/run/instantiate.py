@@ -1,7 +1,7 @@
 """Objects from config nodes. Values stay plain data: Hydra's `instantiate` would interpolate them again."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -24,13 +24,22 @@ def build(node: Any, key: str) -> Any:
     """The node, with each mapping that has a `_target_` replaced by that object."""
     if isinstance(node, list):
         return [build(item, key) for item in node]
-    if not isinstance(node, dict):
-        return node
+    if not isinstance(node, dict) or (key.startswith("data.") and "_target_" not in node):
+        return node  # under `data`, a dict may be a table in memory
     if "_target_" not in node:
         return {name: build(value, f"{key}.{name}") for name, value in node.items()}
     target, arguments = target_and_arguments(node, key)
     if node.get("_partial_"):
         return partial(target, **arguments)
+    return construct(target, arguments, key)
+
+
+def construct(target: Callable[..., Any], arguments: dict[str, Any], key: str) -> Any:
+    if inspect.isclass(target) and inspect.isfunction(target.__init__):
+        try:
+            inspect.signature(target).bind(**arguments)
+        except TypeError as error:
+            raise UserError(f"{target.__name__} is {error}. Set it under {key}.") from error
     try:
         return target(**arguments)
     except ModuleNotFoundError as error:
@@ -42,12 +51,15 @@ def build(node: Any, key: str) -> Any:
 def _targets(node: Any) -> Iterator[str]:
     if isinstance(node, dict) and "_target_" in node:
         yield str(node["_target_"])
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _targets(child)
+    if isinstance(node, dict):
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _targets(child)
 
 
-def check_trusted(config: dict[str, Any], where: str) -> None:
-    """A saved config may build only our, torch's and Lightning's training classes.
+def check_trusted(config: dict[str, Any], where: str, typed: dict[str, Any]) -> None:
+    """A saved config may build only our, torch's and Lightning's training classes, and those `typed` again.
 
     The package alone proves nothing: `torch.load` and `torch.hub.load` run any code they are given.
     """
@@ -57,9 +69,10 @@ def check_trusted(config: dict[str, Any], where: str) -> None:
     from lightning_lm.plugins import LossScaler
 
     kinds = (torch.nn.Module, torch.optim.Optimizer, LossScaler, pl.LightningDataModule, pl.Callback)
+    kinds += (torch.optim.lr_scheduler.LRScheduler,)  # type: ignore[assignment]
     kinds += (pl.loggers.Logger, pl.strategies.Strategy, pl.plugins.Precision, pl.profilers.Profiler)  # type: ignore[assignment]
     homes = ("lightning_lm.", "lightning.pytorch.", "torch.nn.", "torch.optim.")
-    for name in _targets(config):
+    for name in sorted(set(_targets(config)) - set(_targets(typed))):
         kind = resolve_class(name) if name.startswith(homes) and "__" not in name else None
         if not (inspect.isclass(kind) and issubclass(kind, kinds) and kind.__module__.startswith(homes)):
             raise UserError(f"{where} would run {name}. If you trust that code, add trust_code=true.")

@@ -9,10 +9,11 @@ from typing import Any
 
 import psutil
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from rich import progress
-from rich.console import Console
+from tqdm.auto import tqdm
+
+from lightning_lm.run.trainable import trainable
 
 # The first steps load kernels and allocate buffers, so they are left out of the rate once there are others.
 WARM_UP_BATCHES = 2
@@ -43,31 +44,34 @@ class Throughput(Callback):
         self._batches = 0
         self._units = self._seconds = self._waited = self._mark = self._wait = 0.0
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._mark = time.perf_counter()
 
-    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._mark = time.perf_counter()
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         self._wait = time.perf_counter() - self._mark
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
         if self._batches <= WARM_UP_BATCHES:
             self._units = self._seconds = self._waited = 0.0
         now = time.perf_counter()
         self._batches += 1
-        self._units += module.batch_units(batch) * trainer.world_size
+        self._units += trainable(module).batch_units(batch) * trainer.world_size
         self._seconds += now - self._mark
         self._waited += self._wait
         self._mark = now
-        self.summary[f"{module.throughput_unit}_per_second"] = self._units / self._seconds
+        self.summary[f"{trainable(module).throughput_unit}_per_second"] = self._units / self._seconds
         self.summary["data_wait_share"] = self._waited / self._seconds
         self.summary["peak_memory_mb"] = peak_memory_mb(module.device)
         for name, value in self.summary.items():
             module.log(name, value, prog_bar=name.endswith("_per_second"))
-        for scheduled in trainer.lr_scheduler_configs[:1]:
-            module.log("lr", max(group["lr"] for group in scheduled.scheduler.optimizer.param_groups))
+        if trainer.lr_scheduler_configs:
+            groups = trainer.lr_scheduler_configs[0].scheduler.optimizer.param_groups
+            module.log("lr", max(group["lr"] for group in groups))
 
     def state_dict(self) -> dict[str, Any]:
         return self.summary
@@ -77,13 +81,12 @@ class Throughput(Callback):
 
 
 class Progress(ProgressBar):
-    """One bar for the whole run, on stderr. In a log file it is a line every 15 seconds."""
+    """One tqdm bar for the whole run, on stderr. Lightning's own start afresh in every epoch, on stdout."""
 
     def __init__(self) -> None:
         super().__init__()
         self.enabled = True
-        self._bar: Any = None
-        self._shown = 0.0
+        self._bar: tqdm | None = None
 
     def disable(self) -> None:
         self.enabled = False
@@ -91,49 +94,29 @@ class Progress(ProgressBar):
     def enable(self) -> None:
         self.enabled = True
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if not self.enabled:
-            return
-        turns, batches = trainer.accumulate_grad_batches, trainer.num_training_batches
-        limits = [trainer.max_steps * turns, (trainer.max_epochs or -1) * batches]
-        total = min((limit for limit in limits if 0 < limit < math.inf), default=None)
-        self._bar = progress.Progress(
-            progress.BarColumn(bar_width=20),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
-            progress.TextColumn("{task.description}", markup=False),
-            console=Console(stderr=True),
-            redirect_stdout=False,
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        self._bar = tqdm(
+            total=steps if 0 < steps < math.inf else None,
+            initial=trainer.global_step,
+            unit="step",
+            mininterval=0.2 if sys.stderr.isatty() else 15,  # in a log file, a line now and then
+            disable=not self.enabled,
         )
-        self._task = self._bar.add_task("", total=total and math.ceil(total / turns))
-        if self._bar.console.is_terminal or self._bar.console.is_jupyter:
-            self._bar.start()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        if self._bar is not None and time.monotonic() - self._shown > (
-            0.2 if self._bar.live.is_started else 15
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if self._bar is not None and (
+            (index + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch
         ):
-            self._show(trainer, trainer.fit_loop.epoch_loop.total_batch_idx + 1)
+            self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+            self._bar.update()
 
-    def _show(self, trainer: Trainer, batches: int) -> None:
-        self._shown, steps = time.monotonic(), batches // trainer.accumulate_grad_batches
-        values = trainer.progress_bar_metrics.items()
-        text = "  ".join(f"{name} {value:{',.0f' if abs(value) >= 100 else '.3f'}}" for name, value in values)
-        self._bar.update(self._task, completed=steps, description=text.replace("_per_second", "/s"))
-        if not self._bar.live.is_started:
-            task = self._bar.tasks[0]
-            bar = "#" * round(task.percentage / 5)
-            print(f"[{bar:<20}] {steps}/{task.total or '?'}  {task.description}", file=sys.stderr)
-
-    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._bar is not None:
-            self._show(trainer, trainer.fit_loop.epoch_loop.total_batch_idx + 1)
-        self._close()
-
-    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        self._close()
-
-    def _close(self) -> None:
-        if self._bar is not None and self._bar.live.is_started:
-            self._bar.stop()
+            self._bar.close()
         self._bar = None
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, module)

@@ -26,7 +26,7 @@ def cluster_plugins() -> list[Any]:
     return [LightningEnvironment()] if alone else []
 
 
-def enlist(trainer: Trainer) -> Trainer:
+def attach(trainer: Trainer) -> Trainer:
     """Refuse a launch that does not fit the hardware, which would hang or train alone."""
     environment = getattr(trainer.strategy, "cluster_environment", None)
     wanted, launched = trainer.num_nodes * trainer.num_devices, trainer.world_size

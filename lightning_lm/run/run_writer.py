@@ -7,25 +7,31 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_lm.core.data import BaseData
-from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
-from lightning_lm.plugins.lightning_internals import set_default_root_dir
+from lightning_lm.plugins.lightning_internals import has_validation_data, set_default_root_dir
 from lightning_lm.run.best_model import BestModel
-from lightning_lm.run.checkpointing import Reseed, RunCheckpoints
+from lightning_lm.run.checkpointing import RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
+from lightning_lm.run.exact_resume import Reseed
 from lightning_lm.run.monitoring import Throughput
-from lightning_lm.store.folder import StoredModel, write_folder
+from lightning_lm.run.objects import described
+from lightning_lm.run.scores import Monitor, evaluate
+from lightning_lm.run.trainable import Trainable, trainable
+from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.runs import Run
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
+#: What loggers get of the config, beside the module's own hyperparameters.
+_LOGGED_KEYS = ("name", "seed", "init_from", "data", "trainer", "hardware", "derived")
 
 
 class RunWriter(Callback):
@@ -34,16 +40,17 @@ class RunWriter(Callback):
     Only the first process touches the folder, and not before the data has been read.
     """
 
-    def __init__(self, config: dict[str, Any], resuming: bool) -> None:
-        self.config, self.resuming, self.run = config, resuming, Run(config["output_dir"])
+    def __init__(self, config: dict[str, Any], resuming: bool, monitor: tuple[str, str]) -> None:
+        self.config, self.resuming, self.run = described(config), resuming, Run(config["output_dir"])
         self.checkpoints = RunCheckpoints(self.run, **config["checkpointing"])
-        self.best, self.throughput, self.curves = BestModel(self.run), Throughput(), CurveLogger(self.run)
+        self.best = BestModel(self.run, Monitor.of(config, monitor))
+        self.throughput, self.curves = Throughput(), CurveLogger(self.run)
         self._earlier_seconds, self._started = 0.0, time.monotonic()
 
-    def callbacks(self, module: BaseModule) -> list[Callback]:
+    def callbacks(self) -> list[Callback]:
         callbacks = [self, self.throughput, self.best, self.checkpoints, Reseed(self.config["seed"])]
         if self.config["early_stopping"]["patience"] is not None:
-            name, mode = module.monitor
+            name, mode = self.best.monitor.name, self.best.monitor.mode
             settings = self.config["early_stopping"]
             callbacks.append(
                 EarlyStopping(f"val_{name}", mode=mode, check_on_train_epoch_end=False, **settings)
@@ -54,13 +61,13 @@ class RunWriter(Callback):
     def seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
 
-    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage == "fit":  # ranks that were launched one by one have each made up a folder name
             self.config["output_dir"] = self.run.folder = trainer.strategy.broadcast(self.run.folder)
             set_default_root_dir(trainer, self.run.folder)
 
-    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.early_stopping_callbacks and not trainer.datamodule.has("val"):  # type: ignore[attr-defined]
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.early_stopping_callbacks and not has_validation_data(trainer):
             raise UserError("Early stopping needs validation rows. Set data.val or data.split.")
         if trainer.is_global_zero:
             if not self.resuming:
@@ -68,11 +75,15 @@ class RunWriter(Callback):
                 self.run.clear()
             self.run.write_config(self.config)
             self.run.sweep()
+            for logger in trainer.loggers:
+                logger.log_hyperparams({key: self.config.get(key) for key in _LOGGED_KEYS})
             self.curves.start(self.checkpoints.position.steps)
         if self.resuming:
             self.best.best = trainer.strategy.broadcast(self.best.recall() if trainer.is_global_zero else {})
 
-    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         self.curves.write()
 
     def state_dict(self) -> dict[str, Any]:
@@ -81,42 +92,52 @@ class RunWriter(Callback):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._earlier_seconds = state["seconds"]
 
-    def fit(self, trainer: Trainer, module: BaseModule, data: BaseData, checkpoint: str | None) -> None:
+    def fit(
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        data: LightningDataModule | None,
+        checkpoint: str | None,
+    ) -> None:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
         position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
-        if data.has("val") and trainer.limit_val_batches and not position.just_validated:
+        if _has(module, data, "val") and trainer.limit_val_batches and not position.just_validated:
             scores = evaluate(trainer, module, data, "val")
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
-        results = {"train": module.scores["train"]} if "train" in module.scores else {}
-        results |= {"val": self.best.best["scores"]} if self.best.best else {}
-        if self.best.best and self.best.best["step"] != trainer.global_step:
-            best: StoredModel | None = open_model(self.run) if trainer.is_global_zero else None
-            module.restore(trainer.strategy.broadcast(best))  # type: ignore[arg-type]
-        if data.has("test") and trainer.limit_test_batches:
+        own, best = trainable(module), self.best.best
+        results = {"train": own.scores["train"]} if "train" in own.scores else {}
+        if best:
+            results["val"] = best["scores"]
+        went_back = bool(best) and best["step"] != trainer.global_step
+        if went_back:
+            kept: Any = open_model(self.run) if trainer.is_global_zero else None
+            own.restore(trainer.strategy.broadcast(kept))
+        if _has(module, data, "test") and trainer.limit_test_batches:
             results["test"] = evaluate(trainer, module, data, "test")
-        elif self.best.best and self.best.best["step"] != trainer.global_step:
-            evaluate(trainer, module, data, "val")  # so that the pictures show the weights that are kept
+        elif went_back:
+            evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
         if trainer.is_global_zero:
-            self._finish(module, data, results, seconds)
+            self._finish(own, data, results, seconds)
 
-    def _finish(self, module: BaseModule, data: BaseData, results: dict[str, Any], seconds: float) -> None:
+    def _finish(
+        self, module: Trainable, data: LightningDataModule | None, results: dict[str, Any], seconds: float
+    ) -> None:
+        extra = module.complete_results(data, results)
         model = module.stored()
         for stage, scores in results.items():
-            source = data.sources[stage] or data.sources["train"]
-            name = "the built-in data" if source is None else describe(source)
-            name = name if data.sources[stage] else f"held out from {name}"
-            step = {"step": self.best.best["step"]} if stage == "val" else {}
-            model.card.scores.append({"data": name, "split": stage, **step, **scores})
+            step = {"step": self.best.best["step"]} if stage == "val" and self.best.best else {}
+            model.card.scores.append({"data": _source_name(data, stage), "split": stage, **step, **scores})
         model.card = replace(model.card, **{k: v for k, v in self.config.get("card", {}).items() if v})
         model.card.command, model.card.training_time = self.config["command"], _duration(seconds)
         write_folder(self.run.model, model)
 
         metrics = {f"{stage}_{name}": v for stage, scores in results.items() for name, v in scores.items()}
         metrics |= {"steps": self.checkpoints.position.steps, "seconds": round(seconds, 1)}
-        metrics |= {"best_step": self.best.best["step"]} if self.best.best else {}
-        metrics |= {**self.config["derived"], **self.throughput.summary}
+        if self.best.best:
+            metrics["best_step"] = self.best.best["step"]
+        metrics |= {**extra, **self.config["derived"], **self.throughput.summary}
         storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())
         if not self.curves.rows:  # a run shorter than the logging interval
             self.curves.rows[self.checkpoints.position.steps] = self.throughput.summary
@@ -128,12 +149,22 @@ class RunWriter(Callback):
             log.info("Sample:\n%s", sample)
 
 
-def evaluate(trainer: Trainer, module: BaseModule, data: BaseData, stage: str) -> dict[str, Any]:
-    """The module's own scores, and whatever else a subclass logged."""
-    loop = trainer.validate if stage == "val" else trainer.test
-    logged = loop(module, datamodule=data, verbose=False)
-    extra = {name.removeprefix(f"{stage}_"): value for part in logged for name, value in part.items()}
-    return {**extra, **module.scores.get(stage, {})}
+def _has(module: LightningModule, data: LightningDataModule | None, stage: str) -> bool:
+    if not is_overridden("validation_step" if stage == "val" else "test_step", module):
+        return False
+    if isinstance(data, BaseData):
+        return data.has(stage)
+    return is_overridden(f"{stage}_dataloader", module if data is None else data)
+
+
+def _source_name(data: LightningDataModule | None, stage: str) -> str:
+    if not isinstance(data, BaseData):
+        return "the module's own loaders" if data is None else type(data).__name__
+    if data.sources[stage] is not None:
+        return describe(data.sources[stage])
+    if data.sources["train"] is None:
+        return "held out from the built-in data"
+    return f"held out from {describe(data.sources['train'])}"
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -1,6 +1,8 @@
 """The one table through which every verb finds a family's code."""
 
+import importlib.metadata
 import importlib.util
+import inspect
 import os
 import pkgutil
 import re
@@ -9,6 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_lm.errors import UserError, unknown
+
+ENTRY_POINTS = "lightning_lm.families"
+#: What the card of a plain LightningModule has for a family.
+PLAIN_FAMILY = "custom"
 
 
 @dataclass(frozen=True)
@@ -23,13 +29,6 @@ class Family:
     def part(self, name: str) -> Any:
         part = getattr(self, name)
         return pkgutil.resolve_name(part) if isinstance(part, str) else part
-
-    def module_class(self, chosen: Any) -> Any:
-        """The family's LightningModule, or the subclass that the user chose as `model_class`."""
-        kind = self.part("module") if chosen is None else resolve_class(chosen)
-        if not (isinstance(kind, type) and hasattr(kind, "from_stored")):
-            raise UserError(f"model_class={chosen} is not a lightning-lm module. Write it as file.Class.")
-        return kind
 
 
 FAMILIES = {
@@ -91,10 +90,21 @@ def register_family(name: str, *, module: Any, predictor: Any, data: Any, conver
 
 def family_of(name: str) -> Family:
     if name not in FAMILIES:
+        _load_entry_points()
+    if name not in FAMILIES:
         raise UserError(
-            f"{unknown('model family', name, FAMILIES)} A family of your own needs register_family() first."
+            f"{unknown('model family', name, FAMILIES)} For a family of your own, name its module as "
+            f"model_class=file.Class, call register_family() first, or add an entry point to {ENTRY_POINTS}."
         )
     return FAMILIES[name]
+
+
+def _load_entry_points() -> None:
+    """Each names a Python module that registers families when it is imported, or a function that does."""
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        loaded = entry.load()
+        if inspect.isfunction(loaded):
+            loaded()
 
 
 def resolve_class(name: Any) -> Any:
@@ -103,7 +113,8 @@ def resolve_class(name: Any) -> Any:
         return name
     try:
         # Only now: with the current folder on the path, any file in it could stand in for an optional import.
-        if importlib.util.find_spec(re.split("[.:]", name)[0]) is None:
+        package = re.split("[.:]", name)[0]
+        if package not in sys.modules and importlib.util.find_spec(package) is None:
             sys.path.append(os.getcwd())
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -19,12 +19,20 @@ from lightning_lm.store.card import CARD, WEIGHTS, Card
 NETWORK = "network."
 
 
+def uncompiled(name: str) -> str:
+    """A tensor's name without the wrappers that `torch.compile` puts around modules."""
+    return name.replace("_orig_mod.", "")
+
+
 @dataclass
 class StoredModel:
     """A model as data. `weights` is its Lightning module's state dict."""
 
     card: Card
     weights: dict[str, torch.Tensor]
+
+    def __post_init__(self) -> None:
+        self.weights = {uncompiled(name): tensor for name, tensor in self.weights.items()}
 
     @classmethod
     def of_network(cls, card: Card, weights: Mapping[str, torch.Tensor]) -> "StoredModel":

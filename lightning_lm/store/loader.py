@@ -9,6 +9,7 @@ from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files, fetch_from_hub
+from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY
 from lightning_lm.store.folder import StoredModel, read_folder, set_aside
 from lightning_lm.store.foreign import Foreign, convert_foreign
 from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run
@@ -82,6 +83,11 @@ def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:
 
 def refuse_subclass(card: Card, where: object) -> None:
     """A user's subclass may compute anything, so its weights are not run as the base class."""
+    if card.family == PLAIN_FAMILY and card.family not in FAMILIES:
+        raise UserError(
+            f"{where} holds the weights of {card.model_class}, which has no predictor. Build that "
+            f"module, and load the folder's {WEIGHTS} into it with safetensors.torch.load_model."
+        )
     if card.model_class:
         short = card.model_class.rpartition(".")[2]
         raise UserError(

@@ -45,7 +45,15 @@ class Word2Vec(VectorModule):
         check_choice("method", method, ("skipgram", "cbow"))
         check_choice("loss", loss, ("negative_sampling", "hierarchical_softmax"))
         check_at_least(1, negatives=negatives)
-        self.cbow, self.negatives = method == "cbow", negatives * (loss == "negative_sampling")
+        self.record_arguments(
+            embedding_size=embedding_size,
+            method=method,
+            loss=loss,
+            negatives=negatives,
+            keep_outputs=keep_outputs,
+        )
+        self.cbow = method == "cbow"
+        self.negatives = negatives if loss == "negative_sampling" else 0
         self.use_network(VectorNetwork(self.vocabulary, embedding_size, seed=torch.initial_seed() % 2**32))
 
     def train_texts(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.models.embeddings.blocks import Text
@@ -51,6 +52,13 @@ class MultiSenseEmbedding(VectorModule):
         check_choice("assignment", assignment, ("window", "pair"))
         if isinstance(sense_words, str):
             raise UserError("sense_words must be a list here. To read it from a file, build with for_data.")
+        self.record_arguments(
+            embedding_size=embedding_size,
+            senses=senses,
+            top_words=top_words,
+            sense_words=sense_words,
+            assignment=assignment,
+        )
         counts = sense_counts(self.vocabulary, senses, top_words, list(sense_words or ()))
         if absent := [word for word in sense_words or () if word not in self.vocabulary.index]:
             log.warning("%d sense words are not in the vocabulary: %s", len(absent), ", ".join(absent[:10]))
@@ -59,7 +67,9 @@ class MultiSenseEmbedding(VectorModule):
         self._prior_rates = 1 / (50 + _PRIOR_MEMORY * self.vocabulary.counts * self.keep).astype(np.float32)
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         arguments = super().arguments_from_data(data, arguments, start)
         if arguments.get("sense_words") is None:
             return arguments

@@ -8,13 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningModule, Trainer
 
-from lightning_lm.errors import UserError, check_at_least, check_choice, unknown
+from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.optimization import Schedule
+from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.embeddings.blocks import Pieces, Text, count_uses, keep_shares, select_text
 from lightning_lm.models.embeddings.kernels import Rows
+from lightning_lm.models.embeddings.network import VectorNetwork
 from lightning_lm.models.embeddings.rows import as_rows
 from lightning_lm.models.embeddings.word_tests import WordTest, score_word_tests
 from lightning_lm.paramserver.table import Table
+from lightning_lm.plugins import ParameterServerStrategy
+from lightning_lm.plugins.lightning_internals import next_batch_index
 from lightning_lm.store.families import family_of
 from lightning_lm.tasks.words.kernels import alias_table, in_threads, seed_from
 from lightning_lm.tasks.words.module import TableModule
@@ -40,35 +46,43 @@ def merging_weights(progress: np.ndarray, workers: int) -> np.ndarray:
 
 
 class VectorModule(TableModule):
-    """Args:
-    window: The most words on each side that are context. Each centre draws its own reach up to this.
-    subsample: The threshold t of subsampling common words; 0 keeps all.
-    optimizer: `name` (sgd or adagrad) and `lr`. By default the rate falls linearly to nothing.
+    """Trains vectors on blocks of text, with the rows that each block needs.
+
+    Args:
+        window: The most words on each side that are context. Each centre draws its own reach up to this.
+        subsample: The threshold t of subsampling common words; 0 keeps all.
+        optimizer: `name` (sgd or adagrad) and `lr`. By default the rate falls linearly to nothing.
     """
 
     monitor = ("score", "max")
     #: Negative samples for each centre; 0 means hierarchical softmax.
     negatives = 0
+    network: VectorNetwork
+    schedule: Schedule
 
     def __init__(self, *, window: int = 5, subsample: float = 1e-4, **common: Any) -> None:
         common["schedule"] = common.get("schedule") or {"name": "linear", "final_ratio": 1e-4}
         super().__init__(**common)
         check_at_least(1, window=window)
         check_at_least(0.0, subsample=subsample)
+        self.record_arguments(window=window, subsample=subsample)
+        if not isinstance(self.schedule, Schedule):
+            raise UserError("Word vectors have no torch optimizer. Choose a schedule by schedule.name.")
         settings = {"name": "sgd", "lr": 0.025, **self.optimizer_settings}
         check_choice("optimizer for word vectors", settings["name"], ("sgd", "adagrad"))
-        for key in settings.keys() - {"name", "lr"}:
-            raise unknown("key for word vectors", f"optimizer.{key}", ["optimizer.name", "optimizer.lr"])
+        for key in settings:
+            check_choice("key for word vectors", f"optimizer.{key}", ["optimizer.name", "optimizer.lr"])
         self.window, self.lr, self.adagrad = window, settings["lr"], settings["name"] == "adagrad"
         self.keep = keep_shares(self.vocabulary.counts, subsample)
         self._next: Block | None = None
         self._epoch_loss = np.zeros(2)
         self._results: dict[str, Any] = {}
 
-    def use_network(self, network: Any) -> None:
+    def use_network(self, network: VectorNetwork) -> None:
         self.network = network
-        for name in _PULL if self.adagrad else ():
-            setattr(network, f"updater_state_{name}", Table(*getattr(network, name).shape))
+        if self.adagrad:
+            for name in _PULL:
+                setattr(network, f"updater_state_{name}", Table(*getattr(network, name).shape))
 
     def train_texts(
         self, block: Block, vectors: Rows, outputs: Rows, rates: tuple[float, float]
@@ -76,17 +90,19 @@ class VectorModule(TableModule):
         """Run the kernel on each thread's text. Gives each one's loss and number of predictions."""
         raise NotImplementedError
 
-    def on_train_start(self) -> None:
-        self._next = None
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _EpochLoss(self)]
 
     def train_block(self, pieces: Pieces) -> None:
         block = self._next if self._next and self._next.seed == pieces.seed else self._prepared(pieces)
-        turns, factor = self.trainer.accumulate_grad_batches, self._factor()
-        step = self.global_step + self.trainer.fit_loop.epoch_loop.batch_idx % turns / turns
-        rates = self.lr * factor(step), self.lr * factor(step + 1 / turns)
+        accumulation, strategy = self.trainer.accumulate_grad_batches, self.trainer.strategy
+        factor = self.schedule.factor(self.trainer.estimated_stepping_batches)
+        step = self.global_step + (next_batch_index(self.trainer) - 1) % accumulation / accumulation
+        rates = self.lr * factor(step), self.lr * factor(step + 1 / accumulation)
+        may_be_stale = isinstance(strategy, ParameterServerStrategy) and strategy.staleness != 0
         with ExitStack() as stack:
             rows = [stack.enter_context(self._rows(name, block, sum(rates) / 2)) for name in _PULL]
-            if pieces.following is not None and getattr(self.trainer.strategy, "staleness", 0) != 0:
+            if pieces.following is not None and may_be_stale:
                 self._next = self._prepared(pieces.following)
                 for name, uses in self._next.uses.items():
                     getattr(self.network, name).prefetch(np.flatnonzero(uses))
@@ -101,9 +117,6 @@ class VectorModule(TableModule):
         self.log("lr", rates[0])
         if loss[1]:
             self.log("train_loss", loss[0] / loss[1], prog_bar=True)
-
-    def _factor(self) -> Any:
-        return self.schedule.factor(self.trainer.estimated_stepping_batches)
 
     @cached_property
     def _noise(self) -> tuple[np.ndarray, np.ndarray]:
@@ -142,7 +155,7 @@ class VectorModule(TableModule):
                 squares, _ = stack.enter_context(getattr(self.network, f"updater_state_{name}").edit(ids))
             yield Rows(as_rows(values), as_rows(squares), places)
 
-    def on_train_epoch_end(self) -> None:
+    def end_epoch(self) -> None:
         loss, predictions = self.summed(self._epoch_loss)
         self.scores["train"], self._epoch_loss = {"loss": float(loss / max(predictions, 1))}, np.zeros(2)
 
@@ -154,4 +167,13 @@ class VectorModule(TableModule):
         self._results = score_word_tests(batch, predictor)
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        return self._results
+        results, self._results = self._results, {}
+        return results
+
+
+class _EpochLoss(ModuleCallback[VectorModule]):
+    def setup_fit(self, trainer: Trainer) -> None:
+        self.module._next = None  # a block that the last fit had prepared
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.module.end_epoch()

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.hub_encoder.convert import FILES
-from lightning_lm.models.hub_encoder.network import output_layer
+from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.predictor import HubPredictor
 from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
@@ -20,6 +20,7 @@ class TextClassifier(TransformerModule):
     family = "text_classifier"
     architecture = tuple(FILES)
     file_arguments: ClassVar[dict[str, str]] = FILES
+    network: HubNetwork
 
     def __init__(self, config: bytes | None = None, tokenizer: bytes | None = None, **task: Any) -> None:
         super().__init__(**task)
@@ -27,15 +28,16 @@ class TextClassifier(TransformerModule):
             raise UserError(
                 "TextClassifier starts from an encoder. Set init_from=hf:OWNER/NAME, or a folder."
             )
+        self.record_arguments(config=config, tokenizer=tokenizer)
         self.tokenizer = HubPredictor.build_tokenizer(dict(self.hparams))
-        self.network = HubPredictor.build_network(dict(self.hparams))
+        network = HubPredictor.build_network(dict(self.hparams))
+        self.use_network(network, backbone=[network.model.base_model])
 
     def on_fit_start(self) -> None:
         if self.device.type == "xla" and self.hparams["activation_checkpointing"]:
             raise UserError(
                 "On a TPU only XLNet has activation_checkpointing. Lower data.batch_size instead."
             )
-        super().on_fit_start()
 
     def output_layer(self) -> str:
         return f"{output_layer(self.network)}."

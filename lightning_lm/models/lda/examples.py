@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningModule
 
 from lightning_lm.core.gathering import gather_rows
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.predictor import OPENING_WORDS, typicality
 from lightning_lm.models.lda.scoring import largest_topics
+from lightning_lm.tasks.words.corpus import WordCorpus
 
 
 def _best(rows: np.ndarray, count: int) -> np.ndarray:
@@ -18,7 +20,11 @@ def _best(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def typical_documents(
-    module: Any, blocks: list[tuple[Block, np.ndarray]], sizes: np.ndarray, count: int
+    module: LightningModule,
+    corpus: WordCorpus,
+    blocks: list[tuple[Block, np.ndarray]],
+    sizes: np.ndarray,
+    count: int,
 ) -> list[dict[str, Any]]:
     """For the largest topics. All workers must call it, each with its blocks and their tokens' topics."""
     wanted, rows = np.zeros(len(sizes), bool), np.zeros((0, 4), np.int64)
@@ -33,13 +39,11 @@ def typical_documents(
             count,
         )
     rows = _best(gather_rows(module, torch.from_numpy(rows)).numpy(), count)
-    corpus = module.trainer.datamodule.stages["train"].corpus
 
     def opening(document: int) -> str:
         ids = corpus.ids[corpus.offsets[document] : corpus.offsets[document + 1]]
-        return " ".join(corpus.words[word] for word in ids[:OPENING_WORDS]) + " …" * (
-            len(ids) > OPENING_WORDS
-        )
+        text = " ".join(corpus.words[word] for word in ids[:OPENING_WORDS])
+        return f"{text} …" if len(ids) > OPENING_WORDS else text
 
     return [
         {"topic": topic, "document": document + 1, "share": round(own / length, 3), "text": opening(document)}

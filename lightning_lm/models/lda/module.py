@@ -8,11 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
+from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.gathering import gather_rows
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.lda import likelihood
 from lightning_lm.models.lda.blocks import Block, Index
+from lightning_lm.models.lda.data import TopicData
 from lightning_lm.models.lda.examples import typical_documents
 from lightning_lm.models.lda.folding import Topics
 from lightning_lm.models.lda.gibbs import GibbsSampler
@@ -20,6 +23,7 @@ from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.scoring import Scores
 from lightning_lm.models.lda.sweep import sweep
+from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
@@ -50,6 +54,7 @@ class TopicModel(TableModule):
     }
     monitor = ("perplexity", "min")
     task_name = "topic model"
+    network: TopicNetwork
 
     def __init__(
         self,
@@ -70,6 +75,16 @@ class TopicModel(TableModule):
         check_choice("sampler", sampler, ("auto", "gibbs", "metropolis"))
         check_at_least(1, mh_steps=mh_steps)
         check_at_least(0, examples=examples)
+        self.record_arguments(
+            num_topics=num_topics,
+            alpha=alpha,
+            beta=beta,
+            learn_alpha=learn_alpha,
+            sampler=sampler,
+            mh_steps=mh_steps,
+            examples=examples,
+            example_texts=example_texts,
+        )
         self.network = TopicNetwork(self.vocabulary, num_topics, alpha, beta)
         self.new_sampler: Any = partial(MetropolisSampler, topics=num_topics, steps=mh_steps)
         if sampler == "gibbs" or (sampler == "auto" and num_topics <= GIBBS_UP_TO):
@@ -83,7 +98,9 @@ class TopicModel(TableModule):
         self._scores: Scores | None = None
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         return {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
@@ -99,9 +116,12 @@ class TopicModel(TableModule):
 
     # The tokens' topics
 
-    def on_train_start(self) -> None:
-        whole, seed = self.trainer.datamodule.stages["train"], self.trainer.datamodule.seed  # type: ignore[attr-defined]
-        self._blocks = [block for block in self.trainer.train_dataloader.plan(0) if len(block)]  # type: ignore[union-attr]
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _Sampling(self)]
+
+    def start_sampling(self, whole: Block, own: list[Block], seed: int) -> None:
+        """Give the tokens of this worker's blocks their topics: a checkpoint's, or else random ones."""
+        self._blocks, self._corpus = [block for block in own if len(block)], whole.corpus
         self._text, self._tokens, self._seed = zlib.crc32(whole.starts.data), len(whole), seed
         known = (
             self._state["topics"].numpy().view(np.uint32)
@@ -138,11 +158,10 @@ class TopicModel(TableModule):
         parts = gather_rows(self, own).split(places[:, 1].tolist())
         return {"text": self._text, "topics": torch.cat([parts[number] for number in places[:, 0].argsort()])}
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["assignments"] = self._state or self._gathered_state()
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {**super().checkpoint_state(), "assignments": self._state or self._gathered_state()}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
         self._state = checkpoint.get("assignments")
 
     def restore(self, model: StoredModel) -> None:
@@ -184,10 +203,11 @@ class TopicModel(TableModule):
         words += likelihood.topic_terms(totals, len(self.vocabulary) * network.beta)
         return float(words / totals.sum() + documents / self._tokens)  # the two differ only after init_from
 
-    def on_train_epoch_end(self) -> None:
+    def end_sweep(self) -> None:
         if (self.current_epoch + 1) % _EVERY:
             return
-        for _ in range(5 * (self.hparams["learn_alpha"] and self.current_epoch > _EVERY)):
+        learns_alpha = self.hparams["learn_alpha"] and self.current_epoch > _EVERY
+        for _ in range(5 if learns_alpha else 0):
             alpha = self.network.prior
             terms = self.summed(
                 sum((likelihood.alpha_terms(*own, alpha) for own in self._own()), np.zeros(len(alpha) + 1))
@@ -195,12 +215,12 @@ class TopicModel(TableModule):
             self.network.alpha.copy_(torch.from_numpy(np.maximum(alpha * terms[:-1] / terms[-1], 1e-6)))
         self.log("train_log_likelihood_per_token", self.log_likelihood(), prog_bar=True)
 
-    def on_train_end(self) -> None:
+    def end_sampling(self) -> None:
         self.scores["train"] = {"log_likelihood_per_token": self.log_likelihood()}
         if self.hparams["examples"]:
             own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
             found = typical_documents(
-                self, own, np.array(self.network.totals.get()[0]), self.hparams["examples"]
+                self, self._corpus, own, np.array(self.network.totals.get()[0]), self.hparams["examples"]
             )
             self.hparams["example_texts"] = json.dumps(found).encode()
         self._state = self._gathered_state()
@@ -218,8 +238,25 @@ class TopicModel(TableModule):
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         scores, self._scores = self._running_scores(), None
         scores.sums, scores.together = self.summed(scores.sums), self.summed(scores.together)
-        return scores.results()
+        return scores.results() if scores.sums[0] else {}
 
     def sample(self) -> str:
         topics = self.predictor().topics(count=8, top=8)
         return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)
+
+
+class _Sampling(ModuleCallback[TopicModel]):
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = training_source(trainer)
+        if not isinstance(data, TopicData):
+            raise UserError(
+                "A topic model holds a topic for each token of the whole corpus, so the Trainer needs the "
+                "TopicData itself. For texts in memory, use TopicData.from_texts."
+            )
+        self.module.start_sampling(data.stages["train"], data.own_blocks(), data.seed)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.module.end_sweep()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.module.end_sampling()

@@ -1,17 +1,21 @@
 """The mLSTM as a text classifier, trained end to end."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
+from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from lightning_lm.core.loader import batch_values
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.network import ClassifierNetwork
 from lightning_lm.models.mlstm.predictor import BODY, HEAD, ClassifierPredictor, encode_texts
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
+from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.module import ClassificationModule
-from lightning_lm.tasks.classification.predictor import Text
 
 
 class MLSTMClassifier(ClassificationModule):
@@ -33,6 +37,7 @@ class MLSTMClassifier(ClassificationModule):
     family = "mlstm_classifier"
     starts_from = ("mlstm_lm",)
     architecture: ClassVar[tuple[str, ...]] = (*BODY, *HEAD, "cleaning", "skip_last_byte")
+    network: ClassifierNetwork
 
     def __init__(
         self,
@@ -61,25 +66,50 @@ class MLSTMClassifier(ClassificationModule):
         super().__init__(**task)
         cleaning_named(cleaning)
         check_at_least(0.0, lm_loss_weight=lm_loss_weight)
-        decoder = self.hparams["decoder"] = lm_loss_weight > 0 if decoder is None else decoder
+        if decoder is None:
+            decoder = lm_loss_weight > 0
+        self.record_arguments(
+            hidden_size=hidden_size,
+            embedding_size=embedding_size,
+            num_layers=num_layers,
+            dropout=dropout,
+            weight_norm=weight_norm,
+            vocab_size=vocab_size,
+            cleaning=cleaning,
+            state=state,
+            pooling=pooling,
+            all_layers=all_layers,
+            head_sizes=head_sizes,
+            head_dropout=head_dropout,
+            heads=heads,
+            lm_loss_weight=lm_loss_weight,
+            decoder=decoder,
+            skip_last_byte=skip_last_byte,
+            neutral=neutral,
+            unit=unit,
+            polarity=polarity,
+        )
         if lm_loss_weight and not decoder:
             raise UserError(
                 "A next-byte loss needs a decoder. Set model.lm_loss_weight=0 or model.decoder=true."
             )
         self.lm_loss_weight = lm_loss_weight
-        self.network = ClassifierPredictor.build_network(dict(self.hparams))
+        network = ClassifierPredictor.build_network(dict(self.hparams))
+        self.use_network(network, backbone=[network.embedding, network.rnn])
         if decoder:
             self.network.decoder.requires_grad_(lm_loss_weight > 0)  # DDP refuses weights without gradients
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         arguments = {"neutral": False, "decoder": None, **super().arguments_from_data(data, arguments, start)}
-        if start and start.arguments.get("labels") != arguments["labels"]:
+        if start and "labels" in arguments and start.arguments.get("labels") != arguments["labels"]:
             return {"unit": None, "polarity": 1, **arguments}  # the old unit was chosen for other labels
         return arguments
 
-    def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
-        return encode_texts(texts, self.hparams)
+    def encoder(self) -> Encoder:
+        return partial(encode_texts, arguments=dict(self.hparams))
 
     def output_layer(self) -> str:
         return f"head.{len(self.network.head) - 1}."
@@ -95,9 +125,10 @@ class MLSTMClassifier(ClassificationModule):
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Any:
         if not self.lm_loss_weight:
             return super().training_step(batch, batch_idx)
-        values, lengths = batch["inputs"]["bytes"], batch["inputs"]["lengths"]
+        inputs, targets = batch_values(batch, "inputs", "targets")
+        values, lengths = inputs["bytes"], inputs["lengths"]
         features, nats = self.network.read(values, lengths, score=True, **self.network.feature_options)
-        loss = self.loss(self.network.classify(features), batch["targets"])
+        loss = self.loss(self.network.classify(features), targets)
         lm_loss = (nats / (lengths - 1).clamp(min=1)).mean()
         self.log("train_loss", loss, prog_bar=True)
         self.log("train_lm_loss", lm_loss)

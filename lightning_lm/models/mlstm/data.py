@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,11 +11,12 @@ import numpy as np
 import torch
 
 from lightning_lm.core.batching import by_length
-from lightning_lm.core.data import BaseData, Batches
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.loader import Batches
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.corpus import Corpus, prepare_corpus
-from lightning_lm.io.sources import describe
+from lightning_lm.io.sources import Source, describe
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.network import pad_bytes
 from lightning_lm.models.mlstm.streams import Stream
@@ -23,7 +26,17 @@ RESETS = ("document", "shard", "never")
 DOCUMENTS_PER_SHARD = 100
 
 
-class LanguageModelData(BaseData):
+@dataclass(frozen=True)
+class ByteCollator:
+    """Whole texts as `bytes` [B, T], padded with zeros, and `lengths` [B]."""
+
+    cleaning: str = "none"
+
+    def __call__(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
+        return pad_bytes(list(map(cleaning_named(self.cleaning), texts)))
+
+
+class LanguageModelData(BaseData[ByteCollator]):
     """Each row of a global batch is a lane that walks through the corpus, a window a step.
 
     With no source at all, it serves the reference text that comes with Python.
@@ -38,15 +51,15 @@ class LanguageModelData(BaseData):
 
     def __init__(
         self,
-        train: Any = None,
-        val: Any = None,
-        test: Any = None,
+        train: Source | None = None,
+        val: Source | None = None,
+        test: Source | None = None,
         *,
         seq_length: int = 64,
         reset: str = "shard",
         eval_reset: str = "document",
         shards: int | None = None,
-        exclude: Any = None,
+        exclude: Source | None = None,
         **common: Any,
     ) -> None:
         built_in = train is None and val is None and test is None
@@ -59,13 +72,17 @@ class LanguageModelData(BaseData):
         self.seq_length, self.reset, self.eval_reset, self.shards = seq_length, reset, eval_reset, shards
         self.exclude = exclude
         self.streams: dict[str, Stream] = {}
+        self._cleaned_by: ByteCollator | None = None
+
+    def default_collator(self) -> ByteCollator:
+        return ByteCollator()
 
     def setup(self, stage: str) -> None:
-        if self.streams:
+        if stage == "predict" or self._cleaned_by == self.collator:
             return
         if stage == "fit" and self.sources["train"] is None:
             raise UserError("There is nothing to train on. Set data.train.")
-        cleaning = self.module.hparams["cleaning"]
+        cleaning = self.collator.cleaning
         for name, source in self.sources.items():
             if source is None:
                 continue
@@ -82,9 +99,10 @@ class LanguageModelData(BaseData):
             self.streams |= {part: Stream(corpus, documents) for part, documents in parts.items()}
         for name, stream in self.streams.items():
             log.info("%s: %s bytes in %s documents", name, f"{len(stream):,}", f"{stream.documents:,}")
+        self._cleaned_by = self.collator
 
-    def _corpus(self, source: Any) -> Corpus:
-        cleaning = self.module.hparams["cleaning"]
+    def _corpus(self, source: Source) -> Corpus:
+        cleaning = self.collator.cleaning
         encode = cleaning_named(cleaning)
         return prepare_corpus(source, self.read_options, encode=encode, encoding_key=cleaning)
 
@@ -94,6 +112,7 @@ class LanguageModelData(BaseData):
         return 1 if reset == "document" else stream.documents
 
     def train_dataloader(self) -> Batches:
+        self.setup("fit")
         stream, layout = self.streams["train"], self.layout
         lanes = self.batch_size * layout.parts
         length = (
@@ -103,12 +122,13 @@ class LanguageModelData(BaseData):
         starts = self.random("lanes").integers(len(stream)) + np.arange(lanes) * len(stream) // lanes
         own = starts.reshape(layout.parts, -1)[layout.own_parts]
         every = 0 if self.reset == "never" else self._documents_between_resets(stream, self.reset)
-        turns = steps * len(own)
-        fetch = partial(self._turn, stream, own, length, every)
-        return self.training_loader(lambda epoch: range(epoch * turns, (epoch + 1) * turns), fetch)
+        fetch = partial(self._micro_batch, stream, own, length, every)
+        return self.training_loader(partial(_batch_numbers, steps * len(own)), fetch)
 
-    def _turn(self, stream: Stream, starts: np.ndarray, length: int, every: int, turn: int) -> dict[str, Any]:
-        step, slot = divmod(turn, len(starts))
+    def _micro_batch(
+        self, stream: Stream, starts: np.ndarray, length: int, every: int, number: int
+    ) -> dict[str, Any]:
+        step, slot = divmod(number, len(starts))
         positions = starts[slot] + step * length + np.arange(length + 1)[:, None]
         return {**self.window(stream, positions, every), "slot": slot}
 
@@ -119,11 +139,16 @@ class LanguageModelData(BaseData):
         return {"bytes": torch.from_numpy(values), "reset": torch.from_numpy(reset)}
 
     def stage_loader(self, stage: str) -> Batches:
+        self.setup(stage)
         stream = self.streams[stage]
         every = self._documents_between_resets(stream, self.eval_reset)
         edges = np.append(np.arange(0, stream.documents, every), stream.documents)
         batches = by_length(np.diff(stream.starts[edges]), self.eval_batch_size)
         return self.evaluation_loader(batches, partial(_whole, stream, edges))
+
+
+def _batch_numbers(count: int, epoch: int) -> range:
+    return range(epoch * count, (epoch + 1) * count)
 
 
 def _whole(stream: Stream, edges: np.ndarray, pieces: np.ndarray) -> dict[str, torch.Tensor]:

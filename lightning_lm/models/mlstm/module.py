@@ -5,24 +5,33 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from lightning.pytorch import Trainer
 from torch import Tensor
 
+from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.loader import batch_values
+from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.models.mlstm.cleaning import cleaning_named
+from lightning_lm.models.mlstm.data import ByteCollator
 from lightning_lm.models.mlstm.layer import State
+from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.predictor import BODY, LanguageModelPredictor
 
 
 class MLSTMLanguageModel(BaseModule):
     """Predicts the next byte. Each lane's state carries over from window to window (truncated BPTT).
 
+    A batch of whole texts, as `collator` makes it, starts from the zero state.
+
     Args:
         vocab_size: 256, or 257 for checkpoints that keep id 0 for padding.
         cleaning: How a text becomes bytes: "none", "nvidia", "openai" or "tweet".
         unit: The unit that `explain` draws and `generate` holds.
         polarity: -1 if a high value of that unit means negative.
+        freeze_backbone: Train only the decoder.
     """
 
     family = "mlstm_lm"
@@ -31,6 +40,7 @@ class MLSTMLanguageModel(BaseModule):
     throughput_unit = "bytes"
     monitor = ("bits_per_byte", "min")
     task_name = "language model"
+    network: ByteNetwork
 
     def __init__(
         self,
@@ -44,16 +54,38 @@ class MLSTMLanguageModel(BaseModule):
         cleaning: str = "none",
         unit: int | None = None,
         polarity: int = 1,
+        freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
         cleaning_named(cleaning)
+        self.record_arguments(
+            hidden_size=hidden_size,
+            embedding_size=embedding_size,
+            num_layers=num_layers,
+            dropout=dropout,
+            weight_norm=weight_norm,
+            vocab_size=vocab_size,
+            cleaning=cleaning,
+            unit=unit,
+            polarity=polarity,
+            freeze_backbone=freeze_backbone,
+        )
         self.network = LanguageModelPredictor.build_network(dict(self.hparams))
-        # [2, layers, B, H] for each turn of gradient accumulation. No buffer, since DDP would copy rank 0's.
+        if freeze_backbone:
+            self.network.embedding.requires_grad_(False)
+            self.network.rnn.requires_grad_(False)
+        # [2, layers, B, H] for each micro-batch of a step. No buffer, since DDP would copy rank 0's.
         self._lanes: dict[int, Tensor] = {}
         self._saved_lanes: Tensor | None = None
-        self._totals = [0.0, 0]  # nats and bytes
+        self.seen_nats_and_bytes = RowMetric(2, dtype=torch.float64)
+
+    def collator(self) -> ByteCollator:
+        return ByteCollator(self.hparams["cleaning"])
+
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _FreshLanes(self)]
 
     def forward(
         self, values: Tensor, state: State | None = None, reset: Tensor | None = None
@@ -62,53 +94,74 @@ class MLSTMLanguageModel(BaseModule):
         return self.network(values, state, reset)
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
+        loss = self._window_loss(batch) if "slot" in batch else self._text_loss(batch)
+        self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
+        return loss
+
+    def _text_loss(self, batch: dict[str, Any]) -> Tensor:
+        nats, count = self._nats_and_bytes(batch)
+        return nats.sum() / count.clamp(min=1)
+
+    def _nats_and_bytes(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """The cost of each text [B], and how many bytes were predicted in all."""
+        values, lengths = batch_values(batch, "bytes", "lengths")
+        nats = self.network.read(values, lengths, score=True).nats
+        assert nats is not None
+        return nats, (lengths - 1).clamp(min=0).sum()
+
+    def _window_loss(self, batch: dict[str, Any]) -> Tensor:
         values, slot = batch["bytes"], batch["slot"]
         logits, state = self(values[:-1], self.carried(slot, values.shape[1]), batch["reset"])
         self.carry(slot, state)
         logits = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
-        loss = F.cross_entropy(logits, self.network.ids(values[1:].flatten()))
-        self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
-        return loss
+        return F.cross_entropy(logits, self.network.ids(values[1:].flatten()))
 
     def batch_units(self, batch: dict[str, Any]) -> int:
-        return batch["reset"].numel()
+        return batch["reset"].numel() if "reset" in batch else int(batch["lengths"].sum())
 
     def carry(self, slot: int, state: State) -> None:
         self._lanes[slot] = torch.stack(state).detach().nan_to_num(0.0, 0.0, 0.0)  # or an overflow would stay
 
     def carried(self, slot: int, lanes: int) -> State | None:
         if self._saved_lanes is not None:
-            turns, parts = self.trainer.accumulate_grad_batches, self._saved_lanes.split(lanes, dim=2)
-            if self._saved_lanes.shape[2] != lanes * turns * self.trainer.world_size:
+            accumulation, parts = self.trainer.accumulate_grad_batches, self._saved_lanes.split(lanes, dim=2)
+            if self._saved_lanes.shape[2] != lanes * accumulation * self.trainer.world_size:
                 raise UserError(
                     f"This run has {self._saved_lanes.shape[2]} lanes: keep that global batch size."
                 )
-            own = parts[self.global_rank * turns :][:turns]
+            own = parts[self.global_rank * accumulation :][:accumulation]
             self._lanes, self._saved_lanes = {i: part.to(self.device) for i, part in enumerate(own)}, None
         return (self._lanes[slot][0], self._lanes[slot][1]) if slot in self._lanes else None
 
-    def on_fit_start(self) -> None:
-        self._lanes = {}
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def checkpoint_state(self) -> dict[str, Any]:
         """Lanes are stored in their global order, so that a run can resume on other hardware."""
-        super().on_save_checkpoint(checkpoint)
+        state = super().checkpoint_state()
         if self._lanes:
             own = torch.cat([self._lanes[slot] for slot in sorted(self._lanes)], dim=2)
-            checkpoint["lanes"] = gather_rows(self, own.movedim(2, 0)).movedim(0, 2).contiguous()
+            state["lanes"] = gather_rows(self, own.movedim(2, 0)).movedim(0, 2).contiguous()
+        return state
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._saved_lanes = checkpoint.get("lanes") if self.has_trainer() else None
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
+        resuming = self.has_trainer() and self.trainer.state.fn == "fit"
+        self._lanes, self._saved_lanes = {}, checkpoint.get("lanes") if resuming else None
 
     def evaluation_step(self, batch: dict[str, Tensor]) -> None:
-        nats = self.network.read(batch["bytes"], batch["lengths"], score=True).nats
-        self._totals[0] += nats.cpu().double().sum().item()
-        self._totals[1] += (batch["lengths"] - 1).clamp(min=0).sum().item()
+        nats, count = self._nats_and_bytes(batch)
+        self.seen_nats_and_bytes.update(torch.stack([nats.cpu().double().sum(), count.cpu().double()])[None])
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        nats, count = gather_rows(self, torch.tensor([self._totals], dtype=torch.float64)).sum(0).tolist()
-        self._totals = [0.0, 0]
+        batches = self.seen_nats_and_bytes.gather(self)
+        if not len(batches):
+            return {}
+        nats, count = batches.sum(0).tolist()
         return {"bits_per_byte": nats / count / math.log(2) if count else math.nan, "bytes": int(count)}
 
     def sample(self) -> str:
         return self.predictor().generate("The ", length=300, temperature=0.7, seed=0)
+
+
+class _FreshLanes(ModuleCallback[MLSTMLanguageModel]):
+    """A new fit does not go on from the state of the last one."""
+
+    def setup_fit(self, trainer: Trainer) -> None:
+        self.module._lanes, self.module._saved_lanes = {}, None

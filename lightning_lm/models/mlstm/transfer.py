@@ -3,22 +3,27 @@
 import hashlib
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from torch import Tensor
 
-from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.loader import batch_values
+from lightning_lm.core.metrics import RowMetric
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.predictor import BODY
 from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure
+from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.runs import UNFINISHED_KEY
+from lightning_lm.tasks.classification.data import TextClassificationData
 
 log = logging.getLogger(__name__)
 _C_VALUES = tuple(2.0**n for n in range(-8, 1))
@@ -53,19 +58,21 @@ class MLSTMTransfer(MLSTMClassifier):
             "lm_loss_weight": 0.0,
         }
         super().__init__(state=state, **classifier)
+        self.record_arguments(c_values=c_values, top_units=top_units)
         self.c_values: list[Any] = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
         check_at_least(1, top_units=top_units)
         check_at_least(1e-12, **{"each of c_values": min(self.c_values, default=0)})
         self.top_units, self.automatic_optimization = top_units, False
         self.requires_grad_(False)
-        self._top: dict[
-            str, Any
-        ] = {}  # the second fit: its feature `columns`, `weight` and `bias`; and both C
-        self._top_features: list[Tensor] = []
+        # The second fit: its feature `columns`, `weight` and `bias`; and the C of both fits.
+        self._top: dict[str, Any] = {}
+        self.seen_top_features = RowMetric(top_units)
         self._shown: tuple[Tensor, Tensor, str] | None = None
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         if start is None:
             raise UserError(
                 "mlstm_transfer needs a trained language model. Set init_from= to its run or name."
@@ -109,19 +116,20 @@ class MLSTMTransfer(MLSTMClassifier):
             return features
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        self.features(batch["inputs"])
-        if batch_idx + 1 == self.trainer.num_training_batches:
-            self._fit_head()
-            self.trainer.should_stop = True
+        self.features(*batch_values(batch, "inputs"))
 
-    def _all_features(self, stage: str) -> tuple[Tensor, Tensor]:
-        batches = self.trainer.datamodule.stage_loader(stage)  # type: ignore[attr-defined]
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _HeadFit(self)]
+
+    def _all_features(self, batches: Iterable[dict[str, Any]]) -> tuple[Tensor, Tensor]:
         features, targets = zip(*((self.features(b["inputs"]), b["targets"]) for b in batches), strict=True)
         return torch.cat(features), torch.cat(targets)
 
-    def _fit_head(self) -> None:
-        train = self._all_features("train")
-        val = self._all_features("val") if self.trainer.datamodule.has("val") else train  # type: ignore[attr-defined]
+    def fit_head(
+        self, train_batches: Iterable[dict[str, Any]], val_batches: Iterable[dict[str, Any]] | None
+    ) -> None:
+        train = self._all_features(train_batches)
+        val = self._all_features(val_batches) if val_batches else train
         whole = fit_probe(self.labels, train, val, self.c_values, self._class_weights)
         columns = whole.ranking()[: self.top_units]
         narrowed = [(features[:, columns], targets) for features, targets in (train, val)]
@@ -139,28 +147,26 @@ class MLSTMTransfer(MLSTMClassifier):
         )  # top layer
         self.hparams.update(unit=strongest % units, polarity=1 if whole.signed()[strongest] >= 0 else -1)
 
-    def on_train_end(self) -> None:
-        if not self._top:
-            raise UserError("Training stopped before the last batch, so no head was fitted. Resume the run.")
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {**super().checkpoint_state(), "top_units": self._top, UNFINISHED_KEY: not self._top}
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["top_units"], checkpoint[UNFINISHED_KEY] = self._top, not self._top
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
         self._top = checkpoint["top_units"]
 
-    def evaluation_step(self, batch: dict[str, Any]) -> None:
-        features = self.features(batch["inputs"])
-        self.record(self.network.classify(features.to(self.device)), batch["targets"])
-        self._top_features += [features[:, self._top["columns"]]] if self._top else []
+    def evaluation_logits(self, inputs: dict[str, Tensor]) -> Tensor:
+        features = self.features(inputs)
+        if self._top:
+            self.seen_top_features.update(features[:, self._top["columns"]])
+        return self.network.classify(features.to(self.device))
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         scores = super().evaluation_results(stage)
-        if not self._top or self._latest is None:  # an unfitted head must not become the run's best model
-            return {} if self.trainer.state.fn == "fit" else scores
-        features, targets = gather_rows(self, torch.cat(self._top_features)), self._latest[1]
-        self._top_features, self._shown = [], (features[:, 0], targets, stage)
+        if not self._top and self.trainer.state.fn == "fit":
+            return {}  # an unfitted head must not become the run's best model
+        if not (self._top and scores and self._latest):
+            return scores
+        features, targets = self.seen_top_features.gather(self), self._latest[1]
+        self._shown = features[:, 0], targets, stage
         top = Probe(self.labels, self._top["weight"], self._top["bias"], self._top["top_c"])
         scores[f"top_units_{self.monitor[0]}"] = top.score(features, targets)
         used = int(self.network.head[0].weight.any(0).sum())
@@ -171,13 +177,34 @@ class MLSTMTransfer(MLSTMClassifier):
             "best_c": self._top["c"],
         }
 
-    def pictures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
         if self._shown is None:
-            return super().pictures()
+            return super().figures()
         head, column = self.network.head[0], int(self._top["columns"][0])
         whole = Probe(self.labels, head.weight.float().cpu(), head.bias.float().cpu(), self._top["c"])
-        pictures = {
+        figures = {
             "weights.png": weights_figure(whole),
             "top_unit.png": unit_figure(whole, column, *self._shown),
         }
-        return {**super().pictures(), **pictures}
+        return {**super().figures(), **figures}
+
+
+class _HeadFit(ModuleCallback[MLSTMTransfer]):
+    """Fits the head once the last training batch has its features, and ends the run."""
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx + 1 != trainer.num_training_batches:
+            return
+        data = training_source(trainer)
+        if isinstance(data, TextClassificationData):
+            self.module.fit_head(data.stage_loader("train"), data.val_dataloader())
+        else:
+            val = trainer.val_dataloaders
+            self.module.fit_head(trainer.train_dataloader, val[0] if isinstance(val, list) and val else val)  # type: ignore[arg-type]
+        trainer.should_stop = True
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.module._top:
+            raise UserError("Training stopped before the last batch, so no head was fitted. Resume the run.")

@@ -8,13 +8,13 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from lightning_lm.core.data import BaseData, Batches
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.loader import Batches, Layout
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand
-from lightning_lm.models.scene_text.charset import Charset, characters_of
+from lightning_lm.models.scene_text.charset import PRINTABLE, Charset, characters_of
+from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.mixing import (
     RealStream,
     Rows,
@@ -34,7 +34,7 @@ SYNTHETIC_EPOCH = 1000  # steps
 SYNTHETIC_VALIDATION = 256  # images
 
 
-class SceneTextData(BaseData):
+class SceneTextData(BaseData[ImageCollator]):
     """Folders with a `gt.txt`, tables of paths and labels, LMDB folders or `hf:` sets.
 
     Args:
@@ -72,6 +72,17 @@ class SceneTextData(BaseData):
         self.augment, self.case_sensitive = augment, case_sensitive
         self._scored: dict[str, Rows] = {}
 
+    def default_collator(self) -> ImageCollator:
+        charset = PRINTABLE if self.sources["train"] is None else self.charset()
+        return ImageCollator(Preprocess(width=128), Charset(charset), fits=bool)
+
+    def attach(self, collator: ImageCollator) -> None:
+        if self._collator is not None and self._collator.fits != collator.fits:  # another model
+            self._scored = {}
+            for made_for_the_last in ("_synthetic_words", "_real_streams"):
+                vars(self).pop(made_for_the_last, None)
+        super().attach(collator)
+
     def has(self, stage: str) -> bool:
         return super().has(stage) or (stage != "test" and self.sources["train"] is None)
 
@@ -97,11 +108,11 @@ class SceneTextData(BaseData):
 
     @cached_property
     def _synthetic_words(self) -> SyntheticWords:
-        network = self.module.network
+        collator = self.collator
         fonts = None if self.fonts is None else expand(self.fonts)
-        shape = network.preprocess
+        shape = collator.preprocess
         words = SyntheticWords(
-            network.charset, shape.height, shape.mode, fonts, count_words(self.words), network.fits
+            collator.charset, shape.height, shape.mode, fonts, count_words(self.words), collator.fits
         )
         if self.words is not None and not words.vocabulary.words:
             raise UserError("No word of data.words is within the charset. Set model.charset=auto.")
@@ -120,15 +131,21 @@ class SceneTextData(BaseData):
             )
         return [(1 - self.synthetic) * ratio / sum(ratios) for ratio in ratios]
 
-    def train_dataloader(self) -> Batches:
-        network, layout = self.module.network, self.layout
-        shape, size = network.preprocess, self.batch_size * layout.parts
-        real = []
+    @cached_property
+    def _real_streams(self) -> list[RealStream]:
+        shape, streams = self.collator.preprocess, []
         for number, split in enumerate(self._split if self.synthetic < 1 else []):
-            rows = [(images, usable_rows(images, indices, network)) for images, indices in split["train"]]
-            real.append(
+            rows = [
+                (images, usable_rows(images, indices, self.collator)) for images, indices in split["train"]
+            ]
+            streams.append(
                 RealStream(rows, f"{self.seed} {number}", shape.mode, shape.height if self.augment else None)
             )
+        return streams
+
+    def train_dataloader(self) -> Batches:
+        layout, real = self.layout, self._real_streams
+        size = self.batch_size * layout.parts
         sizes = [len(stream) for stream in real]
         streams: list[Stream] = list(real)
         weights = self._real_weights(sizes)
@@ -141,12 +158,8 @@ class SceneTextData(BaseData):
             streams.append(SyntheticStream(self._synthetic_words, f"{self.seed} train"))
             weights.append(self.synthetic)
         steps = SYNTHETIC_EPOCH if self.synthetic else math.ceil(sum(sizes) / size)
-
-        def plan(epoch: int) -> list[tuple[int, int]]:
-            return [(epoch * steps + step, part) for step in range(steps) for part in layout.own_parts]
-
-        fetch = partial(_training_batch, streams, weights, size, layout.parts, shape, network.charset)
-        return self.training_loader(plan, fetch)
+        fetch = partial(_training_batch, streams, weights, size, layout.parts, self.collator)
+        return self.training_loader(partial(_steps_and_parts, steps, layout), fetch)
 
     def _rows(self, stage: str) -> Rows:
         if stage not in self._scored:
@@ -163,16 +176,21 @@ class SceneTextData(BaseData):
                 self._scored[stage] = [(ImageSet("synthetic", rows), np.arange(len(rows)))]
         return self._scored[stage]
 
-    def set_names(self, stage: str) -> list[str]:
-        return [images.name for images, _ in self._rows(stage)]
-
     def stage_loader(self, stage: str) -> Batches:
         size, rows = self.eval_batch_size, self._rows(stage)
         keys = [
             (n, own[at : at + size]) for n, (_, own) in enumerate(rows) for at in range(0, len(own), size)
         ]
-        fetch = partial(_scoring_batch, [images for images, _ in rows], self.module.network.preprocess)
-        return self.evaluation_loader(keys, fetch)
+        sets = [images for images, _ in rows]
+        return self.evaluation_loader(keys, partial(_scoring_batch, sets, self.collator, self.case_sensitive))
+
+    def predict_inputs(self, source: Source) -> list[Any]:
+        sets = open_sets(source, self.read_options, labelled=False)
+        return [images.source(index) for images in sets for index in range(len(images))]
+
+
+def _steps_and_parts(steps: int, layout: Layout, epoch: int) -> list[tuple[int, int]]:
+    return [(epoch * steps + step, part) for step in range(steps) for part in layout.own_parts]
 
 
 def _training_batch(
@@ -180,33 +198,41 @@ def _training_batch(
     weights: list[float],
     size: int,
     parts: int,
-    shape: Preprocess,
-    charset: Charset,
+    collator: ImageCollator,
     key: tuple[int, int],
 ) -> dict[str, Any]:
     step, part = key
     samples = [
         streams[stream][position] for stream, position in mixed_batch(weights, step, size)[part::parts]
     ]
-    labels = [torch.tensor(charset.encode(text)) for _, text in samples]
-    return {
-        "images": to_batch([shape(image, fixed_width=True) for image, _ in samples]),
-        "labels": pad_sequence(labels, batch_first=True, padding_value=-1),
-    }
+    images = to_batch([collator.preprocess(image, fixed_width=True) for image, _ in samples])
+    return {"images": images, **collator.labelled([text for _, text in samples])}
 
 
-def _scoring_batch(sets: list[ImageSet], shape: Preprocess, key: tuple[int, np.ndarray]) -> dict[str, Any]:
-    """`groups` pairs images of one width with their labels; `unreadable` pairs errors with theirs."""
+def _scoring_batch(
+    sets: list[ImageSet], collator: ImageCollator, case_sensitive: bool, key: tuple[int, np.ndarray]
+) -> dict[str, Any]:
+    """A training batch of the readable images, and what exact scores need.
+
+    `groups` pairs images of one width with their texts; `unreadable` pairs errors with theirs.
+    """
     number, rows = key
-    pixels, texts, unreadable = {}, {}, []
+    images, texts, unreadable = {}, {}, []
     for row in rows.tolist():
-        texts[row] = sets[number].label(row)
         try:
-            pixels[row] = shape(sets[number].image(row))
+            images[row], texts[row] = sets[number].image(row), sets[number].label(row)
         except UserError as error:
-            unreadable.append((str(error), texts[row]))
+            unreadable.append((str(error), sets[number].label(row)))
+    shape, batch = collator.preprocess, {}
+    pixels = {row: shape(image) for row, image in images.items()}
     groups = [
         (to_batch([pixels[row] for row in group]), [texts[row] for row in group])
         for group in by_width(pixels, len(rows))
     ]
-    return {"set": number, "groups": groups, "unreadable": unreadable}
+    if shape.any_width:
+        pixels = {row: shape(image, fixed_width=True) for row, image in images.items()}
+    if images:
+        batch = {"images": to_batch(list(pixels.values())), **collator.labelled(list(texts.values()))}
+    names = [each.name for each in sets]
+    scoring = {"groups": groups, "unreadable": unreadable, "case_sensitive": case_sensitive}
+    return {**batch, **scoring, "set": number, "set_names": names}

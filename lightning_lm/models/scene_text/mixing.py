@@ -14,7 +14,7 @@ from PIL import Image
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.augment import augment
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.sources import ImageSet
 from lightning_lm.models.scene_text.synthetic import SyntheticWords
 
@@ -49,9 +49,9 @@ class RealStream:
         return int(self._starts[-1])
 
     def _row(self, position: int) -> tuple[ImageSet, int]:
-        turn, offset = divmod(position, len(self))
-        if self._order is None or self._order[0] != turn:
-            self._order = turn, np.random.default_rng([*self.seed.encode(), turn]).permutation(len(self))
+        epoch, offset = divmod(position, len(self))
+        if self._order is None or self._order[0] != epoch:
+            self._order = epoch, np.random.default_rng([*self.seed.encode(), epoch]).permutation(len(self))
         row = self._order[1][offset]
         which = int(np.searchsorted(self._starts, row, side="right")) - 1
         images, indices = self.rows[which]
@@ -73,7 +73,7 @@ class RealStream:
         raise UserError(f"100 images in a row of {images.name} cannot be read. Check its paths.")
 
 
-def usable_rows(images: ImageSet, indices: np.ndarray, network: SceneTextNetwork) -> np.ndarray:
+def usable_rows(images: ImageSet, indices: np.ndarray, collator: ImageCollator) -> np.ndarray:
     """The rows that the network can learn from. The others are reported.
 
     The images of a large set are not opened here; `RealStream` reports those as it meets them.
@@ -84,9 +84,9 @@ def usable_rows(images: ImageSet, indices: np.ndarray, network: SceneTextNetwork
         label = images.label(index)
         if not label:
             problem = "have no label"
-        elif network.charset.missing(label):
+        elif collator.charset.missing(label):
             problem = "have characters outside the charset (model.charset=auto takes it from the labels)"
-        elif not network.fits(label):
+        elif not collator.fits(label):
             problem = (
                 "have labels too long for the model (raise model.width, or for attention model.max_length)"
             )

@@ -4,13 +4,18 @@ import logging
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from lightning_lm.core.loader import batch_values
+from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import PRINTABLE
+from lightning_lm.models.scene_text.collator import ImageCollator
+from lightning_lm.models.scene_text.data import SceneTextData
 from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
 from lightning_lm.models.scene_text.scores import SUMS, Protocol, summary
 from lightning_lm.store.card import Card
@@ -21,6 +26,8 @@ log = logging.getLogger(__name__)
 
 class SceneTextRecognizer(BaseModule):
     """Reads the text of a cropped word. Each stage is a name, or an `nn.Module` of your own.
+
+    A batch is a dict of `images` and `labels`, as `collator` makes it.
 
     Args:
         charset: The characters to read, in class order.
@@ -34,6 +41,7 @@ class SceneTextRecognizer(BaseModule):
         max_length: The longest text of the attention head. With CTC, `width` sets the limit.
         in_channels: 1 for grey, 3 for colour.
         resize: "stretch", "pad" or "easyocr": how an image is brought to `height` and `width`.
+        freeze_backbone: Keep the rectifier and the extractor as they are, with their batch statistics.
     """
 
     family = "scene_text"
@@ -62,34 +70,46 @@ class SceneTextRecognizer(BaseModule):
         width: int = 128,
         in_channels: int = 1,
         resize: str = "stretch",
+        freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
         if charset == "auto":
             raise UserError("charset=auto needs labels: give data.train, or in Python pass data.charset().")
-        self.network = SceneTextNetwork(
-            charset,
-            rectifier=rectifier,
-            extractor=extractor,
-            sequence=sequence,
-            head=head,
-            channels=channels,
-            hidden_size=hidden_size,
-            control_points=control_points,
-            max_length=max_length,
-            height=height,
-            width=width,
-            in_channels=in_channels,
-            resize=resize,
-        )
-        self._sums: dict[int, np.ndarray] = {}
+        architecture: dict[str, Any] = {
+            "charset": charset,
+            "rectifier": rectifier,
+            "extractor": extractor,
+            "sequence": sequence,
+            "head": head,
+            "channels": channels,
+            "hidden_size": hidden_size,
+            "control_points": control_points,
+            "max_length": max_length,
+            "height": height,
+            "width": width,
+            "in_channels": in_channels,
+            "resize": resize,
+        }
+        self.record_arguments(**architecture, freeze_backbone=freeze_backbone)
+        self.network = SceneTextNetwork(**architecture)
+        if freeze_backbone:
+            self.network.rectifier.eval().requires_grad_(False)
+            self.network.extractor.eval().requires_grad_(False)
+        self.seen_sums = RowMetric(1 + SUMS)  # for each batch: its set, and its sums
+        self._set_names: list[str] = []
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._readings: list[tuple[str, str]] = []
 
+    def collator(self) -> ImageCollator:
+        return ImageCollator(self.network.preprocess, self.network.charset, self.network.fits)
+
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
-        if arguments.get("charset") != "auto":
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
+        if arguments.get("charset") != "auto" or not isinstance(data, SceneTextData):
             return arguments
         charset = data.charset()
         log.info("The labels have %d characters: %s", len(charset), charset[:200])
@@ -97,13 +117,12 @@ class SceneTextRecognizer(BaseModule):
 
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """Move the head's rows to where their characters now stand. New characters start untrained."""
-        weights, own, head = dict(model.weights), self.state_dict(), self.network.head
+        weights, own, head = dict(model.weights), self.stored().weights, self.network.head
         old, new = model.card.arguments.get("charset", PRINTABLE), self.network.charset.characters
         names = [f"network.head.{name}" for name in head.class_rows]
         if not all(name in weights and len(weights[name]) == head.reserved + len(old) for name in names):
-            return {
-                k: v for k, v in weights.items() if not k.startswith("network.head.")
-            }  # Another kind of head.
+            # Another kind of head.
+            return {k: v for k, v in weights.items() if not k.startswith("network.head.")}
         if old == new:
             return weights
         common = [character for character in new if character in old]
@@ -125,49 +144,60 @@ class SceneTextRecognizer(BaseModule):
         return self.network(images, labels, bias)
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        """`images` run from -1 to 1. `labels` [batch, length] are charset positions, padded with -1."""
-        loss = self.network.head.loss(self(batch["images"], batch["labels"]), batch["labels"])
-        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch["images"]))
+        images, labels = batch_values(batch, "images", "labels")
+        loss = self.network.head.loss(self(images, labels), labels)
+        self.log("train_loss", loss, prog_bar=True, batch_size=len(images))
         return loss
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Prediction]:
+        if not (isinstance(batch, dict) and isinstance(batch.get("images"), Tensor)):
+            return super().predict_step(batch, batch_idx, dataloader_idx)
+        return list(map(Prediction, *self.network.decode(self(batch["images"]))))
+
+    def _groups(self, batch: dict[str, Any]) -> list[tuple[Tensor, list[str]]]:
+        """Images of one width, with their texts."""
+        if "groups" in batch:
+            return batch["groups"]
+        images, labels = batch_values(batch, "images", "labels")
+        texts = batch.get("texts") or [self.network.charset.decode(row[row >= 0].tolist()) for row in labels]
+        return [(images, texts)]
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         charset = self.network.charset
-        protocol = Protocol(charset, self._data.case_sensitive)
-        pairs: list[tuple[str | None, str]] = [(None, label) for _, label in batch["unreadable"]]
-        self._problems["images cannot be read, and count as errors"] += [
-            why for why, _ in batch["unreadable"]
-        ]
-        for images, labels in batch["groups"]:
-            pairs += zip(self.network.decode(self(images))[0], labels, strict=True)
-        for reading, label in pairs:
-            self._sums[batch["set"]] = self._sums.get(batch["set"], 0) + np.array(
-                protocol.counts(reading, label)
-            )
-            if charset.missing(label):
+        pairs: list[tuple[str | None, str]] = []
+        for images, texts in self._groups(batch):
+            pairs += zip(self.network.decode(self(images))[0], texts, strict=True)
+        for reason, text in batch.get("unreadable", ()):
+            pairs.append((None, text))
+            self._problems["images cannot be read, and count as errors"].append(reason)
+        for _, text in pairs:
+            if charset.missing(text):
                 self._problems["labels have characters outside the charset, and are scored anyway"].append(
-                    repr(label)
+                    repr(text)
                 )
-            elif not self.network.fits(label):
-                self._problems["labels are too long for the model, and are scored anyway"].append(repr(label))
-        self._readings = [(reading or "", label) for reading, label in pairs[-4:]]
-
-    @property
-    def _data(self) -> Any:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+            elif not self.network.fits(text):
+                self._problems["labels are too long for the model, and are scored anyway"].append(repr(text))
+        protocol = Protocol(charset, batch.get("case_sensitive", False))
+        sums = torch.tensor([protocol.counts(*pair) for pair in pairs], dtype=torch.float64).sum(0)
+        self.seen_sums.update(torch.tensor([[batch.get("set", 0), *sums]]))
+        self._set_names = batch.get("set_names", [])
+        self._readings = [(reading or "", text) for reading, text in pairs[-4:]]
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        names = self._data.set_names(stage)
-        own = np.stack([self._sums.get(number, np.zeros(SUMS)) for number in range(len(names))])
-        sums = self.all_gather(torch.tensor(own, dtype=torch.float32)).view(-1, *own.shape).sum(0).cpu()  # type: ignore[union-attr]
         if stage not in self.scores:  # Once, not at every validation.
             for problem, examples in self._problems.items():
-                if examples:
-                    log.warning("%d %s %s: %s", len(examples), stage, problem, "; ".join(examples[:3]))
-        self._sums.clear()
+                log.warning("%d %s %s: %s", len(examples), stage, problem, "; ".join(examples[:3]))
         self._problems.clear()
+        batches = self.seen_sums.gather(self).double()
+        if not len(batches):
+            return {}
+        sets, sums = batches[:, 0], batches[:, 1:]
         results: dict[str, Any] = summary(sums.sum(0).tolist())
-        if len(names) > 1:
-            results["sets"] = {name: summary(row) for name, row in zip(names, sums.tolist(), strict=True)}
+        if len(self._set_names) > 1:
+            results["sets"] = {
+                name: summary(sums[sets == number].sum(0).tolist())
+                for number, name in enumerate(self._set_names)
+            }
         return results
 
     def sample(self) -> str | None:

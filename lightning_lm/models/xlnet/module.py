@@ -2,12 +2,15 @@
 
 from typing import Any, ClassVar
 
-from lightning_lm.errors import check_at_least
+from lightning.pytorch import LightningDataModule
+
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.network import ARCHITECTURE
 from lightning_lm.models.xlnet.predictor import XLNetPredictor
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer, read_vocabulary, train_vocabulary
 from lightning_lm.store.card import Card
+from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
 VOCAB_SIZE = 32000
@@ -47,19 +50,38 @@ class XLNetClassifier(TransformerModule):
         token_dropout: float = 0.0,
         **task: Any,
     ) -> None:
-        tokenizer = None if tokenizer is None else read_vocabulary(tokenizer)  # so the content is recorded
         super().__init__(**task)
         check_at_least(1, vocab_size=vocab_size)
-        self.hparams["tokenizer"] = tokenizer
+        tokenizer = None if tokenizer is None else read_vocabulary(tokenizer)
+        self.record_arguments(
+            tokenizer=tokenizer,
+            lowercase=lowercase,
+            vocab_size=vocab_size,
+            hidden_size=hidden_size,
+            num_layers=num_layers,
+            num_heads=num_heads,
+            inner_size=inner_size,
+            activation=activation,
+            norm_eps=norm_eps,
+            max_distance=max_distance,
+            dropout=dropout,
+            attention_dropout=attention_dropout,
+            token_dropout=token_dropout,
+        )
         self.tokenizer = XLNetPredictor.build_tokenizer(dict(self.hparams))
-        self.network = XLNetPredictor.build_network(dict(self.hparams))
+        network = XLNetPredictor.build_network(dict(self.hparams))
+        self.use_network(network, backbone=network.stages())
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         arguments = super().arguments_from_data(data, arguments, start)
         if start is not None:
             return {k: v for k, v in arguments.items() if k != "tokenizer" or v is not None}
         if arguments.get("tokenizer") is None:
+            if not isinstance(data, TextClassificationData):
+                raise UserError("With a data module of your own, XLNet needs model.tokenizer or init_from.")
             file, size = data.file("train", arguments["pairs"]), arguments.get("vocab_size", VOCAB_SIZE)
             texts = [*file.texts, *(file.pairs or ())]
             vocabulary = train_vocabulary(texts, size, arguments.get("lowercase", False))

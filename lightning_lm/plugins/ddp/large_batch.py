@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
+
+ACCUMULATION_SET_TWICE = "global_batch_size sets the gradient accumulation. Do not set it on the Trainer too."
 
 
 def accumulation_steps(global_batch_size: int, batch_size: int, world_size: int) -> int:
@@ -22,6 +25,39 @@ def accumulation_steps(global_batch_size: int, batch_size: int, world_size: int)
             f"Use {nearest}, or another batch_size."
         )
     return steps
+
+
+@dataclass(frozen=True)
+class GlobalBatch:
+    """The rows of one optimizer step. The strategy and the command line both work it out here."""
+
+    batch_size: int
+    world_size: int
+    accumulation: int
+
+    @classmethod
+    def resolve(
+        cls, size: int | None, batch_size: int, world_size: int, accumulation: int | None
+    ) -> "GlobalBatch":
+        """From the wanted `size` or from the Trainer's `accumulation`. Either may be None."""
+        if accumulation is not None:
+            check_at_least(1, accumulate_grad_batches=accumulation)
+        if size is None:
+            return cls(batch_size, world_size, accumulation or 1)
+        needed = accumulation_steps(size, batch_size, world_size)
+        if accumulation not in (None, needed):
+            raise UserError(ACCUMULATION_SET_TWICE)
+        return cls(batch_size, world_size, needed)
+
+    @property
+    def size(self) -> int:
+        return self.batch_size * self.world_size * self.accumulation
+
+    def __str__(self) -> str:
+        return (
+            f"Global batch {self.size} = {self.batch_size} rows x {self.world_size} devices x "
+            f"{self.accumulation} accumulated"
+        )
 
 
 def scaled_lr(

@@ -18,7 +18,13 @@ from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.plugins.ddp.compression import PowerSGD
 from lightning_lm.plugins.ddp.heartbeat import Heartbeat, lost_peer_message
-from lightning_lm.plugins.ddp.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
+from lightning_lm.plugins.ddp.large_batch import (
+    ACCUMULATION_SET_TWICE,
+    GlobalBatch,
+    multiply_lr,
+    peak_lr,
+    scaled_lr,
+)
 from lightning_lm.plugins.precision.plugin import ScaledPrecision
 
 
@@ -106,31 +112,25 @@ class LargeBatchDDPStrategy(DDPStrategy):
 
     def _plan_batches(self, trainer: Trainer) -> None:
         batch_size = self.batch_size or _batch_size_of(lightning_internals.fresh_train_dataloader(trainer))
-        steps = trainer.accumulate_grad_batches
+        given = trainer.accumulate_grad_batches if trainer.accumulate_grad_batches != 1 else None
+        batch = GlobalBatch.resolve(self.global_batch_size, batch_size, self.world_size, given)
         if self.global_batch_size is not None:
-            steps = accumulation_steps(self.global_batch_size, batch_size, self.world_size)
-            scheduled = any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks)  # type: ignore[attr-defined]
-            if scheduled or trainer.accumulate_grad_batches not in (1, steps):
+            if any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks):  # type: ignore[attr-defined]
+                raise UserError(ACCUMULATION_SET_TWICE)
+            if batch.accumulation > 1 and not trainer.lightning_module.automatic_optimization:
                 raise UserError(
-                    "global_batch_size sets the gradient accumulation. Do not set it on the Trainer too."
-                )
-            if steps > 1 and not trainer.lightning_module.automatic_optimization:
-                raise UserError(
-                    f"global_batch_size={self.global_batch_size} needs {steps} batches accumulated, "
+                    f"global_batch_size={batch.size} needs {batch.accumulation} batches accumulated, "
                     "which Lightning cannot do under manual optimization. Raise batch_size or add devices."
                 )
-            trainer.accumulate_grad_batches = steps
-        total = batch_size * self.world_size * steps
+            trainer.accumulate_grad_batches = batch.accumulation
         self._plan = {
-            "global_batch_size": total,
+            "global_batch_size": batch.size,
             "batch_size": batch_size,
             "world_size": self.world_size,
-            "accumulate_grad_batches": steps,
+            "accumulate_grad_batches": batch.accumulation,
         }
-        rank_zero_info(
-            f"Global batch {total} = {batch_size} rows x {self.world_size} devices x {steps} accumulated."
-        )
-        if (earlier := self._resumed_plan.get("global_batch_size", total)) != total:
+        rank_zero_info(f"{batch}.")
+        if (earlier := self._resumed_plan.get("global_batch_size", batch.size)) != batch.size:
             rank_zero_warn(
                 f"The checkpoint had a global batch of {earlier}. Its learning rate stays in force."
             )
@@ -235,14 +235,13 @@ def _all_gather(tensor: Tensor, group: Any) -> Tensor:
 
 
 def _batch_size_of(loader: Any) -> int:
-    size = getattr(loader, "batch_size", None) or getattr(
-        getattr(loader, "batch_sampler", None), "batch_size", None
+    """A loader's own, or that of its batch sampler, or of a sampler of whole batches."""
+    for owner in (loader, getattr(loader, "batch_sampler", None), getattr(loader, "sampler", None)):
+        if isinstance(size := getattr(owner, "batch_size", None), int):
+            return size
+    raise UserError(
+        "The training data does not tell its batch size. Give LargeBatchDDPStrategy a batch_size."
     )
-    if not isinstance(size, int):
-        raise UserError(
-            "The training data does not tell its batch size. Give LargeBatchDDPStrategy a batch_size."
-        )
-    return size
 
 
 StrategyRegistry.register(

@@ -41,8 +41,6 @@ class ParameterServerStrategy(ParallelStrategy):
 
     strategy_name = "parameter_server"
     is_distributed = True
-    #: Even one worker has use for it, as its tables may be on other machines.
-    suits_one_process = True
     _worker: Worker | None
 
     def __init__(

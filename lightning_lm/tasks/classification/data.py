@@ -1,6 +1,7 @@
 """Labelled texts, for any text classifier."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,10 +10,13 @@ import numpy as np
 import torch
 
 from lightning_lm.core.batching import by_length
-from lightning_lm.core.data import BaseData, Batches
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.loader import Batches, FixedPlan
+from lightning_lm.core.predictor import text_inputs
 from lightning_lm.errors import UserError
-from lightning_lm.io.sources import describe
+from lightning_lm.io.sources import Source, describe
 from lightning_lm.io.texts import Texts, read_texts
+from lightning_lm.tasks.classification.collator import Encoder, TextCollator
 from lightning_lm.tasks.classification.labels import Labels, key_of, unlabelled_marks
 from lightning_lm.tasks.classification.predictor import Text, text_length
 
@@ -39,8 +43,10 @@ class Examples:
         return np.array([text_length(self.text(number)) for number in range(len(self))])
 
 
-class TextClassificationData(BaseData):
+class TextClassificationData(BaseData[TextCollator]):
     """Batches of like length: the module's encoding as `inputs`, with `targets` and the loss's `weight`.
+
+    Until there is a module, `inputs` are the texts themselves.
 
     Args:
         unlabelled: The values that mean "no label", beside an empty cell. By default NaN, and -1 unless it is
@@ -51,19 +57,32 @@ class TextClassificationData(BaseData):
 
     def __init__(
         self,
-        *sources: Any,
+        train: Source | None = None,
+        val: Source | None = None,
+        test: Source | None = None,
+        *,
         unlabelled: list[Any] | None = None,
         shuffle: bool = True,
-        exclude: Any = None,
+        exclude: Source | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(*sources, **common)
+        super().__init__(train, val, test, **common)
         listed = unlabelled if isinstance(unlabelled, list | tuple) else [unlabelled]
         self.marks = None if unlabelled is None else {"", *map(key_of, listed)}
         self.shuffle, self.exclude = shuffle, exclude
         self.examples: dict[str, Examples] = {}
         self._files: dict[str, Texts] = {}
         self._encoded_for: Labels | None = None
+
+    @staticmethod
+    def table_of(texts: Iterable[Any], labels: Iterable[Any] | None) -> dict[str, list[Any]]:
+        table = BaseData.table_of(texts, labels)
+        if table["text"] and all(isinstance(text, tuple | list) and len(text) == 2 for text in table["text"]):
+            table["text"], table["text_pair"] = map(list, zip(*table["text"], strict=True))
+        return table
+
+    def default_collator(self) -> TextCollator:
+        return TextCollator(list, self.find_labels(pairs=None), pairs=None)
 
     def file(self, stage: str, pairs: bool | None) -> Texts:
         if self.sources[stage] is None:
@@ -86,11 +105,13 @@ class TextClassificationData(BaseData):
         return labels
 
     def setup(self, stage: str) -> None:
-        labels = self.module.labels
+        if stage == "predict":
+            return
+        labels = self.collator.labels
         if self._encoded_for == labels:
             return
         if stage == "fit":
-            self.file("train", self.module.pairs)
+            self.file("train", self.collator.pairs)
         for name in [name for name, source in self.sources.items() if source is not None]:
             try:
                 self.examples[name] = self._labelled(name, labels)
@@ -110,15 +131,15 @@ class TextClassificationData(BaseData):
     def _without_excluded(self, whole: Examples) -> Examples:
         if self.exclude is None:
             return whole
-        other = read_texts(self.exclude, self.read_options, pairs=self.module.pairs, labels=False)
+        other = read_texts(self.exclude, self.read_options, pairs=self.collator.pairs, labels=False)
         barred = set(other.texts if other.pairs is None else zip(other.texts, other.pairs, strict=True))
         kept = self.rows_outside(map(whole.text, range(len(whole))), barred)
         return Examples(whole.file, whole.rows[kept], whole.targets[kept], whole.unlabelled)
 
     def _labelled(self, stage: str, labels: Labels) -> Examples:
-        file, where = self.file(stage, self.module.pairs), describe(self.sources[stage])
-        if file.pairs is not None and self.module.pairs is False:
-            raise UserError(f"{type(self.module).__name__} reads one text a row: leave out data.pair_column.")
+        file, where = self.file(stage, self.collator.pairs), describe(self.sources[stage])
+        if file.pairs is not None and self.collator.pairs is False:
+            raise UserError("This model reads one text a row: leave out data.pair_column.")
         marks = self.marks or unlabelled_marks(file.labels, labels)
         rows, targets = labels.encode(file.labels, file.columns.labels, marks, where)
         if not len(rows):
@@ -136,24 +157,35 @@ class TextClassificationData(BaseData):
             )
         return Examples(file, rows, targets, unlabelled)
 
-    def _batch(self, examples: Examples, key: tuple[np.ndarray, float]) -> dict[str, Any]:
-        rows, weight = key
-        inputs = self.module.encode([examples.text(row) for row in rows])
-        return {"targets": torch.from_numpy(examples.targets[rows]), "inputs": inputs, "weight": weight}
-
-    def _in_order(self, examples: Examples, batch_size: int) -> list[tuple[np.ndarray, float]]:
+    def _loader_keys(self, examples: Examples, batch_size: int) -> list[tuple[np.ndarray, float]]:
         return [(rows, 1.0) for rows in by_length(examples.lengths(), batch_size)]
 
     def train_dataloader(self) -> Batches:
+        self.setup("fit")
         examples = self.examples["train"]
+        fetch = partial(_batch, examples, self.collator.encode)
         if self.shuffle or self.layout.parts > 1:
-            plan: Any = partial(self.shuffled_rows, len(examples), lengths=examples.lengths())
-            return self.training_loader(plan, partial(self._batch, examples))
-        keys = self._in_order(examples, self.batch_size)
-        return self.training_loader(lambda epoch: keys, partial(self._batch, examples))
+            return self.training_loader(
+                partial(self.shuffled_rows, len(examples), lengths=examples.lengths()), fetch
+            )
+        return self.training_loader(FixedPlan(self._loader_keys(examples, self.batch_size)), fetch)
 
     def stage_loader(self, stage: str) -> Batches:
+        self.setup(stage)
         examples = self.examples[stage]
-        return self.evaluation_loader(
-            self._in_order(examples, self.eval_batch_size), partial(self._batch, examples)
-        )
+        keys = self._loader_keys(examples, self.eval_batch_size)
+        return self.evaluation_loader(keys, partial(_batch, examples, self.collator.encode))
+
+    def predict_inputs(self, source: Source) -> list[Any]:
+        pairs = None if self._collator is None else self._collator.pairs
+        return [text for _, text in text_inputs(source, self.read_options, pairs).rows]
+
+
+def _batch(examples: Examples, encode: Encoder, key: tuple[np.ndarray, float]) -> dict[str, Any]:
+    rows, weight = key
+    return {
+        "targets": torch.from_numpy(examples.targets[rows]),
+        "inputs": encode([examples.text(row) for row in rows]),
+        "weight": weight,
+        "unlabelled_rows": examples.unlabelled,
+    }

@@ -1,24 +1,40 @@
 """The text-classification task: binary, multi-class, multi-label or regression, on any network."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Sequence, Sized
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor, nn
 
-from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.loader import batch_values
+from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
+from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
+from lightning_lm.tasks.classification.collator import Encoder, TextCollator
+from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import MONITORS, best_thresholds, class_scores, results_figure
 from lightning_lm.tasks.classification.predictor import Text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
 
 class ClassificationModule(BaseModule):
-    """A family supplies `network` (an encoded batch to logits), `encode` and `output_layer`.
+    """A family supplies `network` (an encoded batch to logits), `encoder` and `output_layer`.
+
+    A batch is a dict of `inputs` and `targets`, as `collator` makes it.
 
     Args:
         labels: The class names in output order; for regression, the target's name.
@@ -26,6 +42,7 @@ class ClassificationModule(BaseModule):
         class_weights: One for each class, or "balanced". For several labels, the weight of a positive.
         tune_thresholds: Choose `thresholds` at each validation.
         thresholds: The probability above which a row is positive: one, or one for each of several labels.
+        freeze_backbone: Train only the head.
     """
 
     #: Whether a row is a pair of texts; None takes a second text where the file has one.
@@ -39,13 +56,20 @@ class ClassificationModule(BaseModule):
         class_weights: Sequence[float] | str | None = None,
         tune_thresholds: bool = False,
         thresholds: Sequence[float] | None = None,
+        freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
-        labels, class_weights, thresholds = (
-            self.hparams[k] for k in ("labels", "class_weights", "thresholds")
+        self.record_arguments(
+            labels=labels,
+            class_weights=class_weights,
+            tune_thresholds=tune_thresholds,
+            thresholds=thresholds,
+            freeze_backbone=freeze_backbone,
         )
+        labels, class_weights = self.hparams["labels"], self.hparams["class_weights"]
+        thresholds = self.hparams["thresholds"]
         self.labels = Labels.checked(labels, task)
         task, count = self.labels.task, len(self.labels.names)
         self.hparams.update(labels=self.labels.names, task=task)
@@ -65,12 +89,31 @@ class ClassificationModule(BaseModule):
         ):
             raise UserError(f"class_weights must be 'balanced' or {count} numbers, and needs classes.")
         self._class_weights = torch.tensor(class_weights, dtype=torch.float32) if listed else None
-        self._seen: list[tuple[Tensor, Tensor]] = []
+        self.seen_logits = RowMetric(count)
+        self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
+        self._unlabelled_rows = 0
         self._latest: tuple[Tensor, Tensor, str] | None = None
+
+    def use_network(self, network: nn.Module, backbone: Sequence[nn.Module]) -> None:
+        self.network = network
+        if self.hparams["freeze_backbone"]:
+            for part in backbone:
+                part.requires_grad_(False)
+
+    def encoder(self) -> Encoder:
+        """The function behind `encode`, free of the module, so that a loader's workers need no copy of it."""
+        raise NotImplementedError
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
         """The network's input for one batch."""
-        raise NotImplementedError
+        return self.encoder()(texts)
+
+    def collator(self) -> TextCollator:
+        overridden = is_overridden("encode", self, ClassificationModule)
+        return TextCollator(self.encode if overridden else self.encoder(), self.labels, self.pairs)
+
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _ClassStatistics(self)]
 
     def output_layer(self) -> str:
         """The start of the names, within the network, of the weights that belong to the labels."""
@@ -81,10 +124,15 @@ class ClassificationModule(BaseModule):
         return self.network(inputs)
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         """Labels come from the data, unless they are given or the starting model's own already fit."""
         if arguments.get("labels") is not None:
             return {"task": None, "thresholds": None, **arguments}
+        if not isinstance(data, TextClassificationData):
+            log.info("model.labels is not set, so the classes are the starting model's, or else two.")
+            return {name: value for name, value in arguments.items() if name != "task" or value is not None}
         found = data.find_labels(arguments.get("task"), cls.pairs)
         if start and start.family == cls.family and start.arguments.get("task") == found.task:
             known = Labels.checked(start.arguments["labels"], found.task)
@@ -93,7 +141,8 @@ class ClassificationModule(BaseModule):
 
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         stored = model.card.arguments
-        if stored.get("labels") == self.labels.names and stored.get("task") == self.labels.task:
+        names = [str(name) for name in stored.get("labels") or []]
+        if names == self.labels.names and stored.get("task") == self.labels.task:
             return dict(model.weights)
         return {k: v for k, v in model.weights.items() if not k.startswith(NETWORK + self.output_layer())}
 
@@ -101,15 +150,8 @@ class ClassificationModule(BaseModule):
         super().restore(model)
         self.hparams["thresholds"] = model.card.arguments.get("thresholds")
 
-    def on_fit_start(self) -> None:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self.hparams.get("tune_thresholds") and data is not None and not data.has("val"):
-            raise UserError("tune_thresholds needs validation rows. Set data.val or data.split.")
-        if self.hparams.get("class_weights") != "balanced":
-            return
-        if data is None:
-            raise UserError("class_weights='balanced' needs a data module. Otherwise list the weights.")
-        targets = torch.from_numpy(data.examples["train"].targets)
+    def balance_classes(self, targets: Tensor) -> None:
+        """Weigh each class by its rarity among the training `targets`."""
         if self.labels.task == "multilabel":
             self._class_weights = (len(targets) - targets.sum(0)) / targets.sum(0).clamp(min=1)
         else:
@@ -127,23 +169,33 @@ class ClassificationModule(BaseModule):
         return F.cross_entropy(logits, targets, weight=weights, reduction="none").mean()
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Any:
-        loss = self.loss(self(batch["inputs"]), batch["targets"])
+        inputs, targets = batch_values(batch, "inputs", "targets")
+        loss = self.loss(self(inputs), targets)
         self.log("train_loss", loss, prog_bar=True)
         return loss * batch.get("weight", 1.0)
 
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Prediction]:
+        if not (isinstance(batch, dict) and "inputs" in batch):
+            return super().predict_step(batch, batch_idx, dataloader_idx)
+        thresholds, neutral = self.hparams.get("thresholds"), self.hparams.get("neutral", False)
+        return self.labels.predictions(self(batch["inputs"]), thresholds, neutral)
+
     def evaluation_step(self, batch: dict[str, Any]) -> None:
-        self.record(self(batch["inputs"]), batch["targets"])
+        inputs, targets = batch_values(batch, "inputs", "targets")
+        self.record(self.evaluation_logits(inputs), targets)
+        self._unlabelled_rows = batch.get("unlabelled_rows", 0)
+
+    def evaluation_logits(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self(inputs)
 
     def record(self, logits: Tensor, targets: Tensor) -> None:
-        self._seen.append((logits.float().cpu(), targets.float().cpu()))
+        self.seen_logits.update(logits)
+        self.seen_targets.update(targets)
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        labels, count = self.labels, len(self.labels.names)
-        nothing = torch.zeros(0, count), torch.zeros((0, count) if labels.task == "multilabel" else (0,))
-        logits, targets = (
-            gather_rows(self, torch.cat(part)) for part in zip(nothing, *self._seen, strict=True)
-        )
-        self._seen = []
+        labels, logits, targets = self.labels, self.seen_logits.gather(self), self.seen_targets.gather(self)
+        if not len(targets):
+            return {}
         targets = targets.long() if labels.task in ("binary", "multiclass") else targets
         outputs = labels.probabilities(logits)
         if stage == "val" and self.hparams.get("tune_thresholds"):
@@ -151,12 +203,32 @@ class ClassificationModule(BaseModule):
         self._latest = outputs, targets, stage
         scores = class_scores(labels, outputs, targets, self.hparams.get("thresholds"))
         scores |= {"loss": self.loss(logits, targets, weighted=False).item(), "rows": len(targets)}
-        examples = getattr(self.trainer.datamodule, "examples", {}).get(stage)  # type: ignore[attr-defined]
-        return {**scores, "unlabelled_rows": examples.unlabelled if examples else 0}
+        return {**scores, "unlabelled_rows": self._unlabelled_rows}
 
-    def pictures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, "Figure"]:
         if self._latest is None:
             return {}
         outputs, targets, stage = self._latest
         name = "scatter.png" if self.labels.task == "regression" else "confusion_matrix.png"
         return {name: results_figure(self.labels, outputs, targets, self.hparams.get("thresholds"), stage)}
+
+
+class _ClassStatistics(ModuleCallback[ClassificationModule]):
+    """Checks that thresholds can be tuned, and counts the classes for `class_weights="balanced"`."""
+
+    def setup_fit(self, trainer: Trainer) -> None:
+        settings = self.module.hparams
+        if settings.get("tune_thresholds") and not lightning_internals.has_validation_data(trainer):
+            raise UserError("tune_thresholds needs validation rows. Set data.val or data.split.")
+        if settings.get("class_weights") == "balanced":
+            self.module.balance_classes(_training_targets(trainer))
+
+
+def _training_targets(trainer: Trainer) -> Tensor:
+    source = lightning_internals.training_source(trainer)
+    if isinstance(source, TextClassificationData):
+        return torch.from_numpy(source.examples["train"].targets)
+    loader = lightning_internals.fresh_train_dataloader(trainer)
+    if not isinstance(loader, Sized):
+        raise UserError("class_weights='balanced' needs a loader with a length. Otherwise list the weights.")
+    return torch.cat([batch_values(batch, "targets")[0] for batch in loader])  # type: ignore[attr-defined]

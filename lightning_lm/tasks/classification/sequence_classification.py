@@ -2,19 +2,22 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
-import torch
+from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
-from torch import Tensor
+from torch import nn
 
-from lightning_lm.core.gathering import gather_rows
+from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.metrics import RowMetric
 from lightning_lm.errors import UserError
+from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
+from lightning_lm.tasks.classification.collator import Encoder
+from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
-from lightning_lm.tasks.classification.predictor import Text
 from lightning_lm.tasks.classification.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -22,8 +25,13 @@ log = logging.getLogger(__name__)
 SAMPLED_ROWS = 2000
 
 
+class Transformer(Protocol):
+    def stages(self) -> list[nn.Module]:
+        """The embeddings, then each layer."""
+
+
 class TransformerModule(ClassificationModule):
-    """A family supplies `tokenizer`, and a `network` whose `stages()` are its embeddings and then its layers.
+    """A family supplies `tokenizer`, and a `network` that is a `Transformer`.
 
     Args:
         max_length: The most tokens of a row, control tokens included.
@@ -36,6 +44,7 @@ class TransformerModule(ClassificationModule):
     few_shapes = True
     pairs: bool | None = None
     tokenizer: Tokenizer
+    network: Transformer  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -50,21 +59,36 @@ class TransformerModule(ClassificationModule):
         super().__init__(**task)
         if not (isinstance(layer_decay, int | float) and 0 < layer_decay <= 1):
             raise UserError(f"layer_decay must be above 0 and at most 1, not {layer_decay!r}.")
+        self.record_arguments(
+            max_length=max_length,
+            truncation=truncation,
+            pairs=pairs,
+            layer_decay=layer_decay,
+            activation_checkpointing=activation_checkpointing,
+        )
         self.pairs = pairs
-        self._truncated: list[Tensor] = []
+        self.seen_truncated = RowMetric()
 
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
-        pairs = data.file("train", arguments.get("pairs")).pairs is not None
-        return {**super().arguments_from_data(data, arguments, start), "pairs": pairs}
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
+        if isinstance(data, TextClassificationData):
+            arguments = {**arguments, "pairs": data.file("train", arguments.get("pairs")).pairs is not None}
+        return super().arguments_from_data(data, arguments, start)
 
-    def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
+    def encoder(self) -> Encoder:
         bucketed = self.has_trainer() and isinstance(self.trainer.accelerator, XLAAccelerator)
-        return self.tokenizer.encode(texts, bucketed)
+        return partial(self.tokenizer.encode, bucketed=bucketed)
+
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _TruncationReport(self)]
 
     def memory_remedies(self, training: bool) -> list[str]:
-        helps = training and not self.hparams["activation_checkpointing"]
-        return [*["set model.activation_checkpointing=true"] * helps, "lower model.max_length"]
+        remedies = ["lower model.max_length"]
+        if training and not self.hparams["activation_checkpointing"]:
+            remedies.insert(0, "set model.activation_checkpointing=true")
+        return remedies
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The top layer and the head learn at the full rate. Biases and norms have no weight decay."""
@@ -80,25 +104,30 @@ class TransformerModule(ClassificationModule):
             for (depth, exempt), parameters in groups.items()
         ]
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        examples = getattr(self.trainer.datamodule, "examples", {}).get("train")  # type: ignore[attr-defined]
-        if examples is None:
-            return
-        rows = np.linspace(0, len(examples) - 1, min(len(examples), SAMPLED_ROWS)).round().astype(int)
-        lengths = np.array([self.tokenizer.row(examples.text(row)).shape[1] for row in rows])
-        log.info(
-            "%s of the training rows%s are over max_length=%d tokens and are truncated (truncation=%s).",
-            f"{np.mean(lengths > self.tokenizer.max_length):.1%}",
-            f", judged by {len(rows):,} of them," * (len(rows) < len(examples)),
-            self.tokenizer.max_length,
-            self.tokenizer.truncation,
-        )
-
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         super().evaluation_step(batch)
-        self._truncated.append(batch["inputs"]["truncated"].cpu().float())
+        if "truncated" in batch["inputs"]:
+            self.seen_truncated.update(batch["inputs"]["truncated"])
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        truncated, self._truncated = gather_rows(self, torch.cat([torch.zeros(0), *self._truncated])), []
-        return {**super().evaluation_results(stage), "truncated_share": truncated.double().mean().item()}
+        scores, truncated = super().evaluation_results(stage), self.seen_truncated.gather(self)
+        if len(truncated):
+            scores["truncated_share"] = truncated.double().mean().item()
+        return scores
+
+
+class _TruncationReport(ModuleCallback[TransformerModule]):
+    def setup_fit(self, trainer: Trainer) -> None:
+        data, tokenizer = training_source(trainer), self.module.tokenizer
+        if not isinstance(data, TextClassificationData):
+            return
+        examples = data.examples["train"]
+        rows = np.linspace(0, len(examples) - 1, min(len(examples), SAMPLED_ROWS)).round().astype(int)
+        lengths = np.array([tokenizer.row(examples.text(row)).shape[1] for row in rows])
+        log.info(
+            "%s of the training rows%s are over max_length=%d tokens and are truncated (truncation=%s).",
+            f"{np.mean(lengths > tokenizer.max_length):.1%}",
+            f", judged by {len(rows):,} of them," if len(rows) < len(examples) else "",
+            tokenizer.max_length,
+            tokenizer.truncation,
+        )

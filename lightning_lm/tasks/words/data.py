@@ -2,20 +2,30 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lightning_lm.core.data import BaseData
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.io.sources import describe
+from lightning_lm.io.sources import Source, describe
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
 
-class WordData(BaseData):
+@dataclass(frozen=True)
+class WordEncoding:
+    """What a module hands its data in place of a collator: its batches are blocks of a whole corpus."""
+
+    tokenizer: WordTokenizer
+    vocabulary: Vocabulary
+
+
+class WordData(BaseData[WordEncoding]):
     """Documents of any length. The tokenizer is the module's, since prediction needs it too.
 
     Args:
@@ -28,7 +38,10 @@ class WordData(BaseData):
 
     def __init__(
         self,
-        *sources: Any,
+        train: Source | None = None,
+        val: Source | None = None,
+        test: Source | None = None,
+        *,
         min_count: int = 5,
         max_words: int | None = None,
         drop_commonest: int = 0,
@@ -36,7 +49,7 @@ class WordData(BaseData):
         stop_words: str | Sequence[str] | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(*sources, **common)
+        super().__init__(train, val, test, **common)
         check_at_least(
             1, **{"data.min_count": min_count, "data.max_words": 1 if max_words is None else max_words}
         )
@@ -45,10 +58,16 @@ class WordData(BaseData):
         self.min_count, self.max_words, self.stop_words = min_count, max_words, stop_words
         self._corpora: dict[tuple[str, WordTokenizer], WordCorpus] = {}
 
+    def default_collator(self) -> WordEncoding:
+        return WordEncoding(WordTokenizer(), self.find_vocabulary(WordTokenizer()))
+
+    def predict_batch_size(self) -> int:
+        return Predictor.rows_per_call  # `batch_size` counts tokens
+
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch
 
-    def read(self, source: Any, tokenizer: WordTokenizer) -> WordCorpus:
+    def read(self, source: Source, tokenizer: WordTokenizer) -> WordCorpus:
         return prepare_words(source, tokenizer, self.read_options)
 
     def corpus(self, stage: str, tokenizer: WordTokenizer) -> WordCorpus:

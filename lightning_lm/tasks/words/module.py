@@ -4,14 +4,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.gathering import gather_rows
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.corpus import WordTokenizer
+from lightning_lm.tasks.words.data import WordData, WordEncoding
 from lightning_lm.tasks.words.vocabulary import VOCABULARY_FILE, Vocabulary
 
 
@@ -38,14 +41,25 @@ class TableModule(BaseModule):
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
+        self.record_arguments(vocabulary=vocabulary, tokenizer=tokenizer, lowercase=lowercase)
         self.tokenizer = WordTokenizer(tokenizer, lowercase)
         self.vocabulary = Vocabulary.from_bytes(vocabulary)
 
+    def collator(self) -> WordEncoding:
+        return WordEncoding(self.tokenizer, self.vocabulary)
+
+    def required_callbacks(self) -> list[ModuleCallback[Any]]:
+        return [*super().required_callbacks(), _FullPrecision(self)]
+
     @classmethod
-    def arguments_from_data(cls, data: Any, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
         before = start.arguments if start and start.family == cls.family else {}
         if arguments.get("vocabulary") or (before and not cls.grows_vocabulary):
             return arguments
+        if not isinstance(data, WordData):
+            raise UserError(f"{cls.__name__} trains on its own data module, which takes texts in memory too.")
         vocabulary = data.find_vocabulary(WordTokenizer.of({**before, **arguments}))
         if before:
             vocabulary = Vocabulary.from_bytes(before["vocabulary"]).joined(vocabulary)
@@ -68,6 +82,10 @@ class TableModule(BaseModule):
         """Numbers added up over all workers, which must all call this."""
         return gather_rows(self, torch.from_numpy(np.asarray(values, np.float64))[None]).sum(0).numpy()
 
-    def setup(self, stage: str) -> None:
-        if self.trainer.precision != "32-true":
-            raise UserError(f"{type(self).__name__} has no half precision. Use hardware=cpu or param_server.")
+
+class _FullPrecision(ModuleCallback[TableModule]):
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        if pl_module is self.module and trainer.precision != "32-true":
+            name = type(self.module).__name__
+            raise UserError(f"{name} has no half precision. Use hardware=cpu or param_server.")

@@ -22,7 +22,7 @@ TINY = ["model.channels=16", "model.hidden_size=8", "model.width=32", "data.batc
 
 def attached(data, module=None, **options):
     trainer = Trainer(accelerator="cpu", logger=False, enable_checkpointing=False, **options)
-    trainer.strategy.connect(module or SceneTextRecognizer("abcd", channels=16, width=32))
+    data.attach((module or SceneTextRecognizer("abcd", channels=16, width=32)).collator())
     data.trainer = trainer
     return data
 
@@ -32,7 +32,7 @@ def weights(run):
 
 
 def texts(data, batch):
-    return [data.module.network.charset.decode(row[row >= 0].tolist()) for row in batch["labels"]]
+    return [data.collator.charset.decode(row[row >= 0].tolist()) for row in batch["labels"]]
 
 
 def test_the_recipe_learns_and_every_verb_takes_its_run(cli, make_set, tmp_path):

@@ -1,0 +1,129 @@
+"""The config of a resumed run: the saved one, with the overrides that may change."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from lightning_lm.cli.composition import Request
+from lightning_lm.cli.overrides import DATA_PATHS
+from lightning_lm.errors import UserError
+from lightning_lm.io import storage
+from lightning_lm.io.sources import anchored, expand
+from lightning_lm.run.instantiate import check_trusted
+from lightning_lm.run.objects import OBJECT, described, objects_in
+from lightning_lm.store.runs import Run
+
+#: What a resumed run may change. None of it alters what is learned, short of training for longer.
+RESUME_KEYS = (
+    *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks"),
+    *(
+        "data.train",
+        "data.val",
+        "data.test",
+        "data.batch_size",
+        "data.eval_batch_size",
+        "data.workers",
+        "data.num_workers",
+    ),
+)
+
+
+def anchor_sources(config: dict[str, Any]) -> None:
+    for key in DATA_PATHS:
+        source = config["data"].get(key)
+        if isinstance(source, str | list):  # a data module of a user's may have a number or a flag there
+            config["data"][key] = anchored(source)
+
+
+def data_bytes(config: dict[str, Any]) -> dict[str, int]:
+    """The size of each stage's local files: a cheap sign that a resumed run would read other data."""
+    sizes = {stage: 0 for stage in ("train", "val", "test") if config["data"].get(stage) is not None}
+    for stage in sizes:
+        if isinstance(config["data"][stage], str | list):
+            with suppress(UserError):  # a source that only the family understands
+                paths = [item for item in expand(config["data"][stage]) if isinstance(item, str)]
+                sizes[stage] = sum(map(os.path.getsize, filter(os.path.isfile, paths)))
+    return sizes
+
+
+def _other_data(key: str, folder: str) -> UserError:
+    return UserError(
+        f"{key} is not what it was when this run began. Give the same data as then, or start a new run with "
+        f"init_from={folder}"
+    )
+
+
+def _check_same_data(config: dict[str, Any], folder: str) -> None:
+    now = data_bytes(config)
+    before = config.get("data_bytes", now)
+    for stage in sorted(now.keys() | before.keys()):
+        if stage not in now or stage not in before or now[stage] not in (0, before[stage]):
+            raise _other_data(f"data.{stage}", folder)
+
+
+def _check_objects(saved: Run, config: dict[str, Any]) -> None:
+    """What was in memory must be given again, and tables with the same content."""
+    if missing := next(objects_in(config), None):
+        key, description = missing
+        raise UserError(
+            f"{key} was {description[OBJECT]}, which a saved config cannot hold. Give it again, from Python: "
+            f'lightning_lm.train(overrides={{"resume": "{saved.folder}", "{key}": ...}})'
+        )
+    before, now = (
+        {key: note["digest"] for key, note in objects_in(each) if "digest" in note}
+        for each in (saved.config, described(config))
+    )
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key) != now.get(key):
+            raise _other_data(key, saved.folder)
+
+
+def _says_the_same(key: str, typed: Any, saved: Any) -> bool:
+    """So that the command that began a run, with `resume=` added, goes on with it."""
+    for name in ("name" if key == "recipe" else key).split("."):
+        if not (isinstance(typed, dict) and isinstance(saved, dict) and name in typed and name in saved):
+            return False
+        typed, saved = typed[name], saved[name]
+    if key in ("output_dir", "init_from"):
+        return typed == saved or storage.absolute(typed or "") == saved
+    return typed == saved
+
+
+def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
+    *parents, name = key.split(".")
+    for parent in parents:
+        source, target = source[parent], target.setdefault(parent, {})
+    if name in source:
+        target[name] = source[name]
+    else:
+        target.pop(name, None)
+
+
+def resumed_config(request: Request) -> dict[str, Any]:
+    saved, typed = Run(request.config["resume"]), described(request.config)
+    config = saved.config
+    if not request.config["trust_code"]:
+        check_trusted(config, saved.path("config.yaml"), typed)
+    objects = dict(objects_in(typed))
+    for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
+        if key.startswith("hydra"):
+            continue
+        if _says_the_same(key, typed, {**config, "output_dir": saved.folder}):
+            if key in objects or key.endswith("._target_"):
+                _copy_key(key, request.config, config)
+        elif any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUME_KEYS):
+            _copy_key(key, request.config, config)
+        else:
+            raise UserError(
+                f"{key} cannot change in a resumed run. Only these can: {', '.join(RESUME_KEYS)}. "
+                f"To start a new run from its weights, use init_from={saved.folder}"
+            )
+    _check_objects(saved, config)
+    anchor_sources(config)
+    _check_same_data(config, saved.folder)
+    config["output_dir"] = saved.folder
+    if config["data"].get("batch_size") is not None:
+        config["global_batch_size"] = config["derived"]["global_batch_size"]
+        if "trainer.accumulate_grad_batches" not in request.typed:
+            config["trainer"].pop("accumulate_grad_batches", None)
+    return config

@@ -1,0 +1,15 @@
+"""The verbs, each with its usage line. A verb is the module of that name beside this one."""
+
+VERBS = {
+    "train": "recipe=R hardware=H data.train=P [init_from=C], or resume=RUN",
+    "evaluate": "checkpoint=C data.test=P",
+    "predict": 'checkpoint=C input=P [output=P], or text="..."',
+    "generate": 'checkpoint=C prompt="..."',
+    "explain": 'checkpoint=C [text="..."] output=page.html',
+    "convert": "input=FOREIGN_FILE output=FOLDER",
+    "export": "checkpoint=C format=F output=P",
+    "bench": "suite=S, or recipe=R hardware=H",
+    "zoo": "[NAME]: the pretrained models",
+    "doctor": "what is installed, and what will be used",
+}
+PLAIN_VERBS = ("zoo", "doctor")  # these take no config

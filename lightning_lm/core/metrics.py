@@ -1,0 +1,31 @@
+"""The torchmetrics state behind every family's scores."""
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+from torchmetrics import Metric
+
+from lightning_lm.core.gathering import gather_rows
+
+
+class RowMetric(Metric):
+    """Collects rows of `shape` on the CPU, for scores that need all of them at once."""
+
+    rows: list[Tensor]
+
+    def __init__(self, *shape: int, dtype: torch.dtype = torch.float32) -> None:
+        # torchmetrics cannot pool on XLA, or where a process has no rows. `gather` does.
+        super().__init__(sync_on_compute=False)
+        self.row_shape, self.row_dtype = shape, dtype
+        self.add_state("rows", default=[], dist_reduce_fx="cat")
+
+    def update(self, rows: Tensor) -> None:
+        self.rows.append(rows.detach().to("cpu", self.row_dtype))
+
+    def compute(self) -> Tensor:
+        return torch.cat(self.rows)
+
+    def gather(self, module: LightningModule) -> Tensor:
+        """The rows of all processes, which must all call this."""
+        own = self.compute() if self.rows else torch.zeros(0, *self.row_shape, dtype=self.row_dtype)
+        return gather_rows(module, own)

@@ -1,0 +1,78 @@
+"""The data module, the module and the loggers that a finished config describes."""
+
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch.loggers import Logger
+
+from lightning_lm.core.data import BaseData
+from lightning_lm.core.module import BaseModule
+from lightning_lm.core.weights import start_from
+from lightning_lm.errors import UserError
+from lightning_lm.run.checkpointing import ResumePoint
+from lightning_lm.run.instantiate import build, construct, target_and_arguments
+from lightning_lm.signatures import keywords
+from lightning_lm.store.families import resolve_class
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.loader import from_checkpoint, open_model
+
+
+def build_data(config: dict[str, Any]) -> LightningDataModule | None:
+    """None where the module has loaders of its own."""
+    if not any(value is not None for value in config["data"].values()):
+        return None
+    kind, arguments = target_and_arguments(config["data"], "data")
+    if isinstance(kind, type) and issubclass(kind, BaseData):
+        arguments = {"seed": config["seed"], **arguments}
+    data = construct(kind, arguments, "data")
+    if not isinstance(data, LightningDataModule):
+        raise UserError(f"data._target_ must be a LightningDataModule, not {kind!r}.")
+    return data
+
+
+def build_module(
+    config: dict[str, Any],
+    data: LightningDataModule | None,
+    resumed: ResumePoint | None,
+    start: StoredModel | None,
+) -> LightningModule:
+    """`start` is `init_from`, where it was already read."""
+    kind, arguments = target_and_arguments(config["model"], "model")
+    if resumed is None and start is None and config["init_from"] is not None:
+        start = open_model(config["init_from"])
+    if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
+        module = construct(kind, arguments, "model")
+        if not isinstance(module, LightningModule):
+            raise UserError(f"model._target_ must be a LightningModule, not {kind!r}.")
+        if start is not None:
+            start_from(module, start.weights, set(start.weights))
+        return module
+    arguments |= _optimization(config)
+    if resumed is None:
+        return kind.for_data(data, start, **arguments)
+    saved = from_checkpoint(resumed.content, resumed.path)
+    others = {name: value for name, value in arguments.items() if name not in saved.card.arguments}
+    return kind.from_stored(saved, resumed.path, **others)
+
+
+def _optimization(config: dict[str, Any]) -> dict[str, Any]:
+    optimizer, schedule = dict(config.get("optimizer") or {}), dict(config["schedule"])
+    if not optimizer and schedule == {"name": "constant", "warmup": 0}:
+        return {}  # a family that has no optimizer
+    if "lr" in config["derived"]:
+        optimizer["lr"] = config["derived"]["lr"]
+    for node in (optimizer, schedule):
+        node.pop("_partial_", None)
+        if "_target_" in node:
+            node["name"] = resolve_class(node.pop("_target_"))
+    return {"optimizer": optimizer, "schedule": schedule}
+
+
+def build_loggers(config: dict[str, Any]) -> list[Logger]:
+    node = dict(config["logger"] or {})
+    if not node:
+        return []
+    if "save_dir" in (keywords(resolve_class(node.get("_target_") or object)) or {"save_dir"}):
+        node.setdefault("save_dir", config["output_dir"])
+    target_and_arguments(node, "logger")
+    return [build(node, "logger")]

@@ -1,0 +1,33 @@
+"""This process's place in a job. Only the standard library is imported, as `--help` passes through here."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+#: Names the file with a job's finished config, for the processes that its first one launches.
+JOB_VARIABLE = "LIGHTNING_LM_JOB"
+#: The rank of this thread in a job on several TPU cores.
+TPU_CORE = ContextVar("TPU_CORE", default=0)
+
+
+def is_first_rank() -> bool:
+    return TPU_CORE.get() == 0 and all(
+        os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
+    )
+
+
+@contextmanager
+def process_state(arguments: list[str], **variables: str) -> Iterator[None]:
+    """Set sys.argv and environment variables, and afterwards undo whatever was done to either."""
+    argv, environment = sys.argv, dict(os.environ)
+    sys.argv = arguments
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
