@@ -142,8 +142,8 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | N
     if "labels" in start.card.arguments and not typed & {"recipe", "model", "model._target_"}:
         raise UserError(
             f"{config['init_from']} is a classifier, and the default recipe trains a language model. Add "
-            "recipe=few_shot to fit a new head on it; recipe=mlstm_finetune, xlnet_small or text_classifier to "
-            "fine-tune it; or recipe=mlstm_lm if a language model is what you want."
+            "recipe=few_shot to fit a new head on it; recipe=mlstm_finetune, xlnet_small or text_classifier "
+            "to fine-tune it; or recipe=mlstm_lm if a language model is what you want."
         )
     kind = resolve_class(config["model"].get("_target_"))
     if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
