@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
@@ -64,8 +65,10 @@ def describe(source: Source) -> str:
 def listing(folder: str) -> tuple[list[str], list[str]]:
     """The files and the folders directly in a folder, in natural order and without hidden ones."""
     if storage.is_url(folder):
-        fs, path = storage.filesystem(folder)
-        entries = (entry for entry in fs.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/"))
+        with storage.reaching(folder) as (fs, path):
+            entries = [
+                each for each in fs.ls(path, detail=True) if each["name"].strip("/") != path.strip("/")
+            ]
         kinds = {
             os.path.basename(entry["name"].rstrip("/")): entry["type"] == "directory" for entry in entries
         }
@@ -130,33 +133,25 @@ def _split(text: str) -> list[str]:
     if not text.strip():
         raise UserError("The data path is empty. Name a file, a folder or hf:OWNER/NAME.")
     bracketed = text.startswith("[") and text.endswith("]")
-    if not (bracketed or "," in text) or _exists(text):
+    if not (bracketed or "," in text) or storage.exists(text):
         return [text]
     pieces = re.findall(
         r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+?))\s*(?:,|$)""", text[1:-1] if bracketed else text
     )
     items = [item for groups in pieces if (item := "".join(groups)).strip()]
     # With no brackets and no piece that exists, the comma belongs to a glob or to a mistyped name.
-    if not bracketed and not any(is_hub(item) or _exists(item) or _glob(item) for item in items):
+    if not bracketed and not any(is_hub(item) or storage.exists(item) or _glob(item) for item in items):
         return [text]
     return items
-
-
-def _exists(location: str) -> bool:
-    try:
-        return storage.exists(location)
-    except UserError:
-        raise
-    except Exception as error:  # Each fsspec backend has its own errors for credentials and networks.
-        raise UserError(f"Cannot reach {location}: {error}") from error
 
 
 def _glob(pattern: str) -> list[str]:
     if not glob.has_magic(pattern) or pattern.startswith(("http://", "https://")):
         return []
+    matches = []
     if storage.is_url(storage.absolute(pattern)):
-        fs, path = storage.filesystem(pattern)
-        matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
+        with storage.reaching(pattern) as (fs, path), suppress(FileNotFoundError):  # as for an absent bucket
+            matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
     else:
         matches = glob.glob(os.path.expanduser(pattern.removeprefix("file://")), recursive=True)
     if "**" in pattern:  # It matches folders along with their files, which would then be read twice.
@@ -167,7 +162,7 @@ def _glob(pattern: str) -> list[str]:
 def _matches(item: str) -> list[str]:
     if item == STDIN or is_hub(item):
         return [item]
-    if _exists(item):
+    if storage.exists(item):
         return [os.path.expanduser(item.removeprefix("file://"))]
     if matches := _glob(item):
         return matches

@@ -3,11 +3,13 @@
 Locations are strings: `pathlib` would collapse the `//` of a URL.
 """
 
+import errno
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,36 +46,65 @@ def filesystem(location: Location) -> tuple[Any, str]:
         raise UserError(f"Cannot open {location}: {error}.{hint}") from error
 
 
+@contextmanager
+def reaching(location: Location) -> Iterator[tuple[Any, str]]:
+    """`filesystem`, for calls that may fail on a bucket. An absent file is still a FileNotFoundError."""
+    found = filesystem(location)
+    try:
+        yield found
+    except Exception as error:  # Each fsspec backend has its own errors for credentials and networks.
+        if isinstance(error, FileNotFoundError | UserError) or not is_url(absolute(location)):
+            raise
+        raise UserError(
+            f"Cannot reach {location}: {str(error).rstrip('.') or type(error).__name__}."
+        ) from error
+
+
+@contextmanager
+def on_disk(folder: Location, variable: str | None = None) -> Iterator[None]:
+    """Names the disk that ran full while `folder` was written to. `variable` is what moves that folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        remedy = f", or set {variable} to a folder on another" if variable else ""
+        raise UserError(f"The disk that holds {folder} is full. Make room on it{remedy}.") from error
+
+
+def on_temporary_disk() -> AbstractContextManager[None]:
+    return on_disk(tempfile.gettempdir(), "TMPDIR")
+
+
 def exists(location: Location) -> bool:
     if not is_url(location):
         return os.path.exists(absolute(location))
-    fs, path = filesystem(location)
-    return bool(fs.exists(path))
+    with reaching(location) as (fs, path):
+        return bool(fs.exists(path))
 
 
 def is_folder(location: Location) -> bool:
-    fs, path = filesystem(location)
-    return bool(fs.isdir(path))
+    with reaching(location) as (fs, path):
+        return bool(fs.isdir(path))
 
 
 def names_in(folder: Location) -> list[str]:
     """The sorted names in a folder; none if it is absent."""
-    fs, path = filesystem(folder)
-    fs.invalidate_cache(path)
-    if not fs.isdir(path):
-        return []
-    return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(path, detail=False))
+    with reaching(folder) as (fs, path):
+        fs.invalidate_cache(path)
+        if not fs.isdir(path):
+            return []
+        return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(path, detail=False))
 
 
 def remove(location: Location) -> None:
-    fs, path = filesystem(location)
-    with suppress(FileNotFoundError):
+    with reaching(location) as (fs, path), suppress(FileNotFoundError):
         fs.rm(path, recursive=fs.isdir(path))
 
 
 def open_binary(location: Location) -> IO[bytes]:
-    fs, path = filesystem(location)
-    return fs.open(path, "rb") if is_url(absolute(location)) else open(path, "rb")
+    with reaching(location) as (fs, path):
+        return fs.open(path, "rb") if is_url(absolute(location)) else open(path, "rb")
 
 
 def read_bytes(location: Location) -> bytes:
@@ -92,21 +123,31 @@ def atomic_file(location: Location) -> Iterator[IO[bytes]]:
     target = target if is_url(target) else os.path.realpath(target)
     # An object store shows an upload only once it is complete, so a URL is staged on local disk.
     folder = cache_folder("uploads") if is_url(target) else Path(target).parent
-    folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
-    try:
-        with open(partial, "w+b") as file:
-            yield file
-            if not file.closed:
-                file.flush()
-                os.fsync(file.fileno())
-        if is_url(target):
-            fs, path = filesystem(target)
-            fs.put_file(str(partial), path)
-        else:
-            os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with on_disk(folder, "LIGHTNING_LM_CACHE" if is_url(target) else None):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "w+b") as file:
+                yield file
+                if not file.closed:
+                    file.flush()
+                    os.fsync(file.fileno())
+            if is_url(target):
+                _upload(partial, target)
+            else:
+                os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _upload(file: Path, url: str) -> None:
+    with reaching(url) as (fs, path):
+        try:
+            fs.put_file(str(file), path)
+        except FileNotFoundError as error:
+            raise UserError(
+                f"Cannot write {url}: its bucket or folder does not exist. Create it first."
+            ) from error
 
 
 def write_bytes(location: Location, content: bytes) -> None:

@@ -59,7 +59,7 @@ class Input:
     def _spool(self, pipe: IO[bytes]) -> None:
         descriptor, self._path = tempfile.mkstemp(prefix="lightning-lm-")
         weakref.finalize(self, os.unlink, self._path)
-        with open(descriptor, "wb") as file:
+        with storage.on_temporary_disk(), open(descriptor, "wb") as file:
             shutil.copyfileobj(pipe, file)
 
     def fingerprint(self) -> str:

@@ -1,17 +1,23 @@
 import csv
 import datetime
+import errno
 import gzip
+import io
 import json
+import tempfile
 from decimal import Decimal
 
 import openpyxl
 import pyarrow.parquet
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_lm.errors import UserError
+from lightning_lm.io import storage
 from lightning_lm.io.tables import typed_writers
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.io.tables.writer import open_writer
 
@@ -33,7 +39,7 @@ def write(path, rows, columns=("text",)):
 def test_texts_come_back_as_written(tmp_path_factory, name, texts):
     rows = [{"text": "t" + text, "label": "x"} for text in texts]
     path = write(tmp_path_factory.getbasetemp() / name, rows, ["text", "label"])
-    assert list(open_table(path).rows()) == rows
+    assert list(open_table(path, ReadOptions(encoding="utf-8")).rows()) == rows
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -115,3 +121,39 @@ def test_an_unusable_name_is_refused(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match=name):
         write(tmp_path / name, [])
+
+
+class FullFile(io.FileIO):
+    def write(self, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_the_disk_that_is_full_is_the_one_named(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "TemporaryFile", lambda: FullFile(tmp_path / "spool", "w+"))
+        with pytest.raises(UserError, match=f"holds {tempfile.gettempdir()} is full.*TMPDIR"):
+            write(tmp_path / "out/a.csv", [{"text": "a"}])
+    monkeypatch.setattr(storage, "open", lambda path, mode: FullFile(path, "w+"), raising=False)
+    with pytest.raises(UserError, match=f"holds {tmp_path}/out is full"):
+        write(tmp_path / "out/a.csv", [{"text": "a"}])
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (FileNotFoundError("no such bucket"), "bucket or folder does not exist"),
+        (KeyError("token"), "Cannot reach"),
+    ],
+)
+def test_a_bucket_that_fails_gives_no_traceback(monkeypatch, error, message):
+    def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr(MemoryFileSystem, "put_file", fail)
+    monkeypatch.setattr(MemoryFileSystem, "glob", fail)
+    with pytest.raises(UserError, match=message):
+        write("memory://absent/a.csv", [{"text": "a"}])
+    with pytest.raises(UserError, match=r"No file matches|Cannot reach"):
+        open_table("memory://absent/*.csv")

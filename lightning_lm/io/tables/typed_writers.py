@@ -10,6 +10,7 @@ from itertools import islice
 from typing import IO, Any
 
 from lightning_lm.errors import UserError
+from lightning_lm.io import storage
 from lightning_lm.io.tables.cells import cell_text
 from lightning_lm.io.tables.rows import Row
 
@@ -139,9 +140,11 @@ class SheetCells:
                 value.data_type, value.quotePrefix = "s", True
             return value
 
-        sheet.append([cell(name) for name in header])
-        for row in rows:
-            sheet.append([cell(row.get(key)) for key in columns])
+        with storage.on_temporary_disk():  # openpyxl collects the sheet there.
+            sheet.append([cell(name) for name in header])
+            for row in rows:
+                sheet.append([cell(row.get(key)) for key in columns])
+            sheet.close()
         book.save(self._file)
 
     def _value(self, key: str, value: Any) -> Any:

@@ -13,11 +13,12 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.sources import natural_order
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.cells import cell_text, json_value
 from lightning_lm.io.tables.rows import Row
@@ -71,6 +72,7 @@ class GridWriter:
     def __init__(self, cells: "Cells", columns: list[str], spool: IO[bytes]) -> None:
         self._cells, self._spool = cells, spool
         self._columns = dict.fromkeys(columns)
+        self._given = len(self._columns)
         self._batches = self._halves = 0
 
     def write(self, rows: list[Row]) -> None:
@@ -79,14 +81,17 @@ class GridWriter:
                 self._columns.update(dict.fromkeys(row))
         texts = (value for row in rows for value in row.values() if isinstance(value, str))
         self._halves += sum(not text.isascii() and cell_text(text) != text for text in texts)
-        pickle.dump(self._cells.convert(rows), self._spool)
+        with storage.on_temporary_disk():
+            self._spool.write(pickle.dumps(self._cells.convert(rows)))
+            self._spool.flush()
         self._batches += 1
 
     def finish(self) -> None:
         self._spool.seek(0)
         # The file has no name and only this object has written to it, so unpickling trusts nobody.
         rows = (row for _ in range(self._batches) for row in pickle.load(self._spool))
-        self._cells.save(list(self._columns), rows)
+        columns = list(self._columns)
+        self._cells.save(columns[: self._given] + sorted(columns[self._given :], key=natural_order), rows)
         if self._halves:
             logger.warning(
                 "Only JSON can hold half a character. U+FFFD stands for it in %d cells.", self._halves
@@ -134,7 +139,7 @@ def open_writer(
 ) -> Iterator[JsonWriter | GridWriter]:
     """A writer with `write(rows)`. No location, or "-", is standard output, by default as JSON lines.
 
-    `columns` come first in a table, and keys that only rows bring follow them.
+    `columns` come first in a table, and keys that only rows bring follow them in natural order.
     """
     name = "-" if location is None else os.fspath(location)
     format = format or ("jsonl" if name == "-" else extension(name)[1:].replace("ndjson", "jsonl"))
@@ -155,10 +160,20 @@ def open_writer(
         if format in ("json", "jsonl"):
             writer = JsonWriter(file, array=format == "json")
         else:
-            spool = stack.enter_context(tempfile.TemporaryFile())
+            spool = stack.enter_context(_spool())
             writer = GridWriter(_cells(format, file, name), columns, spool)
         yield writer
         writer.finish()
+
+
+@contextmanager
+def _spool() -> Iterator[IO[bytes]]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # Closing retries a write that failed, which has been reported.
+            file.close()
 
 
 def _cells(format: str, file: IO[bytes], name: str) -> Cells:
@@ -187,10 +202,11 @@ class _StandardOutput(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        if hasattr(sys.stdout, "buffer"):
+        with storage.on_disk("standard output"):
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.flush()
+                sys.stdout.buffer.write(data)
+            else:
+                sys.stdout.write(bytes(data).decode())
             sys.stdout.flush()
-            sys.stdout.buffer.write(data)
-        else:
-            sys.stdout.write(bytes(data).decode())
-        sys.stdout.flush()
         return len(data)
