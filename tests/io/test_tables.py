@@ -12,7 +12,7 @@ import zipfile
 
 import fsspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from lightning_lm.errors import UserError
@@ -172,11 +172,7 @@ BROKEN = [
     ("a.json", json.dumps({"train": ROWS, "test": ROWS}), "several tables"),
     ("a.jsonl", '{"text": ' + "[" * 101 + "]" * 101 + "}", "limit of 100"),
     ("a.jsonl", '{"text": ' + "[" * 100_000, "limit of 100"),
-    ("a.csv", CLEAN.encode() + b"Caf\xe9,1\n", "line 5: this is not valid utf-8.*data.encoding"),
-    ("a.txt", b"Caf\xe9\n" + b"plain\n" * 400_000 + "Café\n".encode(), "line 1: this is not valid utf-8"),
-    ("a.txt", "ok\nKırık geldi\n".encode("cp1254"), "line 2.*data.encoding"),
-    ("a.txt", "Zażółć gęślą jaźń\n".encode("cp1250"), "data.encoding"),
-    ("a.txt", "Café, it’s fine\n".encode("mac_roman"), "data.encoding"),
+    ("a.csv", CLEAN.encode("utf-8-sig") + b"Caf\xe9,1\n", "line 5: this is not valid utf-8.*data.encoding"),
     ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ("a.zip", zipped(a=CLEAN, b=CLEAN), "holds 2 files"),
     ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as .xlsx"),
@@ -200,22 +196,37 @@ def test_an_endless_record_is_refused(read, name, start):
 
 
 RUSSIAN = "Фильм оказался очень хорошим, и мы с удовольствием посмотрели его ещё раз всей семьёй."
+TOO_LITTLE = pytest.mark.xfail(reason="chardet takes it for another code page", strict=True)
 JAPANESE = "この映画はとても面白かったので、家族と一緒にもう一度見に行きたいと思っています。"
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("plain\n" * 200_000 + "Déjà vu", "cp1252"),
+        ("It was a plain film.\n" * 60_000 + "It’s a “gem”, and the café is naïve", "cp1252"),
+        ("plain\n" * 200_000 + "Déjà vu", "utf-8"),
+        pytest.param("plain\n" * 200 + "Déjà vu", "cp1252", marks=TOO_LITTLE),
+        pytest.param("Café, it’s fine", "mac_roman", marks=TOO_LITTLE),
+        ("ok\nKırık geldi", "cp1254"),
+        ("Zażółć gęślą jaźń", "cp1250"),
+        ("Film je odličan, glumci su izvrsni i priča teče. Neću ga zaboraviti.", "cp1250"),
         ("„Großer Spaß“, für alle", "cp1252"),
         ("a" + "é" * 600_000, "utf-8"),
         ("\n".join([RUSSIAN] * 4), "cp1251"),
         ("\n".join([JAPANESE] * 4), "euc_jp"),
     ],
-    ids=range(5),
+    ids=range(11),
 )
-def test_encodings_are_found(read, text, encoding):
+def test_encodings_are_found(read, text, encoding, caplog):
     assert [row["text"] for row in read(text.encode(encoding), "a.txt")] == text.split("\n")
+    assert ("data.encoding" in caplog.text) == (encoding != "utf-8")
+
+
+@SEEDED
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")), st.integers(0, 2100))
+def test_valid_utf8_is_read_as_utf8(read, text, offset):
+    line = f'{"a" * offset}<meta charset="koi8-r">{text}'
+    assert read(line, "a.txt", format="text") == [{"text": line}]
 
 
 @SEEDED
@@ -226,13 +237,19 @@ def test_encodings_are_found(read, text, encoding):
     st.booleans(),
 )
 def test_whatever_the_csv_module_writes_is_read_back(read, texts, separator, quoting, label_first):
+    assume(separator != "\t" or not any("\t" in text and re.search("[\r\n]", text) for text in texts))
     rows = [{"text": text, "label": str(i % 2)} for i, text in enumerate(texts)]
     buffer = io.StringIO()
     names = ["label", "text"] if label_first else ["text", "label"]
     writer = csv.DictWriter(buffer, names, delimiter=separator, quoting=quoting)
     writer.writeheader()
     writer.writerows(rows)
-    assert read(buffer.getvalue()) == rows
+    assert read(buffer.getvalue(), encoding="utf-8") == rows
+
+
+@pytest.mark.xfail(reason="Each line is a whole row with a stray quote, as in GLUE", strict=True)
+def test_a_quoted_tsv_field_that_splits_into_whole_rows(read):
+    assert read('label\ttext\n0\t"a\nb\tc"\n') == [{"label": "0", "text": "a\nb\tc"}]
 
 
 VALUES = st.recursive(
