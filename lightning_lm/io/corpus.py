@@ -21,7 +21,7 @@ from filelock import FileLock
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, anchored, describe
-from lightning_lm.io.tables.cells import string_list
+from lightning_lm.io.tables.cells import cell_at, string_list
 from lightning_lm.io.tables.columns import columns_by_part
 from lightning_lm.io.tables.memory_rows import MemoryPart
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
@@ -30,7 +30,7 @@ from lightning_lm.io.texts import texts_and_rows
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1  # Raise it when the layout changes, or what the readers make of a file.
+_VERSION = 2  # Raise it when the layout changes, or what the readers make of a file.
 
 
 class Corpus:
@@ -102,7 +102,7 @@ def cached_corpus(
             return corpus
         for stale in [*folder.glob("*.bin"), *folder.glob(f".*{storage.PARTIAL}")]:
             stale.unlink()
-        with storage.atomic_file(path) as file:
+        with storage.atomic_file(path) as file, storage.on_disk(folder, "LIGHTNING_LM_CACHE"):
             if not _write(documents(), file, folder):
                 raise UserError(f"{name} holds no text.")
         corpus = Corpus(path)
@@ -135,8 +135,8 @@ def _documents(
         if isinstance(part, PlainText):
             yield from (encode(text) for _, text in part.lines())
             continue
-        for text, row in texts_and_rows(part, columns):
-            if encode_tokens and (tokens := string_list(row.get(columns.text))) is not None:
+        for _, text, row in texts_and_rows(part, columns):
+            if encode_tokens and (tokens := string_list(cell_at(row, columns.text))) is not None:
                 yield encode_tokens(tokens)
             else:
                 yield encode(text)

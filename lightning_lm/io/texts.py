@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.memory import is_data, is_missing
 from lightning_lm.io.sources import Source
-from lightning_lm.io.tables.cells import cell_text, string_list
+from lightning_lm.io.tables.cells import cell_at, cell_text, string_list
 from lightning_lm.io.tables.column_names import KNOWN_NAMES, plain
 from lightning_lm.io.tables.columns import Columns, choose_columns, columns_by_part
 from lightning_lm.io.tables.folders import split_folders
@@ -44,36 +44,44 @@ class Texts:
     pairs: Sequence[str] | None
     labels: list[tuple[str, ...]]  # for each row, one string a label column; "" where there is none
     columns: Columns
+    places: dict[tuple[str, ...], str] = field(default_factory=dict)  # where each of `labels` first stands
 
     def __len__(self) -> int:
         return len(self.texts)
 
 
 def read_texts(
-    source: Source, options: ReadOptions = NO_OPTIONS, *, labels: bool = True, pairs: bool | None = False
+    source: Source,
+    options: ReadOptions = NO_OPTIONS,
+    *,
+    labels: bool | None = True,
+    pairs: bool | None = False,
 ) -> Texts:
-    """Every row of a source. Each file may have its own format and column names."""
+    """Every row of a source. Each file may have its own format and columns. None means: if there are any."""
     table = open_table(source, options)
     chosen = columns_by_part(table, options, labels=labels, pairs=pairs)
     first, columns = next((choice for choice in chosen if choice[1].labels), chosen[0])
     texts, seconds, raw_labels = [], [], []
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    places: dict[tuple[str, ...], str] = {}
     for part, own in chosen:
         keys = _label_keys(own, columns)
         if keys is None or (own.pair is None) != (columns.pair is None):
             raise UserError(
                 f"{first.name} has {columns}, but {part.name} has {own}. Give both the same columns."
             )
-        for text, row in texts_and_rows(part, own):
+        for number, text, row in texts_and_rows(part, own):
             texts.append(text)
             if own.pair is not None:
-                seconds.append(cell_text(row.get(own.pair)))
-            label = tuple([cell_text(row.get(key)).strip() for key in keys]) or ("",) * len(columns.labels)
-            raw_labels.append(shared.setdefault(label, label))
+                seconds.append(cell_text(cell_at(row, own.pair)))
+            label = tuple([_label_text(cell_at(row, key)) for key in keys]) or ("",) * len(columns.labels)
+            if label not in shared:
+                shared[label], places[label] = label, part.place(number)
+            raw_labels.append(shared[label])
     if not texts:
         raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
     pack = ArrowStrings if len(texts) > _ROWS_IN_A_LIST else list
-    return Texts(pack(texts), None if columns.pair is None else pack(seconds), raw_labels, columns)
+    return Texts(pack(texts), None if columns.pair is None else pack(seconds), raw_labels, columns, places)
 
 
 def as_texts(
@@ -114,15 +122,24 @@ def _as_text(item: object, number: int) -> str | tuple[str, str]:
     raise UserError(f"Input {number} is of the type {type(item).__name__}, not a text.")
 
 
-def texts_and_rows(part: Part, columns: Columns) -> Iterator[tuple[str, Row]]:
-    """Each row of a file after its text, with one warning for those that have none."""
+def texts_and_rows(part: Part, columns: Columns) -> Iterator[tuple[int, str, Row]]:
+    """Each row of a file after its number and its text, with one warning for those that have no text."""
     first = empty = 0
     for number, row in part.records():
-        if not (text := cell_text(row.get(columns.text))):
+        text = columns.first_text(row)
+        if not text or text.isspace():
             first, empty = first or number, empty + 1
-        yield text, row
+        yield number, text, row
     if empty:
         logger.warning("%s has no text. Rows kept with an empty text: %d.", part.place(first), empty)
+
+
+def _label_text(cell: object) -> str:
+    """A list of one label is that label. Longer lists become JSON."""
+    if isinstance(cell, str):
+        return cell_text(cell).strip()
+    items = string_list(cell) or []
+    return items[0].strip() if len(items) == 1 else cell_text(cell)
 
 
 def _label_keys(own: Columns, common: Columns) -> list[str] | None:

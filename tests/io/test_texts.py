@@ -59,7 +59,7 @@ def test_columns_are_found_and_reported(write, caplog, content, options, expecte
         (f"text,label\n{A},1\n", {"label_column": "lable"}, "data.label_column.*Did you mean 'label'"),
         (f"text,label\n{A},1\n", {"pair_column": "text"}, "one text a row"),
         (f"id,text\n1,{A}\n", {}, "no label column"),
-        ('{"text": "a", "labels": [1, 2]}', {}, "holds lists"),
+        ('{"text": ["a", "b"], "label": 1}', {}, "holds lists"),
         ("review,label\n", {}, "no rows"),
         ("", {}, "empty"),
     ],

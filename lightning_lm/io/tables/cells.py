@@ -54,6 +54,29 @@ def json_value(value: Any) -> Any:
     return str(value)
 
 
+def cell_at(row: dict[str, Any], column: str) -> Any:
+    """A row's cell, or the value at a path into it, such as "review.text" or "messages.0.content"."""
+    if column in row:
+        return row[column]
+    for key, value in row.items():
+        if column.startswith(f"{key}.") and isinstance(value, dict | list):
+            inner = value if isinstance(value, dict) else {str(i): item for i, item in enumerate(value)}
+            if (found := cell_at(inner, column.removeprefix(f"{key}."))) is not None:
+                return found
+    return None
+
+
+def flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """A row with its objects' values under their paths. Images and Label Studio's choices stay whole."""
+    flat = {}
+    for key, value in row.items():
+        if isinstance(value, dict) and set(value) not in ({"bytes", "path"}, {"choices"}):
+            flat |= {f"{key}.{path}": inner for path, inner in flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
 def string_list(value: object) -> list[str] | None:
     """The items of a cell that lists tokens or labels. Any other cell gives None."""
     if not isinstance(value, list | tuple | set | frozenset) and not _is_array(value):

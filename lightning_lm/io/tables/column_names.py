@@ -15,6 +15,7 @@ LABEL_NAMES = (
     {"score", "rating", "overall", "stars", "starrating", "quality", "similarity"}
     | {"category", "topic", "emotion", "intent"},
 )
+LIST_NAMES = {"tags", "categories", "cats", "topics", "emotions", "classes", "genres", "intents"}
 PAIR_NAMES = (
     ("sentence1", "sentence2"),
     ("sentencea", "sentenceb"),
@@ -27,6 +28,11 @@ PAIR_NAMES = (
     ("1string", "2string"),
 )
 KNOWN_NAMES = frozenset().union(*TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES, {"id", "idx", "index"})
+_CALENDAR = re.compile(
+    r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\b"
+    r"|\b(utc|gmt|[a-z]{1,2}[sd]t|cet|at)\b|(?<=[\d ])(t|z|[ap]m|st|nd|rd|th)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def plain(name: str) -> str:
@@ -37,6 +43,13 @@ def plain(name: str) -> str:
 def words(name: str) -> list[str]:
     """The words of "reviewText", "review_text" or "Review text"."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is a date or a time and no more, in digits or in English."""
+    rest = _CALENDAR.sub("", cell) if len(cell) < 50 else cell
+    digits_only = not re.search(r"[^\W\d]", rest) and re.search(r"\d{4}|\d:\d\d|\d/\d+/\d", rest)
+    return bool(digits_only) and len(re.findall(r"\d+", rest)) > 1 and not is_number(rest)
 
 
 def is_number(cell: str) -> bool:

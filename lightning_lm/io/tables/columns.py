@@ -2,12 +2,21 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.io.tables.cells import cell_text, is_scalar, string_list
-from lightning_lm.io.tables.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, plain, words
+from lightning_lm.io.tables.cells import cell_at, cell_text, flattened, is_scalar, string_list
+from lightning_lm.io.tables.column_names import (
+    LABEL_NAMES,
+    LIST_NAMES,
+    PAIR_NAMES,
+    TEXT_NAMES,
+    is_date,
+    is_number,
+    plain,
+    words,
+)
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import Table
 from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part, Row
@@ -18,22 +27,36 @@ logger = logging.getLogger(__name__)
 
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
 _NOT_DATA = {"id", "idx", "index", "unnamed", "key", "file", "filename", "url", "date", "time", "timestamp"}
+_NOT_DATA |= {"uuid", "annotator"}
+_WORDS = re.compile(r"[^\W\d]\W* |[\u0e00-\u0eff\u3040-\u9fff]")  # several, or a script with no spaces
+_LINK_OR_KEY = re.compile(r"\w+://\S+|\S+@\S+\.\w+|(?=.*\d)[0-9a-fA-F-]{16,}")
 
 
 @dataclass(frozen=True)
 class Columns:
+    """A name may be a path into nested objects. `titles` are joined in front of the text."""
+
     text: str
     pair: str | None
     labels: list[str]
+    titles: tuple[str, ...] = ()
+
+    def first_text(self, row: Row) -> str:
+        text = cell_text(cell_at(row, self.text))
+        if not self.titles:
+            return text
+        pieces = [*(cell_text(cell_at(row, title)) for title in self.titles), text]
+        return " ".join(piece.strip() for piece in pieces if piece.strip())
 
     def text_of(self, row: Row) -> str | tuple[str, str]:
         """A row's text, or its two texts."""
-        first = cell_text(row.get(self.text))
-        return first if self.pair is None else (first, cell_text(row.get(self.pair)))
+        first = self.first_text(row)
+        return first if self.pair is None else (first, cell_text(cell_at(row, self.pair)))
 
     def __str__(self) -> str:
+        text = " + ".join(f"'{name}'" for name in (*self.titles, self.text))
         pair = f" and '{self.pair}'" if self.pair else ""
-        return f"text in '{self.text}'{pair}" + (f", labels in {_listed(self.labels)}" if self.labels else "")
+        return f"text in {text}{pair}" + (f", labels in {_listed(self.labels)}" if self.labels else "")
 
 
 def choose_columns(
@@ -54,11 +77,16 @@ def choose_columns(
 
 
 def columns_by_part(
-    table: Table, options: ReadOptions, *, labels: bool, pairs: bool | None, tokens: bool = False
+    table: Table, options: ReadOptions, *, labels: bool | None, pairs: bool | None, tokens: bool = False
 ) -> list[tuple[Part, Columns]]:
-    """Each file's own columns. Some files may lack labels, but not all. `tokens` allows token lists."""
+    """Each file's own columns. With `tokens`, a text may be a list of them.
+
+    Some files may lack labels, and with `labels=None` all of them may.
+    """
     chosen = [
-        (part, _Chooser(part, options, tokens).choose(labels, pairs)) for part in table.parts if part.columns
+        (part, _Chooser(part, options, tokens).choose(labels is not False, pairs))
+        for part in table.parts
+        if part.columns
     ]
     if not chosen:
         raise UserError(f"{table.name} is empty.")
@@ -78,27 +106,45 @@ def columns_by_part(
 class _Chooser:
     def __init__(self, part: Part, options: ReadOptions, tokens: bool) -> None:
         self.part, self.options = part, options
-        self.free = list(part.columns)
-        self.values: dict[str, list[str]] = {column: [] for column in part.columns}  # the first, if not blank
-        self.nested: set[str] = set()
         sample = part.sample()
         self.size = len(sample)
+        self.values: dict[str, list[str]] = {}  # each column's first values, if not blank
+        self.nested: dict[str, str] = {}  # the columns of lists, each with a path to a text in it
         for row in sample:
-            for column, value in row.items():
-                if tokens and (listed := string_list(value)) is not None:
-                    value = " ".join(listed)
-                if not is_scalar(value):
-                    self.nested.add(column)
-                elif text := cell_text(value).strip():
-                    self.values[column].append(text)
+            cells = {name: cell for name in options.named_columns if (cell := cell_at(row, name)) is not None}
+            for column, value in (cells | flattened(row)).items():
+                self._note(str(column), value, tokens)
+        self.columns: list[str] = []
+        for column in part.columns:
+            paths = [
+                path for path in self.values if path.startswith(f"{column}.") and path not in part.columns
+            ]
+            self.columns += [column, *paths] if self.values.get(column) or not paths else paths
+            self.values.setdefault(column, [])
+        self.free = list(self.columns)
+
+    def _note(self, column: str, value: object, tokens: bool) -> None:
+        values = self.values.setdefault(column, [])
+        if tokens and (listed := string_list(value)) is not None:
+            value = " ".join(listed)
+        if not is_scalar(value):
+            # A list competes by the prose in it, so that a lesser column cannot win in its place.
+            prose = dict(_prose_within(value, column))
+            self.nested[column] = self.nested.get(column) or max(
+                prose, key=lambda p: len(prose[p]), default=""
+            )
+            value = " ".join(prose.values())
+        if text := cell_text(value).strip():
+            values.append(text[:500])
 
     def choose(self, labels: bool, pairs: bool | None) -> Columns:
         options = self.options
         if options.pair_column is not None and pairs is False:
             raise UserError("This model reads one text a row. Leave out data.pair_column=.")
-        text = None if options.text_column is None else self._take(options.text_column, "text_column")
+        titles = [self._take(name, "text_column") for name in self._names(options.text_column)]
+        text = titles.pop() if titles else None
         pair = None if options.pair_column is None else self._take(options.pair_column, "pair_column")
-        named = [self._take(name, "label_column") for name in self._label_names()] if labels else []
+        named = [self._take(name, "label_column") for name in self._names(options.label_column) if labels]
 
         if pair is None and (found := self._named_pair()):
             if pairs is not False and text in (None, found[0]):
@@ -111,16 +157,15 @@ class _Chooser:
         if pairs and pair is None:
             pair = self._find_text("pair_column", second=True)
             self.free.remove(pair)
-        columns = Columns(text, pair, named or (self._find_labels() if labels else []))
-        if nested := self.nested & {text, pair, *columns.labels}:
+        if nested := [column for column in self.nested if column in (*titles, text, pair)]:
+            column, example = nested[0], self.nested[nested[0]] or "NAME"
             raise UserError(
-                f"{self.part.name}: {_listed(sorted(nested))} holds lists or objects. Give each row one "
-                "text, and several labels as 0/1 columns (data.text_column=, data.label_column=)."
+                f"{self.part.name}: '{column}' holds lists or objects, and a row needs one text. "
+                f"Give each text a row of its own, or name one, as in data.text_column={example}."
             )
-        return columns
+        return Columns(text, pair, named or (self._find_labels() if labels else []), tuple(titles))
 
-    def _label_names(self) -> Sequence[str]:
-        names = self.options.label_column
+    def _names(self, names: str | Sequence[str] | None) -> Sequence[str]:
         if not isinstance(names, str):
             return names or []
         if plain(names) in map(plain, self.free) or "," not in names:
@@ -128,7 +173,7 @@ class _Chooser:
         return [name.strip(" '\"") for name in names.strip("[]").split(",")]
 
     def _take(self, name: str, option: str) -> str:
-        columns = self.part.columns
+        columns = self.columns
         matches = (
             [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
         )
@@ -139,13 +184,21 @@ class _Chooser:
         self.free.remove(matches[0])
         return matches[0]
 
+    def _named(self, tiers: Sequence[set[str]]) -> Iterator[tuple[set[str], list[str]]]:
+        """The free columns with the names of each tier. A row's own keys come before those nested in it."""
+        depths = {column: 0 if column in self.part.columns else column.count(".") for column in self.free}
+        for depth in sorted(set(depths.values())):
+            leaves = {column: column.split(".", depth)[-1] for column in depths if depths[column] == depth}
+            for names in tiers:
+                yield names, [column for column, leaf in leaves.items() if plain(leaf) in names]
+
     def _named_pair(self) -> tuple[str, str] | None:
-        by_name = {plain(column): column for column in self.part.columns}
+        by_name = {plain(column): column for column in self.columns}
         for first, second in PAIR_NAMES:
             if first in by_name and by_name.get(second) in self.free:
                 return by_name[first], by_name[second]
         # With no header: two columns of sentences, side by side and about as long.
-        prose = [column for column in self.part.columns if self._is_prose(column)]
+        prose = [column for column in self.columns if self._is_prose(column)]
         if (
             len(prose) == 2
             and prose[1] in self.free
@@ -158,17 +211,18 @@ class _Chooser:
 
     def _find_text(self, option: str, *, second: bool = False) -> str:
         prose = [column for column in self.free if self._is_prose(column)]
-        for names in TEXT_NAMES:
-            named = [column for column in self.free if plain(column) in names]
+        for names, named in self._named(TEXT_NAMES):
+            if names is not TEXT_NAMES[0]:  # doccano has an empty list of "Comments" beside its text.
+                named = [column for column in named if self.values[column] or column not in self.nested]
             if len(named) == 1 and (names is TEXT_NAMES[0] or self._length(named[0]) or not prose):
                 if repeated := [column for column in self.free if column == f"{named[0]}_2"]:
                     raise self._ambiguous("text", named + repeated, option)
                 return named[0]
-            if len(named) > 1 and len(set(map(plain, named))) == 1:
+            if len(named) > 1 and len({plain(column.split(".")[-1]) for column in named}) == 1:
                 raise self._ambiguous("text", named, option)
         labels = frozenset().union(*LABEL_NAMES)
         candidates = [column for column in self.free if plain(column) not in labels and not _is_key(column)]
-        if len(candidates) == 1 and not second and len(self.free) == 1:
+        if len(candidates) == 1 and not second and len(self.free) == 1 and not self._are_dates(candidates[0]):
             return candidates[0]
         lengths = {column: length for column in candidates if (length := self._length(column))}
         if second or lengths.keys() & set(prose):
@@ -176,7 +230,7 @@ class _Chooser:
         if not lengths:
             raise UserError(
                 f"{self.part.name} has no {'second ' * second}text column among "
-                f"{_listed(self.part.columns)}. Name it with data.{option}=."
+                f"{_listed(self.columns)}. Name it with data.{option}=."
             )
         close = [column for column, length in lengths.items() if 2 * length > max(lengths.values())]
         if len(close) > 1:
@@ -184,12 +238,13 @@ class _Chooser:
         return close[0]
 
     def _find_labels(self) -> list[str]:
+        if (known := self.part.label_columns) is not None:
+            if len(known) > 1:
+                raise self._ambiguous("label", known, "label_column")
+            return known
         candidates = [column for column in self.free if not _is_key(column) and self._is_label_like(column)]
-        flags = [
-            column for column in candidates if {value.lower() for value in self.values[column]} <= _FLAGS
-        ]
-        for names in LABEL_NAMES:
-            named = [column for column in self.free if plain(column) in names]
+        flags = [column for column in candidates if self._is_flag(column)]
+        for names, named in self._named(LABEL_NAMES):
             named += [f"{column}_2" for column in named if f"{column}_2" in self.free]
             # Beside several 0/1 columns, "score" or "topic" may be one of them, or no label at all.
             if named and names is LABEL_NAMES[-1] and len(flags) > 1:
@@ -202,8 +257,10 @@ class _Chooser:
                 return named
         if len(flags) > 1:
             return flags
+        if listing := [column for column in self.free if plain(column) in LIST_NAMES]:
+            candidates = list(dict.fromkeys(listing + candidates))
         hinted = [column for column in candidates if frozenset().union(*LABEL_NAMES) & set(words(column))]
-        varied = [column for column in candidates if len(set(self.values[column])) > 1]
+        varied = [column for column in candidates if len(set(self.values[column])) > 1 or column in listing]
         # A file sorted by label may show only one in its first rows, so only a short file proves a constant.
         found = hinted or (varied if varied and self.size < SAMPLE_ROWS else candidates)
         if len(found) > 1:
@@ -211,33 +268,54 @@ class _Chooser:
         return found
 
     def _length(self, column: str) -> float:
-        """The mean length of a column's texts; 0 for numbers."""
+        """The mean length of a column's texts; 0 for numbers, dates, links and keys."""
         values = self.values[column]
-        return 0 if all(map(is_number, values)) else sum(map(len, values)) / len(values)
+        if all(is_number(value) or is_date(value) or _LINK_OR_KEY.fullmatch(value) for value in values):
+            return 0
+        return sum(map(len, values)) / len(values)
 
     def _is_prose(self, column: str) -> bool:
         """Mostly different values of several words, or in a script that has no spaces."""
         values = self.values[column]
-        wordy = sum(bool(re.search(r"[^\W\d]\W* |[\u0e00-\u0eff\u3040-\u9fff]", value)) for value in values)
+        wordy = sum(bool(_WORDS.search(value)) and not is_date(value) for value in values)
         return wordy >= self.size / 2 and len(set(values)) > min(len(values) / 2, 20)
+
+    def _are_dates(self, column: str) -> bool:
+        return bool(self.values[column]) and all(map(is_date, self.values[column]))
+
+    def _is_flag(self, column: str) -> bool:
+        return column not in self.nested and {value.lower() for value in self.values[column]} <= _FLAGS
 
     def _is_label_like(self, column: str) -> bool:
         values = self.values[column]
-        if not values or (len(values) > 2 and _counts_rows(values)):
+        if not values or column in self.nested or (len(values) > 2 and _counts_rows(values)):
             return False
         if all(map(is_number, values)):
             return True
         few = len(values) < 20 and not self._is_prose(column)
+        if self._are_dates(column):
+            return False
         return max(map(len, values)) <= 60 and (few or len(set(values)) <= len(values) / 2)
 
     def _ambiguous(self, role: str, columns: Iterable[str], option: str) -> UserError:
         shown = [
             f"'{name}'" + "".join(f" ({value[:20]!r})" for value in self.values[name][:1]) for name in columns
         ]
+        joined = ", or join several as one text with a list: [title,body]" if option == "text_column" else ""
         return UserError(
             f"{self.part.name}: the {role} could be in any of {', '.join(shown[:12])}. "
-            f"Name it with data.{option}=."
+            f"Name it with data.{option}={joined}."
         )
+
+
+def _prose_within(value: object, path: str) -> Iterator[tuple[str, str]]:
+    """The texts of several words among the first items of a nested value, each after its path."""
+    if isinstance(value, str) and _WORDS.search(value) and not is_date(value):
+        yield path, value
+    elif isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value[:5])
+        for key, item in items:
+            yield from _prose_within(item, f"{path}.{key}")
 
 
 def _is_key(column: str) -> bool:

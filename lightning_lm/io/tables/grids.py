@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.tables.cells import cell_text
-from lightning_lm.io.tables.column_names import KNOWN_NAMES, is_number, plain, words
+from lightning_lm.io.tables.column_names import KNOWN_NAMES, is_date, is_number, plain, words
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import Part, Row
 
@@ -31,6 +31,7 @@ class Grid:
     widths: range  # how many cells a record may have
     note: str
     second_header: int = 0  # the number of a first record that may be more of the header
+    last_header: int = 0  # the number of the last row of the header, which may have several
     warned: set[int] = field(default_factory=set)
 
     def records(self, rows: Iterable[Numbered], part: Part) -> Iterator[tuple[int, Row]]:
@@ -40,7 +41,7 @@ class Grid:
         repeats = 0
         last: Numbered = (0, [])
         for number, cells in rows:
-            if number < self.first or (number == self.first and header is not None):
+            if number < self.first or number <= self.last_header:
                 continue
             # Writers spell an empty text in a file of one column as "", so that is a record.
             if _is_blank(cells) and not (size == 1 and cells == [""]):
@@ -89,8 +90,12 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
     if not numbered:
         return Grid([], None, 0, [], range(0), "empty")
     rows = [[cell_text(cell).strip() for cell in cells] for _, cells in numbered]
-    start, has_header = _find_start(rows, [number for number, _ in numbered], options)
-    top, body = rows[start], rows[start + has_header :]
+    if height := _survey_header(rows, options):
+        start = 0
+    else:
+        start, is_header = _find_start(rows, [number for number, _ in numbered], options)
+        height = int(is_header)
+    top, body, has_header = rows[start], rows[start + height :], height > 0
 
     longest = max(map(len, rows[start:])) if ragged else len(top)
     kept = [i for i in range(longest) if any(i < len(row) and row[i] for row in rows[start:])]
@@ -103,12 +108,15 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
         widths = range(kept[-1] + 1, longest + trailing + 1)
     names = [top[i].lstrip("\ufeff") if has_header and i < len(top) else "" for i in kept]
     notes = ["a header" if has_header else "no header"]
+    if height > 1:
+        notes = [f"a survey's header of {height} rows"]
     if start:
         notes.append(f"{start} title row{'s' * (start > 1)} skipped")
     number, cells = numbered[start]
-    second = numbered[start + 1][0] if has_header and _names_numbers(body) else 0
+    second = numbered[start + height][0] if has_header and _names_numbers(body) else 0
+    last_header = numbered[start + height - 1][0] if has_header else 0
     header = cells if has_header else None
-    return Grid(unique_names(names), header, number, kept, widths, ", ".join(notes), second)
+    return Grid(unique_names(names), header, number, kept, widths, ", ".join(notes), second, last_header)
 
 
 def known_names(row: Cells, options: ReadOptions) -> int:
@@ -138,12 +146,30 @@ def _is_blank(cells: Sequence[Any]) -> bool:
     return not any(map(_filled, cells))
 
 
+def _survey_header(rows: list[Cells], options: ReadOptions) -> int:
+    """How many rows the header has, if Qualtrics or SurveyMonkey wrote it; otherwise 0."""
+    if len(rows) < 2 or options.header is False:
+        return 0
+    names, second = rows[:2]
+    for height, row in enumerate(rows[1:3], 2):
+        if all(re.match(r"""\{["']ImportId["']""", cell) for cell in row if cell):
+            return height
+    # Qualtrics spells its names out, "StartDate" as "Start Date". SurveyMonkey names each kind of answer.
+    spelled_out = sum(a != b and plain(a) == plain(b) != "" for a, b in zip(names, second, strict=False))
+    answer_kinds = "Open-Ended Response" in second or (plain(names[0]) == "respondentid" and not second[0])
+    return 2 if spelled_out > 1 or answer_kinds or options.format in ("qualtrics", "surveymonkey") else 0
+
+
 def _names_numbers(rows: list[Cells]) -> bool:
-    """Whether a first row of short cells has a word above a column of nothing but numbers."""
-    if len(rows) < 4 or any(len(cell.split()) > 3 for cell in rows[0]):
+    """Whether a first row has words above a column of nothing but dates, or short ones above numbers."""
+    if len(rows) < 4:
         return False
-    columns = zip(*rows, strict=False)
-    return any(top and not is_number(top) and all(map(is_number, below)) for top, *below in columns)
+    short = all(len(cell.split()) <= 3 for cell in rows[0])
+    for top, *below in zip(*rows, strict=False):
+        is_name = top and not is_number(top) and not is_date(top)
+        if is_name and (all(map(is_date, below)) or (short and all(map(is_number, below)))):
+            return True
+    return False
 
 
 def _is_total(cells: Sequence[Any]) -> bool:

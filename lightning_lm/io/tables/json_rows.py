@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.decoding import MAX_RECORD, Text, too_long
+from lightning_lm.io.tables.cells import flattened
 from lightning_lm.io.tables.column_names import TEXT_NAMES, plain
 from lightning_lm.io.tables.rows import FilePart, Row
 
@@ -71,13 +72,16 @@ class JsonFile(FilePart):
             isinstance(row, list) and len(row) == len(whole["columns"]) for row in whole["data"]
         ):
             return [dict(zip(map(str, whole["columns"]), row, strict=True)) for row in whole["data"]]
-        tables = [key for key, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        if _has_text(whole) and not any(_has_text(whole[key][0]) for key in tables):
-            return [whole]
+        flat = flattened(whole)
+        tables = [key for key, v in flat.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        with_text = [key for key in tables if _has_text(flat[key][0])]
+        # An API's answer has a "message" beside its rows.
+        own = {key: value for key, value in flat.items() if not key.endswith("message")}
+        tables = with_text if with_text or _has_text(own) else tables
         if len(tables) > 1:
             raise UserError(f"{self.name} holds several tables ({', '.join(tables)}). Save each on its own.")
         if tables:
-            return whole[tables[0]]
+            return flat[tables[0]]
         if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
             return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
         if values and all(isinstance(v, dict) for v in values):
@@ -180,7 +184,8 @@ class _Scanner:
 
 
 def _has_text(row: Row) -> bool:
-    return any(isinstance(row[key], str) and plain(key) in names for key in row for names in TEXT_NAMES)
+    keys = (plain(path.split(".")[-1]) for path, value in flattened(row).items() if isinstance(value, str))
+    return any(key in names for key in keys for names in TEXT_NAMES)
 
 
 def _is_too_deep(value: Any) -> bool:

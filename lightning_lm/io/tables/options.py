@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lightning_lm.errors import UserError, check_choice
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "text", "parquet", "xlsx")
+EXPORT_FORMATS = ("fasttext", "doccano", "label_studio", "qualtrics", "surveymonkey")
 BAG_FORMATS = ("uci", "libsvm", "ldac", "svmlight", "matrix_market")
 IMAGE_FORMATS = (
     "image_list", "icdar", "mlt", "mjsynth", "easyocr", "paddleocr", "doctr", "mmocr", "tesstrain", "lmdb",
@@ -20,7 +21,7 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space":
 class ReadOptions:
     """Typed as `data.text_column=`, `data.encoding=` and so on in every verb."""
 
-    text_column: str | None = None
+    text_column: str | Sequence[str] | None = None
     pair_column: str | None = None
     label_column: str | Sequence[str] | None = None
     format: str | None = None
@@ -33,28 +34,23 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         # A config parser turns `sheet=2024` into a number and a list into its own container.
-        for key in (
-            "text_column",
-            "pair_column",
-            "format",
-            "encoding",
-            "separator",
-            "sheet",
-            "subset",
-            "image_folder",
-        ):
+        for key in ("pair_column", "format", "encoding", "separator", "sheet", "subset", "image_folder"):
             if getattr(self, key) is not None:
                 self._set(key, str(getattr(self, key)))
-        if isinstance(self.label_column, str | int | float):
-            self._set("label_column", str(self.label_column))
-        elif self.label_column is not None:
-            self._set("label_column", tuple(map(str, self.label_column)) or None)
+        for key in ("text_column", "label_column"):
+            names = getattr(self, key)
+            if isinstance(names, str | int | float):
+                self._set(key, str(names))
+            elif names is not None:
+                self._set(key, tuple(map(str, names)) or None)
 
         if self.format is not None:
             name = self.format.lower().lstrip(".")
             self._set("format", _FORMAT_ALIASES.get(name, name))
             check_choice(
-                "data.format", self.format, (*FORMATS, *BAG_FORMATS, *IMAGE_FORMATS, *WORD_TEST_FORMATS)
+                "data.format",
+                self.format,
+                (*FORMATS, *EXPORT_FORMATS, *BAG_FORMATS, *IMAGE_FORMATS, *WORD_TEST_FORMATS),
             )
         if self.separator is not None:
             separator = SEPARATORS.get(self.separator.lower(), self.separator).replace("\\t", "\t")
@@ -80,8 +76,10 @@ class ReadOptions:
 
     @property
     def named_columns(self) -> list[str]:
-        labels = [self.label_column] if isinstance(self.label_column, str) else self.label_column or []
-        return [name for name in (self.text_column, self.pair_column, *labels) if name is not None]
+        named: list[str] = []
+        for names in (self.text_column, self.pair_column, self.label_column):
+            named += [names] if isinstance(names, str) else names or []
+        return named
 
 
 NO_OPTIONS = ReadOptions()

@@ -13,6 +13,13 @@ from lightning_lm.io.streams import Input
 from lightning_lm.io.tables.arrow_rows import HubSet, ParquetFile
 from lightning_lm.io.tables.column_names import TEXT_NAMES
 from lightning_lm.io.tables.delimited import DelimitedFile, find_separator
+from lightning_lm.io.tables.exports import (
+    DoccanoFile,
+    FastTextFile,
+    LabelStudioFile,
+    is_fasttext,
+    is_label_studio,
+)
 from lightning_lm.io.tables.folders import ClassFolders, folder_contents, is_folder
 from lightning_lm.io.tables.json_rows import JsonFile, looks_like_json
 from lightning_lm.io.tables.memory_rows import MemoryPart, open_data
@@ -149,19 +156,25 @@ def _open_file(source: Input, options: ReadOptions, comments: tuple[str, ...]) -
 
     text = Text(source, options.encoding, comments)
     lines = text.first_lines()
-    if sum(line.count("\0") for line in lines) > 8 + sum(map(len, lines)) // 500:
+    zeros = sum(line.count("\0") for line in lines)
+    if options.encoding is None and zeros > 8 + sum(map(len, lines)) // 500:
         raise UserError(f"{source.name} holds binary data, not text. If it is text, set data.encoding=.")
     if options.format == "text":
         return PlainText(text)
-    if options.format in ("json", "jsonl"):
+    if options.format == "fasttext" or (options.format is None and is_fasttext(lines)):
+        return FastTextFile(text)
+    is_json = options.format in (None, "doccano") and (source.extension in _JSON or looks_like_json(lines))
+    if is_json or options.format in ("json", "jsonl", "label_studio"):
+        if options.format == "label_studio" or (options.format is None and is_label_studio(JsonFile(text))):
+            return LabelStudioFile(text)
         return JsonFile(text)
-    if options.format is None and (source.extension in _JSON or looks_like_json(lines)):
-        return JsonFile(text)
+    if options.format == "doccano":
+        return DoccanoFile(text, ",", options)
     if options.format == "tsv":
         return DelimitedFile(text, options.separator or "\t", options)
     names_columns = bool(options.header or set(options.named_columns) - {"text"})
     if not source.extension and len(lines) > 1:  # A table of one column, on a pipe.
         names_columns = names_columns or any(lines[0].strip().lower() in names for names in TEXT_NAMES)
-    is_table = options.format == "csv" or source.extension in (".csv", ".tsv", ".tab") or names_columns
+    is_table = options.format is not None or source.extension in (".csv", ".tsv", ".tab") or names_columns
     separator = find_separator(lines, options, is_table=is_table)
     return DelimitedFile(text, separator, options) if separator else PlainText(text)

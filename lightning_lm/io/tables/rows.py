@@ -31,6 +31,11 @@ class Part(ABC):
     def records(self) -> Iterator[tuple[int, Row]]:
         """Every row, after the number of the line or row where it starts."""
 
+    @property
+    def label_columns(self) -> list[str] | None:
+        """The only columns that may hold labels, if the format tells."""
+        return None
+
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 

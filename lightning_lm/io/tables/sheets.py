@@ -2,9 +2,10 @@
 
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import IO, Any
 
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io.streams import Input
@@ -14,6 +15,9 @@ from lightning_lm.io.tables.rows import FilePart, Row
 
 # How a workbook spells a control character, and the underscore of text that looks like such a spelling.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+MAX_ROWS = 1_048_576  # as many as a sheet holds
+MAX_FAR_CELLS = 1_000_000  # empty cells that lie more than 256 columns beyond the last value of their row
+MAX_PACKING = 100  # Real workbooks unpack to between 5 and 30 times their size.
 
 
 class Sheet(FilePart):
@@ -54,6 +58,7 @@ class Sheet(FilePart):
 
     def _rows(self, book: Any, title: str) -> Iterator[tuple[int, list[Any]]]:
         """A formula gives its saved result. One that has none is text that a script wrote, as in "=)"."""
+        far_cells = 0
         with closing(self._results(title)) as results:  # Opened only once a formula is met.
             for number, row in enumerate(_cells(book, title), 1):
                 values = [cell.value for cell in row]
@@ -67,11 +72,29 @@ class Sheet(FilePart):
                     ]
                 while values and values[-1] is None:
                     values.pop()
+                far_cells += max(0, len(row) - len(values) - 256)
+                if number > MAX_ROWS:
+                    raise UserError(
+                        f"{self.name} has a row beyond the limit of {MAX_ROWS:,}. Save its table as CSV."
+                    )
+                if far_cells > MAX_FAR_CELLS:
+                    raise UserError(
+                        f"{self.place(number)}: the sheet is formatted far beyond its last value, past the "
+                        f"limit of {MAX_FAR_CELLS:,} such cells. Delete the empty columns, or save it as CSV."
+                    )
                 yield number, [_unescape(value) if isinstance(value, str) else value for value in values]
 
     def _results(self, title: str) -> Any:
         with self._open(formulas=False) as book:
             yield from enumerate(_cells(book, title), 1)
+
+    def _check_packing(self, file: IO[bytes]) -> None:
+        for part in zipfile.ZipFile(file).infolist():
+            if part.file_size > max(20_000_000, MAX_PACKING * part.compress_size):
+                raise UserError(
+                    f"{self.name} unpacks to more than the limit of {MAX_PACKING} times its size. "
+                    "Save its table as CSV."
+                )
 
     @contextmanager
     def _open(self, *, formulas: bool) -> Iterator[Any]:
@@ -79,6 +102,7 @@ class Sheet(FilePart):
 
         with self.source.open() as file:
             try:
+                self._check_packing(file)
                 with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
                     book = openpyxl.load_workbook(
                         file, read_only=True, data_only=not formulas, keep_links=False
