@@ -1,9 +1,11 @@
 """A text classifier's labels: finding them in a file, matching a file to them, and naming its outputs."""
 
+import json
+import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,38 +14,60 @@ from torch import Tensor
 
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.io.tables.cells import cell_text
+from lightning_lm.io.texts import Texts
+from lightning_lm.tasks.classification.label_column import MOST_NUMBERED_CLASSES, LabelColumn, listed
+from lightning_lm.tasks.classification.label_names import (
+    MAYBE_MISSING,
+    MISSING,
+    NEGATIVE,
+    NEUTRAL,
+    POSITIVE,
+    are_numbers_or_sentiments,
+    flag_of,
+    key_of,
+    meanings,
+    number_in,
+    sentiment_of,
+    spelling_of,
+)
+
+log = logging.getLogger(__name__)
 
 TASKS = ("binary", "multiclass", "multilabel", "regression")
-NEUTRAL = "neutral"
-_POLARITY = {
-    **dict.fromkeys(("0", "-1", "neg", "negative", "false", "no"), 0),
-    **dict.fromkeys(("1", "pos", "positive", "true", "yes"), 1),
-}
-Cells = Sequence[tuple[str, ...]]  # for each row, one string a label column
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(
-            cell.replace(",", ".") if cell.count(",") == 1 and len(cell.split(",")[1]) != 3 else cell
-        )
-    except ValueError:
-        return None
-
-
-def key_of(cell: object) -> str:
-    """One spelling for labels that mean the same: `1.0` and `1`, `Good ` and `good`."""
-    text = str(cell).strip().casefold()
-    number = _number(text)
-    return str(int(number)) if number is not None and number.is_integer() and abs(number) < 2**53 else text
+Row = tuple[str, ...]  # one string a label column
+Cells = Sequence[Row]
+Places = Mapping[Row, str]  # where each distinct row first stands, as in "reviews.csv, line 7"
 
 
 def unlabelled_marks(cells: Cells, labels: "Labels | None" = None) -> set[str]:
-    """What stands for "no label": nothing, NaN, and -1 unless that is plainly a class or a value."""
-    others = {key_of(cell) for row in set(cells) for cell in row} - {"", "nan", "-1"}
-    minus_one = others == {"1"} or any((_number(key) or 0) < 0 for key in others)
-    minus_one = minus_one or (labels is not None and "-1" in map(key_of, labels.names))
-    return {"", "nan"} if minus_one else {"", "nan", "-1"}
+    """What stands for "no label": a missing value in any spelling, and -1 unless it is a class or score."""
+    names = set(map(key_of, labels.names)) if labels else set()
+    others = {key_of(cell) for row in set(cells) for cell in row} - MISSING - MAYBE_MISSING - {"-1"}
+    marks = MISSING | MAYBE_MISSING if others and are_numbers_or_sentiments(others) else MISSING
+    # In 0/1 columns, and for a model of the classes 0 and 1, -1 is no third class.
+    three_way = others == {"0", "1"} and len(cells[0]) == 1 and "0" not in names
+    if not (others == {"1"} or three_way or any((number_in(key) or 0) < 0 for key in others)):
+        marks = marks | {"-1"}
+    return marks - names
+
+
+def relabelled(file: Texts, label_map: Mapping[Any, Any] | None) -> Texts:
+    """A file with its labels renamed, as star ratings are to a model's classes. None means no label."""
+    if label_map is None:
+        return file
+    if not isinstance(label_map, Mapping):
+        raise UserError(f"data.label_map must be like {{1:negative,5:positive}}, not {label_map!r}.")
+    names = {key_of(old): cell_text(new) for old, new in label_map.items()}
+
+    def renamed(cell: str) -> str:
+        if (items := listed(cell)) is None:
+            return names.get(key_of(cell), cell)
+        return json.dumps(list(map(renamed, items)), ensure_ascii=False)
+
+    rows = {row: tuple(map(renamed, row)) for row in file.places}
+    places = {rows[row]: place for row, place in reversed(file.places.items())}
+    return replace(file, labels=[rows[row] for row in file.labels], places=places)
 
 
 @dataclass(frozen=True)
@@ -61,84 +85,151 @@ class Labels:
         if isinstance(names, str | int) or (names is not None and not names):
             raise UserError(f"labels must be a list of names, not {names!r}.")
         default = ["value"] if task == "regression" else ["negative", "positive"]
-        listed = [str(name) for name in names or default]
-        task = task or {1: "regression", 2: "binary"}.get(len(listed), "multiclass")
+        texts = [str(name) for name in names or default]
+        task = task or {1: "regression", 2: "binary"}.get(len(texts), "multiclass")
         check_choice("task", task, TASKS)
-        fits = {"binary": len(listed) == 2, "regression": len(listed) == 1, "multiclass": len(listed) > 1}
-        if not fits.get(task, True) or len(set(map(key_of, listed))) < len(listed):
-            raise UserError(f"The labels {_some(listed)} do not fit a {task} task, or one stands twice.")
-        return cls(task, listed)
+        fits = {"binary": len(texts) == 2, "regression": len(texts) == 1, "multiclass": len(texts) > 1}
+        if not fits.get(task, True) or len(set(map(key_of, texts))) < len(texts):
+            raise UserError(f"The labels {_some(texts)} do not fit a {task} task, or one stands twice.")
+        return cls(task, texts)
 
     @classmethod
-    def find(cls, cells: Cells, columns: Sequence[str], marks: set[str], task: str | None = None) -> "Labels":
+    def find(
+        cls,
+        cells: Cells,
+        columns: Sequence[str],
+        marks: set[str],
+        task: str | None = None,
+        places: Places | None = None,
+    ) -> "Labels":
+        """The task and the classes that a file shows. A given `task` settles what its cells leave open."""
         if len(columns) > 1:
             return cls.checked(columns, task or "multilabel")
-        spelled = Counter(row[0].strip() for row in cells).most_common()
-        names = {key_of(name): name for name, _ in reversed(spelled) if key_of(name) not in marks}
-        if not names:
+        place = _placer(cells, places, "The labels")
+        column = _read_column(cells, columns[0], marks, task, [], place)
+        rows: Counter[str] = Counter()
+        for cell, labels in column.labels.items():
+            rows.update(dict.fromkeys(labels, column.counts[cell]))
+        if not rows:
             raise UserError(f"No row has a label in the column '{columns[0]}'. Set data.label_column.")
-        numbers = [_number(key) for key in names]
-        if task is None and None not in numbers and len(names) > 2:
-            values = sorted(number for number in numbers if number is not None)
-            class_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values) + 1
-            whole = all(value.is_integer() for value in values)
-            task = None if whole and (len(values) <= 20 or class_ids) else "regression"
+        if task is None and column.is_multilabel:
+            task = "multilabel"
+        names = column.positions or _class_names(rows, merge=task != "multiclass")
+        if task is None:
+            _refuse_unclear_na(cells, names, marks, place)
+            column.refuse_odd_labels(Counter({name: rows[name] for name in names}))
+            task = "regression" if _are_scores(names) else None
         if task == "regression":
             return cls(task, list(columns))
         if len(names) == 1 and task != "multilabel":
-            raise UserError(f"Every labelled row has the label '{spelled[0][0]}': two classes are needed.")
-        if sorted(_POLARITY.get(key, -1) for key in names) == [0, 1]:
-            order = sorted(names, key=_POLARITY.__getitem__)
-        else:
-            order = sorted(names, key=str if None in numbers else lambda key: _number(key) or 0)
-        return cls.checked([names[key] for key in order], task)
+            raise UserError(f"Every labelled row has the label '{names[0]}': two classes are needed.")
+        if list(map(key_of, names)) == ["-1", "0", "1"]:
+            if task == "binary":
+                return cls.checked(names[1:], task)
+            log.warning("-1 is read as a class. If it marks rows with no label, set data.unlabelled=[-1].")
+        return cls.checked(names, task)
+
+    @property
+    def poles(self) -> tuple[int, int] | None:
+        """The outputs for negative and positive, if the classes are those two and neutral."""
+        ids = self._ids_by_meaning()
+        if self.task != "multiclass" or ids.keys() != {NEGATIVE, NEUTRAL, POSITIVE} or len(self.names) > 3:
+            return None
+        return ids[NEGATIVE], ids[POSITIVE]
 
     def same_classes(self, other: "Labels") -> bool:
-        """Whether both name the same classes, in any order and in any common spelling of a binary label."""
-        own, others = (set(map(key_of, labels.names)) for labels in (self, other))
-        polar = all(
-            {_POLARITY.get(key) for key in keys} == {0, 1} and len(keys) == 2 for keys in (own, others)
-        )
-        return own == others or polar or self.task == "regression"
+        """Whether both name the same classes, in any order and in any common spelling."""
+        same = self._ids_by_meaning().keys() == other._ids_by_meaning().keys()
+        return (same and len(self.names) == len(other.names)) or self.task == "regression"
 
-    def encode(self, cells: Cells, columns: Sequence[str], marks: set[str], where: str) -> tuple[Any, Any]:
+    def encode(
+        self, cells: Cells, columns: Sequence[str], marks: set[str], where: str, places: Places | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of the rows that have a label, and their targets."""
-        distinct = Counter(cells)
-        encode = self._encoder(columns, where, {key_of(cell) for row in distinct for cell in row} - marks)
-        targets = {row: encode(row) for row in distinct if not any(key_of(cell) in marks for cell in row)}
-        if unmatched := [row for row, target in targets.items() if target is None]:
-            listed = _some([f"'{','.join(row)}' ({distinct[row]:,} rows)" for row in unmatched])
-            wanted = "numbers" if self.task == "regression" else _some(self.names)
-            wanted = "0 or 1" if len(columns) > 1 else wanted
-            raise UserError(
-                f"{where} has labels that do not match the model's: {listed}, first in data row "
-                f"{cells.index(unmatched[0]) + 1}. The model's are {wanted}."
+        distinct, place = Counter(cells), _placer(cells, places, where)
+        if len(columns) > 1 or (self.task == "multilabel" and key_of(columns[0]) in map(key_of, self.names)):
+            labelled = [row for row in distinct if marks.isdisjoint(map(key_of, row))]
+            targets = self._flags(labelled, columns, where)
+        else:
+            targets = self._targets(_read_column(cells, columns[0], marks, self.task, self.names, place))
+        if unmatched := {row: distinct[row] for row, target in targets.items() if target is None}:
+            raise self._mismatch(unmatched, list(targets), where, place)
+        if marked := [row for row in distinct if row not in targets and set(row) - {"", "[]"}]:
+            log.warning(
+                "%s: %s is read as no label. If it is a label, set data.unlabelled=[].",
+                place(marked[0]),
+                _some([f"'{','.join(row)}'" for row in marked]),
             )
         rows = np.array([number for number, row in enumerate(cells) if row in targets], dtype=np.int64)
         dtype = np.int64 if self.task in ("binary", "multiclass") else np.float32
         return rows, np.array([targets[cells[number]] for number in rows], dtype=dtype)
 
-    def _encoder(self, columns: Sequence[str], where: str, present: set[str]) -> Any:
-        ids = {key_of(name): number for number, name in enumerate(self.names)}
-        if len(columns) > 1 or (self.task == "multilabel" and key_of(columns[0]) in ids):
-            place = {key_of(column): number for number, column in enumerate(columns)}
-            if self.task != "multilabel" or not ids.keys() <= place.keys():
-                raise UserError(
-                    f"{where} has the label columns {_some(columns)}, and the model is {self.task} with "
-                    f"{_some(self.names)}. Set data.label_column."
-                )
-            return lambda row: _all([_POLARITY.get(key_of(row[place[key]])) for key in ids])
+    def _ids_by_meaning(self) -> dict[str, int]:
+        keys = list(map(key_of, self.names))
+        return {meaning: keys.index(key) for key, meaning in meanings(keys).items()}
+
+    def _flags(self, rows: list[Row], columns: Sequence[str], where: str) -> dict[Row, object]:
+        """Targets from a 0/1 column for each class. A row that holds anything else gets None."""
+        position = {key_of(column): number for number, column in enumerate(columns)}
+        if self.task != "multilabel" or not set(map(key_of, self.names)) <= position.keys():
+            raise UserError(
+                f"{where} has the label columns {_some(columns)}, and the model is {self.task} with "
+                f"{_some(self.names)}. Set data.label_column."
+            )
+        order = [position[key_of(name)] for name in self.names]
+        return {row: _all([flag_of(row[number]) for number in order]) for row in rows}
+
+    def _targets(self, column: LabelColumn) -> dict[Row, object]:
+        """Targets from one column. A cell that does not match gets None. An empty list is left out."""
+        keys = {key_of(label) for labels in column.labels.values() for label in labels}
+        ids: dict[str, float | None]
         if self.task == "regression":
-            return lambda row: n if (n := _number(row[0])) is not None and math.isfinite(n) else None
-        if self.task == "multilabel":  # one column that names each row's only label
-            return lambda row: [key == key_of(row[0]) for key in ids] if key_of(row[0]) in ids else None
-        sides = {_POLARITY.get(key): number for key, number in ids.items()}
-        if sides.keys() == {0, 1} and len(ids) == 2:
-            spellings = {key: sides[side] for key, side in _POLARITY.items()}
-            if {"-1", "0"} <= present:  # three classes, not two spellings of negative
-                spellings = {key: side for key, side in spellings.items() if key not in ("-1", "0")}
-            ids = {**spellings, **ids}
-        return lambda row: ids.get(key_of(row[0]))
+            ids = {key: n if (n := number_in(key)) is not None and math.isfinite(n) else None for key in keys}
+        else:
+            ids = self._ids_of(keys)
+        targets: dict[Row, object] = {}
+        for cell, labels in column.labels.items():
+            found = {ids[key_of(label)] for label in labels}
+            if self.task == "multilabel":
+                flags = [number in found for number in range(len(self.names))]
+                targets[cell,] = None if None in found else flags
+            elif found:
+                targets[cell,] = found.pop() if len(found) == 1 else None
+        return targets
+
+    def _ids_of(self, keys: set[str]) -> dict[str, float | None]:
+        exact = {key_of(name): number for number, name in enumerate(self.names)}
+        by_meaning = self._ids_by_meaning()
+        are_sentiments = by_meaning.keys() <= {NEGATIVE, NEUTRAL, POSITIVE}
+        ids: dict[str, float | None] = {}
+        for key in keys:
+            meaning = spelling_of(key)
+            if are_sentiments:
+                meaning = sentiment_of(meaning, keys) or meaning
+            ids[key] = exact.get(key, by_meaning.get(meaning))
+        return ids
+
+    def _mismatch(
+        self, unmatched: dict[Row, int], labelled: list[Row], where: str, place: Callable[[Row], str]
+    ) -> UserError:
+        first = next(iter(unmatched))
+        listing = _some([f"'{','.join(row)}' ({count:,} rows)" for row, count in unmatched.items()])
+        problem = f"{where} has labels that do not match the model's: {listing}, first in {place(first)}."
+        if self.task == "regression" or len(first) > 1:
+            wanted = "numbers" if self.task == "regression" else "0 or 1"
+            return UserError(f"{problem} The model's are {wanted}. data.unlabelled= leaves such rows out.")
+        own = _class_names(Counter(row[0] for row in labelled), merge=False)
+        if self.task == "binary" and list(map(key_of, own)) == ["-1", "0", "1"]:
+            return UserError(
+                f"{problem} If -1 marks rows with no label, set data.unlabelled=[-1]. "
+                "If it is the negative class, leave the neutral rows out with data.unlabelled=[0]."
+            )
+        example = ",".join(own) if len(own) == len(self.names) <= 8 else "..."
+        return UserError(
+            f"{problem} The model's are {_some(self.names)}. model.labels=[{example}] renames them, in that "
+            "order. data.label_map= maps the file's labels onto them, as in "
+            "{1:negative,2:negative,3:null,4:positive,5:positive}. data.unlabelled= leaves rows out."
+        )
 
     def probabilities(self, logits: Tensor) -> Tensor:
         logits = logits.detach().cpu().double()
@@ -176,6 +267,67 @@ class Labels:
                 answer, confidence = self.names[decision], row[decision]
             results.append(Prediction(answer, confidence, dict(zip(self.names, row, strict=True))))
         return results
+
+
+def _placer(cells: Cells, places: Places | None, where: str) -> Callable[[Row], str]:
+    return lambda row: places[row] if places else f"{where}, data row {cells.index(row) + 1}"
+
+
+def _read_column(
+    cells: Cells,
+    name: str,
+    marks: set[str],
+    task: str | None,
+    names: Sequence[str],
+    place: Callable[[Row], str],
+) -> LabelColumn:
+    counts = Counter({row[0]: count for row, count in Counter(cells).items() if key_of(row[0]) not in marks})
+    return LabelColumn(name, counts, task, names, lambda cell: place((cell,)))
+
+
+def _class_names(rows: Counter[str], *, merge: bool) -> list[str]:
+    """Each class by its commonest spelling, in output order. `merge` joins "yes" and "1" and the like."""
+    by_key = {key_of(label): label.strip() for label, _ in reversed(rows.most_common())}
+    meaning = meanings(by_key) if merge else {key: key for key in by_key}
+    chosen: dict[str, str] = {}
+    for key in dict.fromkeys(key_of(label) for label, _ in rows.most_common()):
+        if (first := chosen.setdefault(meaning[key], key)) != key:
+            log.warning(
+                "The label '%s' is read as '%s'. If they differ, set model.task=multiclass.",
+                by_key[key],
+                by_key[first],
+            )
+    keys = sorted(chosen.values())
+    sides = meanings(keys)
+    if sorted(sides.values()) == [NEGATIVE, POSITIVE]:
+        keys.sort(key=sides.__getitem__)
+    elif None not in map(number_in, keys):
+        keys.sort(key=lambda key: number_in(key) or 0)
+    return [by_key[key] for key in keys]
+
+
+def _are_scores(names: list[str]) -> bool:
+    values = sorted(number for number in map(number_in, names) if number is not None)
+    if len(values) < len(names) or len(values) <= 2:
+        return False
+    class_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values) + 1
+    whole = all(value.is_integer() for value in values)
+    return not (whole and (len(values) <= MOST_NUMBERED_CLASSES or class_ids))
+
+
+def _refuse_unclear_na(cells: Cells, names: list[str], marks: set[str], place: Callable[[Row], str]) -> None:
+    """Beside EU and APAC, NA may be North America."""
+    codes = all(name.isupper() and len(name) <= 5 for name in names)
+    if (
+        codes
+        and marks >= MISSING
+        and ("NA",) in cells
+        and not are_numbers_or_sentiments(list(map(key_of, names)))
+    ):
+        raise UserError(
+            f"{place(('NA',))}: if 'NA' is a class, set data.unlabelled=[]. "
+            "If it means no label, set data.unlabelled=[NA]."
+        )
 
 
 def _all(values: list[Any]) -> list[Any] | None:
