@@ -11,5 +11,6 @@ input: null        # or a file, folder, glob or URL; with neither, standard inpu
 data: {}           # text_column and the other reading options
 output: null       # .csv .tsv .json .jsonl .parquet .xlsx; by default JSON lines on stdout
 format: null       # of the output, where its name does not tell
+probability_columns: false  # a column for each class or topic, in place of `probabilities`
 overwrite: false
 batch_size: null

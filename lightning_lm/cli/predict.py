@@ -1,20 +1,46 @@
 """`predict`: every input row, in order, with the prediction's fields added."""
 
 import logging
+import signal
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any
 
 from lightning_lm.cli.composition import Request
 from lightning_lm.cli.trained_model import check_output, load_predictor, options_for
-from lightning_lm.core.predictor import Inputs
+from lightning_lm.core.predictor import Inputs, as_predictions
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.writer import open_writer
 from lightning_lm.signatures import check_keywords, keywords
 
 log = logging.getLogger(__name__)
+
+
+class _Terminated(KeyboardInterrupt):
+    signal_number = signal.SIGTERM
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends the process at once, which would leave a partial file behind."""
+
+    def stop(number: int, frame: object) -> None:
+        raise _Terminated("Terminated.")
+
+    if threading.current_thread() is not threading.main_thread():  # Only that one may handle signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _inputs(config: dict[str, Any], predictor: Any) -> Inputs:
@@ -43,6 +69,15 @@ def _field_names(fields: tuple[str, ...], columns: list[str]) -> dict[str, str]:
     return {field: field + suffix for field in fields}
 
 
+def _probability_prefix(names: dict[str, str], columns: list[str]) -> str:
+    """What the column of each class begins with. No column of the input does."""
+    if "probabilities" not in names:
+        raise UserError("This model gives no probabilities. Leave out probability_columns=true.")
+    prefixes = (f"probability_{number}_" if number > 1 else "probability_" for number in count(1))
+    return next(p for p in prefixes if not any(column.casefold().startswith(p) for column in columns))
+
+
+@_unwinding_on_sigterm()
 def run(request: Request) -> None:
     config = request.config
     config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
@@ -53,17 +88,23 @@ def run(request: Request) -> None:
         keywords(predictor.predict) or {"batch_size"}
     ):
         check_at_least(1, batch_size=(rows_per_call := config.pop("batch_size")))  # it takes rows one by one
-    options = options_for(predictor.predict, config, "text", "pair", "input", "output", "format", "data")
+    options = options_for(
+        predictor.predict, config, "text", "pair", "input", "output", "format", "data", "probability_columns"
+    )
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)
     check_output(config, [*inputs.files, config["checkpoint"]])
     names, done, reported = _field_names(predictor.fields, inputs.columns), 0, time.monotonic()
+    prefix = _probability_prefix(names, inputs.columns) if config["probability_columns"] else None
+    if prefix:
+        del names["probabilities"]
     with open_writer(config["output"], [*inputs.columns, *names.values()], format=config["format"]) as writer:
         while chunk := list(islice(inputs.rows, rows_per_call)):
-            results = predictor.predict([value for _, value in chunk], **options)
-            for number, ((row, _), result) in enumerate(zip(chunk, results, strict=True), done + 1):
-                for field, name in names.items():
-                    row[name if name not in row else _free(name, row, number)] = getattr(result, field)
+            results = as_predictions(predictor.predict([value for _, value in chunk], **options))
+            for (row, _), result in zip(chunk, results, strict=True):
+                row |= {name: getattr(result, field) for field, name in names.items()}
+                if prefix and result.probabilities:
+                    row |= {prefix + name: share for name, share in result.probabilities.items()}
             writer.write([row for row, _ in chunk])
             done += len(chunk)
             if time.monotonic() - reported > 10:
@@ -71,10 +112,5 @@ def run(request: Request) -> None:
                 reported = time.monotonic()
     if config["output"] is not None:
         log.info("Wrote %s rows to %s", f"{done:,}", config["output"])
-
-
-def _free(name: str, row: dict[str, Any], number: int) -> str:
-    """A JSON row can bring a key that the rows before it did not have."""
-    free = next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in row)
-    log.warning("Row %d has a key '%s' of its own, so its result is under '%s'.", number, name, free)
-    return free
+        if "probabilities" in names and extension(config["output"]) in (".csv", ".tsv", ".xlsx"):
+            log.info("For a column of probabilities for each class or topic, add probability_columns=true.")

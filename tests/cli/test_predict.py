@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import lightning_lm
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.io.tables.reader import open_table
+from lightning_lm.io.tables.writer import GridWriter
 
 TABLE = 'id,text,prediction\n007,The film is good,mine\n2,,x\n3,"=1+1, ""bad""\nfilm",y\n'
 TEXTS = ["The film is good", "", '=1+1, "bad"\nfilm']
@@ -28,9 +30,10 @@ def test_every_row_and_column_comes_out(predict, classifier, suffix):
     rows, wanted = list(open_table(f"out.{suffix}").rows()), lightning_lm.load(classifier).predict(TEXTS)
     assert list(rows[0]) == ["id", "text", "prediction", "prediction_2", "confidence_2", "probabilities_2"]
     assert [(row["id"], row["prediction"]) for row in rows] == [("007", "mine"), ("2", "x"), ("3", "y")]
-    assert [float(row["confidence_2"]) for row in rows] == pytest.approx(
-        [p.confidence for p in wanted], abs=1e-5
+    assert [float(row["confidence_2"]) for row in rows[::2]] == pytest.approx(
+        [p.confidence for p in wanted[::2]], abs=1e-5
     )
+    assert rows[1]["prediction_2"] in (None, "")
     assert rows[2]["text"] == "'" * (suffix in ("csv", "tsv")) + TEXTS[2]
 
 
@@ -54,3 +57,20 @@ def test_a_language_model_names_the_transfer_command(cli, language_model):
         "recipe=mlstm_transfer"
         in cli("predict", f"checkpoint={language_model.folder}", "text=a", expect=2).err
     )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_each_class_can_have_a_column(predict, classifier, suffix):
+    predict("input=in.csv", f"output=out.{suffix}", "probability_columns=true")
+    rows = list(open_table(f"out.{suffix}").rows())
+    assert list(rows[0])[3:] == ["prediction_2", "confidence_2", "probability_neg", "probability_pos"]
+    wanted = lightning_lm.load(classifier).predict(TEXTS[0])[0].probabilities["pos"]
+    assert float(rows[0]["probability_pos"]) == pytest.approx(wanted, abs=1e-5)
+    assert not rows[1]["probability_pos"]
+
+
+def test_sigterm_leaves_no_partial_file(predict, tmp_path, monkeypatch):
+    monkeypatch.setattr(GridWriter, "write", lambda self, rows: signal.raise_signal(signal.SIGTERM))
+    before = signal.getsignal(signal.SIGTERM)
+    predict("input=in.csv", "output=out.csv", expect=143)
+    assert os.listdir(tmp_path) == ["in.csv"] and signal.getsignal(signal.SIGTERM) == before
