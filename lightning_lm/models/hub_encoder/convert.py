@@ -11,6 +11,7 @@ import torch
 from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io import storage
 from lightning_lm.models.hub_encoder.network import build_config, output_layer, position_limit
+from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, read_pooling
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
@@ -29,6 +30,8 @@ def convert(source: Foreign) -> StoredModel | None:
     stored = {k: v for k, v in model.config.to_diff_dict().items() if k not in _OF_THE_HEAD}
     pad_ids = (model.config.pad_token_id, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
     stored["pad_token_id"] = next(number for number in pad_ids if number is not None)
+    if pooling := read_pooling(source):
+        stored[POOLING_KEY] = pooling
     arguments = {
         "config": json.dumps(stored, indent=2).encode(),
         "tokenizer": tokenizer.backend_tokenizer.to_str().encode(),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
+from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, pool
 
 
 def _inert(settings: Any) -> Any:
@@ -52,7 +53,9 @@ def output_layer(model: nn.Module) -> str:
 class HubNetwork(nn.Module):
     def __init__(self, config: bytes, outputs: int, activation_checkpointing: bool = False) -> None:
         super().__init__()
-        settings = build_config(json.loads(config))
+        stored = json.loads(config)
+        self.pooling = stored.get(POOLING_KEY, {})
+        settings = build_config(stored)
         settings.num_labels = outputs
         classifier = import_extra("transformers", "hf").AutoModelForSequenceClassification
         self.model = classifier.from_config(settings, trust_remote_code=False, dtype=torch.float32)
@@ -71,8 +74,9 @@ class HubNetwork(nn.Module):
         return self.model(**self._arguments(batch), return_dict=True).logits
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
-        """The top layer's state at the first token [B, width]."""
-        return self.model.base_model(**self._arguments(batch), return_dict=True).last_hidden_state[:, 0]
+        """The top layer's state at the first token [B, width], or a sentence encoder's own pooling."""
+        states = self.model.base_model(**self._arguments(batch), return_dict=True).last_hidden_state
+        return pool(states, batch["mask"], **self.pooling)
 
     def stages(self) -> list[nn.Module]:
         """The embeddings, then each layer. ALBERT's layers share their weights, so it has only the first."""

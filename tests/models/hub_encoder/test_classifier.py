@@ -115,3 +115,33 @@ def test_an_encoder_at_a_url(tmp_path):
     assert lightning_lm.load("memory://hub-encoder").predict(TEXTS) == lightning_lm.load(tmp_path).predict(
         TEXTS
     )
+
+
+POOLED = {
+    "cls_token": lambda states: states[0],
+    "max_tokens": lambda states: states.max(0).values,
+    "mean_tokens": lambda states: states.mean(0),
+    "mean_sqrt_len_tokens": lambda states: states.sum(0) / len(states) ** 0.5,
+    "weightedmean_tokens": lambda states: (w := torch.arange(1.0, len(states) + 1)) @ states / w.sum(),
+    "lasttoken": lambda states: states[-1],
+}
+
+
+@pytest.mark.parametrize(("modes", "normalize"), [(["mean_tokens"], True), (list(POOLED), False)])
+def test_a_sentence_encoder_embeds_with_its_own_pooling(tmp_path, modes, normalize):
+    peer = saved(folder := tmp_path / "encoder", kind="Model", initializer_range=0.5)
+    kinds = ["Transformer", "Pooling", "Normalize"][: 2 + normalize]
+    modules = [{"path": f"1_{kind}", "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    flags = {f"pooling_mode_{mode}": mode in modes for mode in POOLED}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(flags))
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    unpadded = [peer(**tokenizer(text, return_tensors="pt")).last_hidden_state[0] for text in TEXTS]
+    expected = torch.stack([torch.cat([POOLED[mode](states) for mode in modes]) for states in unpadded])
+    if normalize:
+        expected = expected / expected.norm(dim=1, keepdim=True)
+    lightning_lm.TextClassifier.from_pretrained(folder).save_pretrained(tmp_path / "stored")
+    for checkpoint in (folder, tmp_path / "stored"):
+        torch.testing.assert_close(torch.from_numpy(lightning_lm.load(checkpoint).embed(TEXTS)), expected)
