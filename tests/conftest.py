@@ -15,11 +15,15 @@ import pytest
 # Tests run in parallel processes; spinning thread pools would only fight over the cores.
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+# Each session has a cache of its own, in which numba would compile everything again.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).resolve().parents[1] / "build" / "numba"))
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("wandb") and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("wandb runs only where loopback is the one network interface")
     if item.get_closest_marker("ray"):
         if [name for _, name in socket.if_nameindex()] != ["lo"]:
             pytest.skip("Ray runs only where loopback is the one network interface")

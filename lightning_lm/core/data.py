@@ -283,4 +283,4 @@ class BaseData(LightningDataModule, Generic[Collator]):
         if source is None:
             raise UserError(f"There is nothing to predict. Give {type(self).__name__} a source as predict=.")
         inputs: Any = self.predict_inputs(source)
-        return DataLoader(inputs, self.predict_batch_size(), collate_fn=list)
+        return DataLoader(inputs, batch_size=self.predict_batch_size(), collate_fn=list)
