@@ -28,23 +28,28 @@ _UNIT_SCALE, _HINT = 0.2, 4.0  # text alone seldom takes the unit's cell past 2
 class DistillationData(LanguageModelData):
     """Fits the teacher to the rows of `train` that have a label, and adds its evidence to every window."""
 
+    teacher: Teacher | None = None
+
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if stage != "fit" or hasattr(self, "teacher"):
-            return
+        if stage == "fit" and self.teacher is None:
+            self.teacher = self._fit_teacher()
+
+    def _fit_teacher(self) -> Teacher:
         file, where = read_texts(self.sources["train"], self.read_options), describe(self.sources["train"])
         marks = unlabelled_marks(file.labels)
         labels = Labels.find(file.labels, file.columns.labels, marks, None)
         if labels.task != "binary":
             raise UserError(f"The teacher needs two classes, and the task of {where} is {labels.task}.")
         rows, targets = labels.encode(file.labels, file.columns.labels, marks, where)
-        texts = [cleaning_named(self.module.hparams["cleaning"])(file.texts[row]) for row in rows]
+        texts = [cleaning_named(self.collator.cleaning)(file.texts[row]) for row in rows]
         if self.exclude is not None:
             kept = self.rows_outside(texts, set(self._corpus(self.exclude).documents()))
             texts, targets = [texts[row] for row in kept], targets[kept]
-        self.teacher = Teacher(texts, targets == 1)
+        return Teacher(texts, targets == 1)
 
     def window(self, stream: Stream, positions: np.ndarray, every: int) -> dict[str, Any]:
+        assert self.teacher is not None
         around = positions[0] + np.arange(-BEHIND, len(positions) + AHEAD)[:, None]
         evidence = self.teacher.evidence(stream.at(around)[0].T).T
         return {**super().window(stream, positions, every), "evidence": torch.from_numpy(evidence.copy())}
@@ -113,8 +118,7 @@ class MLSTMDistillation(MLSTMLanguageModel):
             c[-1, :, self.unit], state = start, (h, c)
             weights = (1.5 * sides * coming).clamp(-3, 3).exp()
 
-        bound = network.bind()
-        hs, cs, state = bound(network.inputs(bound, values[:-1]), (lanes,) * steps, state, reset, traced="c")
+        hs, cs, state = network.run(network.bind(), values[:-1], (lanes,) * steps, state, reset, traced="c")
         self.carry(batch["slot"], state)
         nats = F.cross_entropy(
             network.decode(hs[-1]).float(), network.ids(values[1:].flatten()), reduction="none"

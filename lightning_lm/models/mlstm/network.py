@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
+from lightning_lm.models.mlstm.words import SPAN, WordTable
 
 POOLINGS = ("last", "max", "min", "mean")
 # A window holds at most this many state values (rows times units), which bounds memory for any length.
@@ -32,7 +33,10 @@ def pad_bytes(texts: Sequence[Any]) -> dict[str, Tensor]:
 
 
 class ByteNetwork(nn.Module):
-    """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1."""
+    """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1.
+
+    With `word_rows`, a `WordTable` of that size adds to the embedding.
+    """
 
     def __init__(
         self,
@@ -43,6 +47,7 @@ class ByteNetwork(nn.Module):
         weight_norm: bool = True,
         vocab_size: int = 256,
         decoder: bool = True,
+        word_rows: int = 0,
     ) -> None:
         super().__init__()
         check_choice("vocab_size", vocab_size, (256, 257))
@@ -53,6 +58,8 @@ class ByteNetwork(nn.Module):
         self.decoder: Any = nn.Linear(hidden_size, vocab_size) if decoder else None
         if self.decoder is not None:
             nn.init.zeros_(self.decoder.bias)
+        check_at_least(0, word_rows=word_rows)
+        self.words = WordTable(word_rows, embedding_size) if word_rows else None
 
     def ids(self, values: Tensor) -> Tensor:
         return values.long() + self.offset
@@ -61,9 +68,37 @@ class ByteNetwork(nn.Module):
         """Input products become table look-ups, unless dropout makes every embedded byte different."""
         return self.rnn.bind(None if self.training and self.dropout else self.embedding.weight)
 
-    def inputs(self, bound: Bound, values: Tensor) -> Tensor:
-        ids = self.ids(values.reshape(-1))
-        return F.dropout(self.embedding(ids), self.dropout) if bound.first is None else ids
+    def keys(self, values: Tensor, start: int = 0) -> Tensor:
+        """What `run` reads for the bytes [B, T] from `start` on: byte + 256 * its row of the word table."""
+        if self.words is None:
+            return values[:, start:]
+        behind = min(start, SPAN)
+        return values[:, start:] + 256 * self.words.rows(values[:, start - behind :])[:, behind:]
+
+    def run(
+        self,
+        bound: Bound,
+        keys: Tensor,
+        sizes: tuple[int, ...],
+        state: State | None,
+        reset: Tensor | None = None,
+        traced: str = "h",
+    ) -> tuple[list[Tensor], list[Tensor], State]:
+        """`Bound.__call__` on packed keys."""
+        keys = keys.reshape(-1)
+        if bound.first is None:
+            inputs = F.dropout(self._embedded(keys), self.dropout)
+        elif self.words is None:
+            inputs = self.ids(keys)
+        else:
+            distinct, inputs = keys.unique(return_inverse=True)
+            bound = bound.with_embedding(self._embedded(distinct))
+        return bound(inputs, sizes, state, reset, traced)
+
+    def _embedded(self, keys: Tensor) -> Tensor:
+        if self.words is None:
+            return self.embedding(self.ids(keys))
+        return self.embedding(self.ids(keys % 256)) + self.words(keys // 256)
 
     def decode(self, h: Tensor) -> Tensor:
         return self.decoder(F.dropout(h, self.dropout, self.training).to(self.decoder.weight.dtype))
@@ -72,8 +107,8 @@ class ByteNetwork(nn.Module):
         self, values: Tensor, state: State | None = None, reset: Tensor | None = None
     ) -> tuple[Tensor, State]:
         """Logits [T, B, V] of what follows each of the bytes [T, B], and the state to carry on with."""
-        bound, (steps, batch) = self.bind(), values.shape
-        hs, _, state = bound(self.inputs(bound, values), (batch,) * steps, state, reset)
+        steps, batch = values.shape
+        hs, _, state = self.run(self.bind(), self.keys(values.t()).t(), (batch,) * steps, state, reset)
         return self.decode(hs[-1]).view(steps, batch, -1), state
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
@@ -107,17 +142,16 @@ class ByteNetwork(nn.Module):
             sizes = tuple(live.sum(1).tolist())
             steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
             carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
-            inputs = self.inputs(bound, values[rows, start + steps])
-            hs, chosen, final = bound(
-                inputs, sizes, carried, traced=state if totals.keys() & set(POOLINGS) else "h"
-            )
+            keys = self.keys(values[: sizes[0], :stop], start)[rows, steps]
+            traced = state if totals.keys() & set(POOLINGS) else "h"
+            hs, chosen, final = self.run(bound, keys, sizes, carried, traced=traced)
             new = {
                 name: torch.cat([part.transpose(0, 1), totals[name][sizes[0] :]])
                 for name, part in zip("hc", final, strict=True)
             }
             for name in totals.keys() & set(POOLINGS):
                 pooled = torch.cat(chosen, 1) if all_layers else chosen[-1]
-                new[name] = _pool(name, totals[name], rows, pooled, started=start > 0)
+                new[name] = pool(name, totals[name], rows, pooled, started=start > 0)
             if score:
                 after = start + steps + 1
                 targets = self.ids(values[rows, after.clamp(max=values.shape[1] - 1)])
@@ -143,7 +177,8 @@ class ByteNetwork(nn.Module):
         return Reading(features, totals["nats"][back] if score else None)
 
 
-def _pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool) -> Tensor:
+def pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool) -> Tensor:
+    """Take `values` [N, F] into their `rows` of `total` [B, F]. For "mean", that is still a sum."""
     if name == "mean":
         return total.index_add(0, rows, values)
     index = rows.unsqueeze(1).expand_as(values)
@@ -205,6 +240,9 @@ class ClassifierNetwork(ByteNetwork):
             return x.log_softmax(1).logsumexp(2)
         return F.logsigmoid(x).logsumexp(2) - F.logsigmoid(-x).logsumexp(2)
 
+    def features(self, batch: dict[str, Tensor]) -> Tensor:
+        return self.read(batch["bytes"], batch["lengths"], **self.feature_options).features
+
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         """Logits [B, outputs]."""
-        return self.classify(self.read(batch["bytes"], batch["lengths"], **self.feature_options).features)
+        return self.classify(self.features(batch))

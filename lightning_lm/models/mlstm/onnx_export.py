@@ -11,6 +11,7 @@ from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ClassifierNetwork
+from lightning_lm.models.mlstm.words import LETTERS, MULTIPLIERS, PRIME, SPAN, WIDTH, WordTable
 from lightning_lm.tasks.classification.labels import Labels
 
 OPSET = 17
@@ -43,6 +44,17 @@ class _Nodes:
         return add
 
 
+def _word_vectors(g: _Nodes, words: WordTable) -> str:
+    """The table's row at each byte [length, batch, width], as `WordTable.rows` finds it."""
+    letters = g.Pad(g.Gather(LETTERS, g.Transpose("bytes")), [SPAN, 0, 1, 0])
+    total, inside = 0, 1
+    for back, multiplier in enumerate(MULTIPLIERS):
+        earlier = g.Slice(letters, [SPAN - back], [-1 - back], [0])
+        inside = g.Mul(inside, g.Min(earlier, 1))
+        total = g.Add(total, g.Mul(g.Mul(inside, earlier), multiplier))
+    return g.Gather(words.table, g.Mod(g.Mod(total, PRIME), len(words.table)))
+
+
 def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str]:
     """One byte for every row. A row that is past its end keeps all that it carries."""
     bound, options = network.rnn.bind(network.embedding.weight), network.feature_options
@@ -52,6 +64,9 @@ def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str
         w = {name: weights.matrix(name) for name in MATRICES}
         if layer == 0:
             z, factor = g.Gather(bound.first.gate_table, "id"), g.Gather(bound.first.factor_table, "id")
+            if network.words is not None:
+                z = g.Add(z, g.MatMul("word", (w["w_ih"] @ network.words.projection).t()))
+                factor = g.Add(factor, g.MatMul("word", (w["w_mih"] @ network.words.projection).t()))
         else:
             below = new[f"h{layer - 1}"]
             z = g.Add(g.MatMul(below, w["w_ih"].t()), weights.bias)
@@ -96,6 +111,8 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     results = _step(step, network, list(widths))
     inputs = [info(name, types.FLOAT, ["batch", width]) for name, width in widths.items()]
     inputs += [info("id", types.INT64, ["batch"]), info("live", types.BOOL, ["batch", 1])]
+    if network.words is not None:
+        inputs.append(info("word", types.FLOAT, ["batch", WIDTH]))
     outputs = [
         info(name, types.FLOAT, ["batch", w]) for name, w in zip(results, widths.values(), strict=True)
     ]
@@ -109,14 +126,11 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     initial = [
         g.Expand(starts.get(n, 0.0), g.Concat(g.Shape("lengths"), [w], axis=0)) for n, w in widths.items()
     ]
-    ids = g.Add(g.Transpose("bytes"), network.offset)
-    final = dict(
-        zip(
-            widths,
-            g.Scan(*initial, ids, live, body=body, num_scan_inputs=2, outputs=len(widths)),
-            strict=True,
-        )
-    )
+    scanned = [g.Add(g.Transpose("bytes"), network.offset), live]
+    if network.words is not None:
+        scanned.append(_word_vectors(g, network.words))
+    ends = g.Scan(*initial, *scanned, body=body, num_scan_inputs=len(scanned), outputs=len(widths))
+    final = dict(zip(widths, ends, strict=True))
     if "mean" in final:
         final["mean"] = g.Div(final["mean"], g.Cast(g.Max(lengths, 1), to=types.FLOAT))
     features = g.Where(

@@ -141,11 +141,12 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
         labels = Labels.checked(arguments["labels"], arguments["task"])
-        options = {k: arguments[k] for k in (*BODY, *HEAD, "dropout", "head_dropout") if k in arguments}
+        names = (*BODY, *HEAD, "word_rows", "dropout", "head_dropout")
+        options = {k: arguments[k] for k in names if k in arguments}
         return ClassifierNetwork(len(labels.names), exclusive=labels.task != "multilabel", **options)
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
-        return self.network.read(batch["bytes"], batch["lengths"], **self.network.feature_options).features
+        return self.network.features(batch)
 
     def sentiment_unit(self) -> tuple[int, int]:
         """Unless the card names one, the top layer's unit that the head weighs most."""
