@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.storage import Location
@@ -88,6 +89,13 @@ class XLNetClassifier(TransformerModule):
         else:
             vocabulary = read_vocabulary(arguments["tokenizer"])
         return {**arguments, "tokenizer": vocabulary, "vocab_size": len(XLNetTokenizer(vocabulary).pieces)}
+
+    def piece_texts(self) -> list[str]:
+        return self.tokenizer.piece_texts()
+
+    def start_from_embeddings(self, embeddings: Tensor) -> None:
+        """Set the word table from a vector for each of `piece_texts`."""
+        self.network.start_from_embeddings(embeddings)
 
     def output_layer(self) -> str:
         return "output."

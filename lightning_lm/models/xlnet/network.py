@@ -167,5 +167,16 @@ class XLNet(nn.Module):
         rate = self.rate * self.training
         return self.output(dropout(self.summary(dropout(self.features(batch), rate)).tanh(), rate))
 
+    @torch.no_grad()
+    def start_from_embeddings(self, embeddings: Tensor) -> None:
+        """Take a vector [V, W] for each piece, and make the untrained `features` about their mean.
+
+        Untrained layers pass their input on, and attend evenly. Only the top layer's values need setting.
+        """
+        self.embedding.weight[: len(embeddings)] = 0.25 * embeddings / embeddings.std()
+        attention = self.layers[-1].attention
+        for projection in (attention.value, attention.output):  # large enough to outweigh cls's own state
+            projection.weight.copy_(2 * torch.eye(embeddings.shape[1]))
+
     def stages(self) -> list[nn.Module]:
         return [self.embedding, *self.layers]

@@ -65,6 +65,11 @@ class XLNetTokenizer(Tokenizer):
         first = first if piece.startswith(WORD_START) else first.removeprefix(WORD_START)
         return self.pieces.piece_to_id([*filter(None, [first]), *rest, ","])
 
+    def piece_texts(self) -> list[str]:
+        """Each piece as a text of its own, in the order of the ids."""
+        pieces = self.pieces.id_to_piece(list(range(len(self.pieces))))
+        return [piece.removeprefix(WORD_START) or piece for piece in pieces]
+
     def ids(self, text: str) -> list[int]:
         ids = self.pieces.encode(preprocess(text, self.lowercase))
         if self._replacements.keys().isdisjoint(ids):

@@ -1,0 +1,168 @@
+"""Training any text classifier's network on a teacher's soft labels or embeddings."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol, Self, runtime_checkable
+
+import torch
+import torch.nn.functional as F
+from lightning.pytorch import LightningDataModule, LightningModule
+from torch import Tensor
+
+from lightning_lm.core.metrics import RowMetric
+from lightning_lm.core.module import BaseModule
+from lightning_lm.core.predictor import Predictor
+from lightning_lm.core.weights import set_weights
+from lightning_lm.errors import UserError
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.classification.collator import TextCollator
+from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.distillation.data import TeacherData
+from lightning_lm.tasks.distillation.scores import SpeedTest, label_scores
+
+#: The arguments that only a student with a trained head has.
+_OF_THE_HEAD = ("labels", "task", "class_weights", "tune_thresholds", "thresholds", "temperature", "pairs")
+#: The speeds of student and teacher are timed on this many training texts.
+TIMED_ROWS = 128
+
+
+@runtime_checkable
+class HasWordTable(Protocol):
+    """A student whose untrained network can start from the teacher's embedding of each of its pieces."""
+
+    def piece_texts(self) -> list[str]: ...
+
+    def start_from_embeddings(self, embeddings: Tensor) -> None: ...
+
+
+class Distillation(BaseModule):
+    """Trains a `student` on `TeacherData`. Build it with `for_student`. What it stores is the student.
+
+    Soft labels are learned by the student's own loss. Embeddings are learned by their cosine with the
+    features that its `embed` gives, and the result is a pretrained model with no classes.
+    """
+
+    def __init__(self, student: ClassificationModule, learns_embeddings: bool = False) -> None:
+        super().__init__()
+        self._student = (student,)  # not a child, so that a checkpoint has just the student's tensors
+        self.network = student.network
+        self.optimizer_settings, self.schedule = student.optimizer_settings, student.schedule
+        self.lr = self.optimizer_settings.get("lr")
+        self.learns_embeddings = learns_embeddings
+        self._head_names: set[str] = set()
+        self.speed_test: SpeedTest | None = None
+        outputs = len(student.labels.names)
+        self.seen_losses = RowMetric()
+        self.seen_outputs, self.seen_targets, self.seen_labels = (RowMetric(outputs) for _ in range(3))
+
+    @property
+    def student(self) -> ClassificationModule:
+        return self._student[0]
+
+    @classmethod
+    def for_student(
+        cls,
+        student: LightningModule,
+        data: LightningDataModule | None,
+        untrained: bool = False,
+        **arguments: Any,
+    ) -> Self:
+        """Has the teacher read the data. `untrained` allows the student's word table to be replaced."""
+        if not (isinstance(student, ClassificationModule) and isinstance(data, TeacherData)):
+            raise UserError(
+                "Distillation needs TeacherData, and a text classifier as the student. Choose "
+                "model=xlnet_small, model=mlstm_classifier or model=text_classifier."
+            )
+        if data.teacher.labels is not None and student.labels != data.teacher.labels:
+            raise UserError(f"The student's labels must be the teacher's: {data.teacher.labels.names}.")
+        if data.teacher.pairs and student.pairs is False:
+            raise UserError(f"The teacher reads pairs of texts, and {type(student).__name__} cannot.")
+        module = cls(student, data.teacher.labels is None, **arguments)
+        data.setup("fit")
+        if module.learns_embeddings:
+            features = module(student.encode(["a"]))
+            module._leave_out_head(features)
+            projection = data.project(features.shape[1])
+            if untrained and isinstance(student, HasWordTable):
+                embeddings = projection(data.teacher.outputs(student.piece_texts()))
+                student.start_from_embeddings(torch.from_numpy(embeddings))
+        module.speed_test = SpeedTest.of(data.teacher, data.sample(TIMED_ROWS))
+        data.teacher.predictor.to("cpu")  # its work is done, and the student needs the device's memory
+        data.attach(module.collator())
+        return module
+
+    def _leave_out_head(self, features: Tensor) -> None:
+        """The weights that `features` do not depend on are neither trained nor stored."""
+        if not features.requires_grad:
+            raise UserError("Embeddings are learned by the backbone. Leave out model.freeze_backbone.")
+        features.sum().backward()
+        for name, parameter in self.named_parameters():
+            if parameter.grad is None:
+                parameter.requires_grad_(False)
+                self._head_names.add(name)
+        self.zero_grad()
+
+    def collator(self) -> TextCollator:
+        return self.student.collator()
+
+    def parameter_groups(self) -> Iterable[Any]:
+        return self.student.parameter_groups()
+
+    def memory_remedies(self, training: bool) -> list[str]:
+        return self.student.memory_remedies(training)
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Features [B, width] or logits [B, outputs]."""
+        return self.network.features(inputs) if self.learns_embeddings else self.student(inputs)
+
+    def loss(self, outputs: Tensor, targets: Tensor, weighted: bool = True) -> Tensor:
+        if self.learns_embeddings:
+            return 1 - F.cosine_similarity(outputs.float(), targets.float()).mean()
+        if self.student.labels.task == "regression":
+            targets = targets[:, 0]
+        return self.student.loss(outputs, targets.float(), weighted)
+
+    def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
+        loss = self.loss(self(batch["inputs"]), batch["targets"])
+        self.log("train_loss", loss, prog_bar=True)
+        return loss * batch["weight"]
+
+    def evaluation_step(self, batch: dict[str, Any]) -> None:
+        outputs, targets = self(batch["inputs"]), batch["targets"]
+        self.seen_losses.update(self.loss(outputs, targets, weighted=False).expand(len(targets)))
+        if not self.learns_embeddings:
+            self.seen_outputs.update(outputs)
+            self.seen_targets.update(targets)
+            self.seen_labels.update(batch["labels"])
+
+    def evaluation_results(self, stage: str) -> dict[str, Any]:
+        losses = self.seen_losses.gather(self)
+        if not len(losses):
+            return {}
+        loss = losses.double().mean().item()
+        if self.learns_embeddings:
+            scores = {"agreement": 1 - loss}
+        else:
+            seen = (self.seen_outputs, self.seen_targets, self.seen_labels)
+            scores = label_scores(self.student.labels, *(rows.gather(self) for rows in seen))
+        if self.speed_test is not None:
+            scores |= self.speed_test.scores(self.predictor())
+        return {**scores, "loss": loss, "rows": len(losses)}
+
+    def card(self) -> Card:
+        card = self.student.card()
+        if self.learns_embeddings:
+            card.arguments = {name: v for name, v in card.arguments.items() if name not in _OF_THE_HEAD}
+            card.task = "text, pretrained"
+        return card
+
+    def stored(self) -> StoredModel:
+        model = super().stored()
+        model.weights = {name: v for name, v in model.weights.items() if name not in self._head_names}
+        return model
+
+    def restore(self, model: StoredModel) -> None:
+        set_weights(self, model.weights, strict=False)
+
+    def predictor(self) -> Predictor:
+        return self.student.predictor()

@@ -1,0 +1,140 @@
+"""A teacher's outputs for texts, each computed once and then kept on disk."""
+
+import hashlib
+import logging
+import time
+import uuid
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from lightning_lm.core.batching import by_length
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io import storage
+from lightning_lm.io.storage import Location
+from lightning_lm.store.families import family_of
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.loader import open_model, refuse_subclass
+from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.predictor import (
+    Text,
+    TextClassifierPredictor,
+    TextPredictor,
+    text_length,
+)
+from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
+
+log = logging.getLogger(__name__)
+#: Rows in one file of the cache. An interruption loses at most that many.
+SHARD_ROWS = 4096
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp16_master": "float16"}
+
+
+class Teacher:
+    """Any classifier or encoder of texts that `lightning_lm.load` opens.
+
+    Args:
+        learn: "labels" or "embeddings". By default labels, if the teacher has any.
+        accelerator: With `precision`, as in a hardware file. Where the student has a TPU, it takes the CPU.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Location,
+        learn: str | None = None,
+        accelerator: str = "cpu",
+        precision: str = "fp32",
+        batch_size: int = 64,
+    ) -> None:
+        check_at_least(1, **{"data.teacher_batch_size": batch_size})
+        model = open_model(checkpoint)
+        refuse_subclass(model.card, checkpoint)
+        predictor = family_of(model.card.family).part("predictor").from_stored(model)
+        if not isinstance(predictor, TextPredictor):
+            raise UserError(
+                f"teacher={checkpoint} is of the family {model.card.family}. "
+                "Give a classifier or an encoder of texts."
+            )
+        check_choice("data.teacher_precision", precision, _DTYPES)
+        on_gpu, dtype = accelerator in ("auto", "gpu") and torch.cuda.is_available(), _DTYPES[precision]
+        self.predictor = predictor.to("cuda" if on_gpu else "cpu", dtype)
+        self.card, self.batch_size = model.card, batch_size
+        self.pairs = bool(self.card.arguments.get("pairs"))
+        classifies = "labels" in self.card.arguments
+        if learn is None:
+            learn = "labels" if classifies else "embeddings"
+        check_choice("data.learn", learn, ("labels", "embeddings"))
+        if learn == "labels" and not classifies:
+            raise UserError(f"teacher={checkpoint} has no labels to teach. Set data.learn=embeddings.")
+        #: None where the student learns embeddings.
+        self.labels: Labels | None = None
+        if learn == "labels":
+            self.labels = Labels.checked(self.card.arguments["labels"], self.card.arguments.get("task"))
+        self.cache = storage.cache_folder("teachers") / f"{_fingerprint(model)}-{learn}-{dtype}"
+
+    def compute(self, texts: Sequence[Text]) -> np.ndarray:
+        """Probabilities, a regression's values or embeddings [texts, outputs], without the cache."""
+        if self.labels is None:
+            return self.predictor.embed(texts, batch_size=self.batch_size)
+        assert isinstance(self.predictor, TextClassifierPredictor)
+        logits = self.predictor.logits(texts, batch_size=self.batch_size)
+        return self.labels.probabilities(logits).float().numpy()
+
+    def fill_cache(self, texts: Sequence[Text]) -> None:
+        """Compute the outputs that the cache lacks."""
+        known: set[int] = set()
+        for shard in self.cache.glob("*.npz"):
+            with np.load(shard) as content:
+                known.update(content["keys"].tolist())
+        missing = list({key: text for text in texts if (key := _key(text)) not in known}.values())
+        if not missing:
+            return
+        log.info(
+            "The teacher reads %s new texts. Its outputs are kept in %s", f"{len(missing):,}", self.cache
+        )
+        started = time.monotonic()
+        for start in range(0, len(missing), SHARD_ROWS):
+            self._write_shard(missing[start : start + SHARD_ROWS])
+            done = min(start + SHARD_ROWS, len(missing))
+            minutes = (time.monotonic() - started) / 60 * (len(missing) - done) / done
+            log.info("Teacher: %s of %s texts, %.0f minutes left", f"{done:,}", f"{len(missing):,}", minutes)
+
+    def _write_shard(self, texts: Sequence[Text]) -> None:
+        batches = by_length([self._length(text) for text in texts], self.batch_size)
+        outputs = np.concatenate([self.compute([texts[row] for row in rows]) for rows in batches])
+        if not np.isfinite(outputs).all():
+            raise UserError("The teacher's outputs are not finite. Try data.teacher_precision=fp32.")
+        keys = np.array([_key(texts[row]) for row in np.concatenate(batches)], np.uint64)
+        with storage.atomic_file(self.cache / f"{uuid.uuid4().hex}.npz") as file:
+            np.savez(file, keys=keys, outputs=outputs)
+
+    def _length(self, text: Text) -> int:
+        """Batches of like length in characters would spend a quarter of a transformer's work on padding."""
+        if isinstance(self.predictor, TransformerPredictor):
+            return self.predictor.tokenizer.row(text).shape[1]
+        return text_length(text)
+
+    def outputs(self, texts: Sequence[Text]) -> np.ndarray:
+        """What `compute` gives, by way of the cache."""
+        self.fill_cache(texts)
+        wanted = np.array([_key(text) for text in texts], np.uint64)
+        distinct, places = np.unique(wanted, return_inverse=True)
+        outputs = np.empty((len(distinct), self.compute(texts[:1]).shape[1]), np.float32)
+        for shard in self.cache.glob("*.npz"):
+            with np.load(shard) as content:
+                _, here, there = np.intersect1d(distinct, content["keys"], True, return_indices=True)
+                outputs[here] = content["outputs"][there]
+        return outputs[places]
+
+
+def _key(text: Text) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(text).encode(), digest_size=8).digest(), "little")
+
+
+def _fingerprint(model: StoredModel) -> str:
+    """Of the weights and the arguments, so that a teacher that was trained again is asked again."""
+    digest = hashlib.sha256(repr(sorted(model.card.arguments.items())).encode())
+    for name in sorted(model.weights):
+        digest.update(model.weights[name].flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()[:16]
