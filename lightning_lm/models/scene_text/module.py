@@ -13,7 +13,7 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.charset import PRINTABLE
+from lightning_lm.models.scene_text.charset import PRINTABLE, read_charset
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.data import SceneTextData
 from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
@@ -30,7 +30,7 @@ class SceneTextRecognizer(BaseModule):
     A batch is a dict of `images` and `labels`, as `collator` makes it.
 
     Args:
-        charset: The characters to read, in class order.
+        charset: The characters to read, in class order. `for_data` also takes a file of them, or "auto".
         rectifier: "none" or "tps". Images to images.
         extractor: "compact", "vgg", "rcnn" or "resnet". Images to maps [batch, channels, rows, frames].
         sequence: "none", "bilstm" or "residual_lstm". Frames [batch, frames, features] to frames.
@@ -109,7 +109,10 @@ class SceneTextRecognizer(BaseModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
-        if arguments.get("charset") != "auto" or not isinstance(data, SceneTextData):
+        charset = arguments.get("charset")
+        if isinstance(charset, str) and charset != "auto":
+            return {**arguments, "charset": read_charset(charset)}
+        if charset != "auto" or not isinstance(data, SceneTextData):
             return arguments
         charset = data.charset()
         log.info("The labels have %d characters: %s", len(charset), charset[:200])

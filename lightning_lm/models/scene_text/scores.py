@@ -7,13 +7,16 @@ from lightning_lm.models.scene_text.charset import ALPHANUMERIC, Charset
 
 
 def edit_distance(a: str, b: str) -> int:
-    """Levenshtein's."""
-    row = list(range(len(b) + 1))
-    for i, x in enumerate(a, 1):
-        diagonal, row[0] = row[0], i
-        for j, y in enumerate(b, 1):
-            diagonal, row[j] = row[j], min(row[j] + 1, row[j - 1] + 1, diagonal + (x != y))
-    return row[-1]
+    """Levenshtein's. torchmetrics' own `edit_distance` searches a beam, and overcounts on long lines."""
+    from torchmetrics.functional.text import char_error_rate
+
+    if not b:
+        return len(a)
+    return round(float(char_error_rate(a, b)) * len(b))
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 class Protocol:
@@ -30,12 +33,13 @@ class Protocol:
         }
 
     def pair(self, reading: str, label: str) -> tuple[str, str]:
-        reading, label = (unicodedata.normalize("NFC", text) for text in (reading, label))
+        reading, label = _composed(reading), _composed(label)
         if self.case_sensitive:
             return reading, label
         reading, label = reading.lower(), label.lower()
-        # With nothing left of the label, reading nothing would be right.
-        return (self._keep(reading), self._keep(label)) if self._keep(label) else (reading, label)
+        if not self._keep(label):  # With nothing left of the label, reading nothing would be right.
+            return reading, label
+        return self._keep(reading), self._keep(label)
 
     def _keep(self, text: str) -> str:
         return "".join(
@@ -48,16 +52,18 @@ class Protocol:
         distance = 0 if ours == true else edit_distance(ours, true)
         correct = reading is not None and not distance
         likeness = 1 - distance / max(len(ours), len(true)) if ours and true else 0
-        return [1, correct, likeness, distance, len(true), reading is None]
+        exact = reading is not None and _composed(reading) == _composed(label)
+        return [1, correct, likeness, distance, len(true), reading is None, exact]
 
 
-SUMS = 6
+SUMS = 7
 
 
 def summary(sums: Sequence[float]) -> dict[str, float | int]:
-    images, correct, likeness, distance, characters, unreadable = sums
+    images, correct, likeness, distance, characters, unreadable, exact = sums
     return {
         "word_accuracy": correct / max(images, 1),
+        "exact_accuracy": exact / max(images, 1),
         "normalized_edit_distance": likeness / max(images, 1),
         "character_error_rate": distance / max(characters, 1),
         "images": int(images),

@@ -134,6 +134,7 @@ def test_scores():
     pairs = [("Cafe!", "CAFE"), ("cat", "cart"), (None, "dog"), ("", "дом")]
     assert summary(np.sum([Protocol(Charset(PRINTABLE)).counts(*pair) for pair in pairs], 0)) == {
         "word_accuracy": 1 / 4,
+        "exact_accuracy": 0,
         "normalized_edit_distance": (1 + 3 / 4) / 4,
         "character_error_rate": (1 + 3 + 3) / 14,
         "images": 4,
