@@ -17,7 +17,8 @@ from lightning_lm.models.scene_text.charset import PRINTABLE, read_charset
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.data import SceneTextData
 from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
-from lightning_lm.models.scene_text.scores import SUMS, Protocol, summary
+from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.scores import SUMS, counts, summary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 
@@ -181,7 +182,7 @@ class SceneTextRecognizer(BaseModule):
             elif not self.network.fits(text):
                 self._problems["labels are too long for the model, and are scored anyway"].append(repr(text))
         protocol = Protocol(charset, batch.get("case_sensitive", False))
-        sums = torch.tensor([protocol.counts(*pair) for pair in pairs], dtype=torch.float64).sum(0)
+        sums = torch.tensor([counts(protocol, *pair) for pair in pairs], dtype=torch.float64).sum(0)
         self.seen_sums.update(torch.tensor([[batch.get("set", 0), *sums]]))
         self._set_names = batch.get("set_names", [])
         self._readings = [(reading or "", text) for reading, text in pairs[-4:]]

@@ -22,8 +22,8 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.scene_text.heads import AttentionHead
 from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch
+from lightning_lm.models.scene_text.protocol import Protocol
 from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
-from lightning_lm.models.scene_text.scores import Protocol
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
 from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.store.folder import StoredModel
