@@ -5,10 +5,12 @@ import dataclasses
 import inspect
 import textwrap
 import typing
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from lightning_lm.errors import unknown
+
+Config = TypeVar("Config")
 
 
 def keywords(target: Callable[..., Any]) -> set[str] | None:
@@ -54,6 +56,12 @@ def _calls_in(function: Callable[..., Any]) -> list[ast.Call]:
     except (OSError, TypeError, SyntaxError):  # typed at a prompt, or built in
         return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def from_arguments(config: type[Config], arguments: Mapping[str, Any], **given: Any) -> Config:
+    """A network's config dataclass, from those of a card's or a module's arguments that are its fields."""
+    names = keywords(config) or set()
+    return config(**{**{name: value for name, value in arguments.items() if name in names}, **given})
 
 
 def check_keywords(target: Callable[..., Any], keys: Iterable[str], prefix: str = "") -> None:

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from lightning_lm.core.sizes import bounded
 from lightning_lm.core.arguments import import_name, is_plain, loggable, made_plain
 from lightning_lm.core.callbacks import CheckpointState, ModuleCallback, Scoring
 from lightning_lm.core.data import BaseData
@@ -159,7 +160,9 @@ class BaseModule(LightningModule):
     ) -> Self:
         """A module that fits a data module, untrained or starting from a checkpoint."""
         if init_from is None:
-            module = cls(**cls.arguments_from_data(data, arguments, None))
+            arguments = cls.arguments_from_data(data, arguments, None)
+            with bounded(cls, arguments):
+                module = cls(**arguments)
         else:
             start = init_from if isinstance(init_from, StoredModel) else open_model(init_from)
             arguments = cls.arguments_from_data(data, arguments, start.card)
@@ -183,7 +186,8 @@ class BaseModule(LightningModule):
         names = set(card.arguments if card.family == cls.family else cls.architecture)
         names = (names & (keywords(cls) or names)) - fixed_keywords(cls)
         stored = {name: value for name, value in card.arguments.items() if name in names}
-        module = cls(**{**stored, **arguments})
+        with bounded(cls, {**stored, **arguments}, model.weights):
+            module = cls(**{**stored, **arguments})
         module.load_weights(model)
         module._origin = card
         return module

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from lightning_lm.core.sizes import bounded
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
@@ -83,7 +84,8 @@ class Predictor:
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:
         try:
-            network = cls.build_network(model.card.arguments)
+            with bounded(cls, model.card.arguments, model.weights):
+                network = cls.build_network(model.card.arguments)
             network.load_state_dict(model.network_weights)
         except (KeyError, TypeError, RuntimeError) as error:
             raise UserError(f"The card does not fit its weights: {' '.join(str(error).split())}") from error

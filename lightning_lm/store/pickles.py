@@ -5,7 +5,6 @@ import io
 import pickle
 import re
 import warnings
-import zipfile
 from typing import Any
 
 import numpy as np
@@ -26,18 +25,6 @@ def _allowed() -> list[Any]:
         for core in ("core", "_core")
     ]
     return [argparse.Namespace, np.ndarray, np.dtype, *numbers, *spellings]
-
-
-def is_torch_file(location: Location) -> bool:
-    """Whether a file is for `read_pickle`: a pickle that is not gensim's, or a zip file around one."""
-    with storage.open_binary(location) as file:
-        start = file.read(32)
-        if not start.startswith(b"PK\3\4"):
-            return start.startswith(b"\x80") and b"gensim." not in start
-        try:
-            return any(name.endswith("data.pkl") for name in zipfile.ZipFile(file).namelist())
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
-            return True  # It is damaged, which `read_pickle` reports.
 
 
 def read_pickle(location: Location) -> Any:
