@@ -4,6 +4,7 @@ Locations are strings: `pathlib` would collapse the `//` of a URL.
 """
 
 import errno
+import functools
 import os
 import re
 import tempfile
@@ -155,9 +156,25 @@ def write_bytes(location: Location, content: bytes) -> None:
         file.write(content)
 
 
+def cache_home() -> Path:
+    """`$LIGHTNING_LM_CACHE`, by default `~/.cache/lightning-lm`. All of it can be remade."""
+    if chosen := os.environ.get("LIGHTNING_LM_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-lm"
+
+
+@functools.cache
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="lightning-lm-")
+
+
 def cache_folder(name: str) -> Path:
-    """A folder under `$LIGHTNING_LM_CACHE`, by default `~/.cache/lightning-lm`. All of it can be remade."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-lm"
-    folder = Path(os.environ.get("LIGHTNING_LM_CACHE") or base) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    """A folder of the cache. Where that is read-only, one that lasts as long as this process."""
+    folder = cache_home() / name
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if name == "downloads" or os.access(folder, os.W_OK):  # an image may come with its models fetched
+            return folder
+    folder = Path(_temporary_cache().name, name)
+    folder.mkdir(exist_ok=True)
     return folder

@@ -1,8 +1,8 @@
 """Rows that are all dense, with their updater's state."""
 
 import numpy as np
-from numba import njit
 
+from lightning_lm.io.kernel_cache import cached_njit
 from lightning_lm.paramserver.sparse_rows import read_only
 from lightning_lm.paramserver.updaters import Updater
 
@@ -76,7 +76,7 @@ class DenseStore:
             array[ids] = arrays.get(name, 0)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _write_rows(target: np.ndarray, ids: np.ndarray, rows: np.ndarray, replace: bool) -> None:
     for i in range(len(ids)):
         row, new = target[ids[i]], rows[i]
@@ -88,7 +88,7 @@ def _write_rows(target: np.ndarray, ids: np.ndarray, rows: np.ndarray, replace: 
                 row[j] += new[j]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _fill_uniformly(values: np.ndarray, ids: np.ndarray, limit: float, seed: np.uint64) -> None:
     width = values.shape[1]
     for i in range(len(ids)):

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from lightning_lm.io.kernel_cache import cached_njit
 
 
 class SparseRows(NamedTuple):
@@ -31,14 +32,14 @@ class SparseRows(NamedTuple):
         return dense
 
 
-@njit(cache=True, nogil=True, inline="always")
+@cached_njit(nogil=True, inline="always")
 def entries(rows: SparseRows, i: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and the values of row i, as views. Callable from numba kernels."""
     length, column, value = rows.lengths[i], rows.column_starts[i], rows.value_starts[i]
     return rows.columns[column : column + length], rows.values[value : value + length]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def lookup(rows: SparseRows, i: int, column: int) -> float:
     """One value of row i: at once from a dense row, else by bisection. Callable from numba kernels."""
     length, start = rows.lengths[i], rows.column_starts[i]
@@ -120,7 +121,7 @@ def _starts(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths, dtype=np.int64) - lengths
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _count_non_zeros(rows: SparseRows) -> np.ndarray:
     counts = np.empty(len(rows.lengths), np.int32)
     for i in range(len(counts)):
@@ -131,7 +132,7 @@ def _count_non_zeros(rows: SparseRows) -> np.ndarray:
     return counts
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _copy_entries(source: SparseRows, target: SparseRows, dense: np.ndarray) -> None:
     for i in range(len(dense)):
         columns, values = entries(source, i)
@@ -147,7 +148,7 @@ def _copy_entries(source: SparseRows, target: SparseRows, dense: np.ndarray) -> 
                 count += 1
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _in_order(ids: np.ndarray, columns: np.ndarray) -> bool:
     wrong = False
     for i in range(1, len(ids)):
@@ -155,7 +156,7 @@ def _in_order(ids: np.ndarray, columns: np.ndarray) -> bool:
     return not wrong
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _sort_by(keys: np.ndarray, limit: int, order: np.ndarray) -> np.ndarray:
     """A stable counting sort of `order` by `keys[order]`."""
     places = np.zeros(limit + 1, np.int64)
@@ -170,7 +171,7 @@ def _sort_by(keys: np.ndarray, limit: int, order: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _sum_runs(
     ids: np.ndarray, columns: np.ndarray, values: np.ndarray, order: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """Hybrid storage: a row that is more than half full is dense, and any other holds only its non-zeros."""
 
 import numpy as np
-from numba import njit
 
+from lightning_lm.io.kernel_cache import cached_njit
 from lightning_lm.paramserver.sparse_rows import SparseRows, entries, from_lengths, frozen, packed, select
 
 BYTES_PER_NON_ZERO = 24  # the most that the entries may cost; beyond it they are repacked
@@ -90,7 +90,7 @@ class SparseStore:
         self._totals[:_NON_ZEROS] = len(self.rows.columns) - room, len(self.rows.values) - room
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _merge(
     store: SparseRows,
     space: np.ndarray,

@@ -1,8 +1,8 @@
 """Some of a table's rows, found by id: a worker's cache, or a sum of deltas."""
 
 import numpy as np
-from numba import njit
 
+from lightning_lm.io.kernel_cache import cached_njit
 from lightning_lm.paramserver.sparse_rows import read_only
 from lightning_lm.paramserver.spec import Rows, Spec
 
@@ -58,7 +58,7 @@ class Subset:
         self.count = 0
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _assign(slot_plus_one: np.ndarray, ids: np.ndarray, count: int) -> tuple[np.ndarray, int]:
     slots = np.empty(len(ids), np.int64)
     for i in range(len(ids)):

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from lightning_lm.io.kernel_cache import cached_njit
 
 
 class Paths(NamedTuple):
@@ -24,7 +25,7 @@ def no_paths() -> Paths:
     return Paths(np.zeros(0, np.int64), np.zeros(0, np.uint32), np.zeros(0, np.int8))
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _paths(counts: np.ndarray, rarest_first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     size = len(counts)
     weights, parents, bits = (

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
+from lightning_lm.io.kernel_cache import cached_njit
 from lightning_lm.paramserver.sparse_rows import packed
 from lightning_lm.tasks.words.kernels import in_threads, inlined, uniform
 
@@ -153,7 +153,7 @@ def _metropolis(
     return now
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _fit(
     m: Topics,
     words: np.ndarray,

@@ -9,11 +9,13 @@ from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
 
+from lightning_lm.io.kernel_cache import cached_njit
+
 Result = TypeVar("Result")
 
 # Without numba's runtime a function cannot allocate, and spends nothing on counting references to arrays.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS)
+kernel: Callable[[Any], Any] = cached_njit(**_OPTIONS)
 inlined: Callable[[Any], Any] = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
