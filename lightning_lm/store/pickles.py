@@ -5,7 +5,8 @@ import io
 import pickle
 import re
 import warnings
-from typing import Any
+import zipfile
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -27,13 +28,24 @@ def _allowed() -> list[Any]:
     return [argparse.Namespace, np.ndarray, np.dtype, *numbers, *spellings]
 
 
+def _check_intact(file: IO[bytes], location: Location) -> None:
+    """torch writes a CRC-32 for each tensor, and never reads it."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            intact = archive.testzip() is None
+    except zipfile.BadZipFile:
+        intact = False
+    if not intact:
+        raise UserError(f"{location} is damaged: it does not match its own checksums.")
+
+
 def read_pickle(location: Location) -> Any:
     with storage.open_binary(location) as file:
         source = io.BytesIO(file.read()) if storage.is_url(location) else file
         try:
             with torch.serialization.safe_globals(_allowed()), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return torch.load(source, map_location="cpu", weights_only=True)
+                content = torch.load(source, map_location="cpu", weights_only=True)
         except MemoryError:
             raise
         except Exception as error:  # a damaged pickle can fail in nearly any way
@@ -47,3 +59,7 @@ def read_pickle(location: Location) -> Any:
                 f"{location} is not a PyTorch checkpoint, or it is cut short. If you downloaded it, check "
                 "that the download finished and did not save a web page."
             ) from error
+        # Other programs may have saved without checksums.
+        if isinstance(content, dict) and any(str(key).startswith("lightning_lm_") for key in content):
+            _check_intact(source, location)
+        return content
