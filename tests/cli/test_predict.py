@@ -1,7 +1,9 @@
 import io
+import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +76,24 @@ def test_sigterm_leaves_no_partial_file(predict, tmp_path, monkeypatch):
     before = signal.getsignal(signal.SIGTERM)
     predict("input=in.csv", "output=out.csv", expect=143)
     assert os.listdir(tmp_path) == ["in.csv"] and signal.getsignal(signal.SIGTERM) == before
+
+
+def test_the_reported_exports(cli, shared, monkeypatch):
+    monkeypatch.chdir(shared / "inputs/exports")
+    expected = {
+        name: case["expected"] for name, case in json.loads(Path("expected.json").read_bytes()).items()
+    }
+
+    def predict(name):
+        return cli("predict", "checkpoint=mlstm-sentiment", f"input={name}")
+
+    blank = predict("blank_texts.csv")
+    assert [row["prediction"] for row in blank.rows] == expected["blank_texts.csv"]["predictions"]
+    assert "2 of 4 rows have no text" in blank.err
+    assert [row["prediction"] for row in predict("survey.csv").rows] == ["positive"] * 4
+    for name in ("croatian_cp1250.txt", "fasttext.txt"):
+        assert [row["text"] for row in predict(name).rows] == expected[name]["texts"]
+    renamed = cli(
+        "evaluate", "checkpoint=mlstm-sentiment", "data.test=polarity_1_2.csv", "model.labels=[1,2]"
+    )
+    assert (renamed.json["rows"], renamed.json["accuracy"]) == (8, 1)

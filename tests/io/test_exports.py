@@ -73,6 +73,9 @@ EXPORTS = {
     "own text first.jsonl": lines(
         lambda i, t, label: {"quoted": {"text": "Not this one"}, "full_text": t, "label": label}
     ),
+    "lesser names.jsonl": lines(
+        lambda i, t, label: {"meinung": t, "urteil": label, "by": {"message": "ok", "bot": i % 2, "new": 0}}
+    ),
     "search.json": json.dumps(
         {"took": "3 ms", "hits": {"hits": [{"_source": {"text": t, "label": c}} for _, (t, c) in ROWS]}}
     ),
@@ -81,6 +84,9 @@ EXPORTS = {
         "StartDate,ResponseId,Q1,label\nStart Date,Response ID,How was it?,Your mood\n"
         + ",".join(['"{""ImportId"":""x""}"'] * 4),
         SURVEY_ROW,
+    ),
+    "qualtrics under a title.csv": table(
+        "Visits\n\nStartDate,ResponseId,Q1,label\nStart Date,Response ID,How was it?,Your mood", SURVEY_ROW
     ),
     "qualtrics short.csv": table(
         "StartDate,ResponseId,Q1,label\nStart Date,Response ID,How was it?,Your mood", SURVEY_ROW
@@ -141,6 +147,18 @@ def test_a_title_and_a_body_make_one_text(write, names):
         "No title",
         "No body",
     ]
+
+
+def test_a_missing_value_hides_neither_a_row_nor_a_column(write):
+    assert len(read_texts(write('"A fine film",n/a\n"A dull one",0.5\n"So so",2.5\n', "a.csv"))) == 3
+    flags = write("text,joy,fear\nA fine film,1,NA\nA dull one,0,1\n", "a.csv")
+    assert read_texts(flags).columns.labels == ["joy", "fear"]
+
+
+def test_a_row_of_questions_is_kept_with_a_warning(write, caplog):
+    content = table("Q1,Q2\nHow did you like the film?,How many stars do you give?", '"{t}",{i}')
+    assert len(read_texts(write(content, "a.csv"))) == 5
+    assert "line 2 looks like part of the header" in caplog.text
 
 
 def repacked(change):

@@ -133,3 +133,11 @@ def test_many_texts_still_act_as_a_list():
     given = [f"né {number}" for number in range(10_001)]
     texts = read_texts({"text": given}, labels=False).texts
     assert list(texts) == given and texts[5:8] == given[5:8] and texts[np.int64(-1)] == given[-1]
+
+
+def test_a_list_of_class_numbers_comes_by_name():
+    features = datasets.Features(
+        text=datasets.Value("string"), labels=datasets.Sequence(datasets.ClassLabel(names=["joy", "fear"]))
+    )
+    data = datasets.Dataset.from_dict({"text": ["a", "b", "c"], "labels": [[0, 1], [1], []]}, features)
+    assert read_texts(data).labels == [('["joy", "fear"]',), ("fear",), ("[]",)]

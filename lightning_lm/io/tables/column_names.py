@@ -1,4 +1,4 @@
-"""The names that people give to text and label columns."""
+"""The names that people give to text and label columns, and how they write numbers, dates and gaps."""
 
 import re
 
@@ -15,7 +15,7 @@ LABEL_NAMES = (
     {"score", "rating", "overall", "stars", "starrating", "quality", "similarity"}
     | {"category", "topic", "emotion", "intent"},
 )
-LIST_NAMES = {"tags", "categories", "cats", "topics", "emotions", "classes", "genres", "intents"}
+LIST_NAMES = {"tags", "categories", "cats", "topics", "emotions", "classes", "genres", "intents", "accept"}
 PAIR_NAMES = (
     ("sentence1", "sentence2"),
     ("sentencea", "sentenceb"),
@@ -28,6 +28,8 @@ PAIR_NAMES = (
     ("1string", "2string"),
 )
 KNOWN_NAMES = frozenset().union(*TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES, {"id", "idx", "index"})
+#: How pandas, R, SQL and spreadsheets write a missing value.
+MISSING = {"", "nan", "n/a", "na", "<na>", "null", "\\n", "#n/a", "#value!", "#div/0!", "#ref!"}
 _CALENDAR = re.compile(
     r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\b"
     r"|\b(utc|gmt|[a-z]{1,2}[sd]t|cet|at)\b|(?<=[\d ])(t|z|[ap]m|st|nd|rd|th)(?![a-z])",

@@ -6,30 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.io.tables.cells import cell_at, cell_text, flattened, is_scalar, string_list
-from lightning_lm.io.tables.column_names import (
-    LABEL_NAMES,
-    LIST_NAMES,
-    PAIR_NAMES,
-    TEXT_NAMES,
-    is_date,
-    is_number,
-    plain,
-    words,
-)
+from lightning_lm.io.tables.cells import cell_at, cell_text
+from lightning_lm.io.tables.column_names import LABEL_NAMES, LIST_NAMES, PAIR_NAMES, TEXT_NAMES, plain, words
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import Table
 from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part, Row
+from lightning_lm.io.tables.samples import Sample
 
 __all__ = ["Columns", "cell_text", "choose_columns", "columns_by_part"]
 
 logger = logging.getLogger(__name__)
 
-_FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
 _NOT_DATA = {"id", "idx", "index", "unnamed", "key", "file", "filename", "url", "date", "time", "timestamp"}
-_NOT_DATA |= {"uuid", "annotator"}
-_WORDS = re.compile(r"[^\W\d]\W* |[\u0e00-\u0eff\u3040-\u9fff]")  # several, or a script with no spaces
-_LINK_OR_KEY = re.compile(r"\w+://\S+|\S+@\S+\.\w+|(?=.*\d)[0-9a-fA-F-]{16,}")
+_NOT_DATA |= {"uuid", "hash", "annotator"}
 
 
 @dataclass(frozen=True)
@@ -106,36 +95,9 @@ def columns_by_part(
 class _Chooser:
     def __init__(self, part: Part, options: ReadOptions, tokens: bool) -> None:
         self.part, self.options = part, options
-        sample = part.sample()
-        self.size = len(sample)
-        self.values: dict[str, list[str]] = {}  # each column's first values, if not blank
-        self.nested: dict[str, str] = {}  # the columns of lists, each with a path to a text in it
-        for row in sample:
-            cells = {name: cell for name in options.named_columns if (cell := cell_at(row, name)) is not None}
-            for column, value in (cells | flattened(row)).items():
-                self._note(str(column), value, tokens)
-        self.columns: list[str] = []
-        for column in part.columns:
-            paths = [
-                path for path in self.values if path.startswith(f"{column}.") and path not in part.columns
-            ]
-            self.columns += [column, *paths] if self.values.get(column) or not paths else paths
-            self.values.setdefault(column, [])
-        self.free = list(self.columns)
-
-    def _note(self, column: str, value: object, tokens: bool) -> None:
-        values = self.values.setdefault(column, [])
-        if tokens and (listed := string_list(value)) is not None:
-            value = " ".join(listed)
-        if not is_scalar(value):
-            # A list competes by the prose in it, so that a lesser column cannot win in its place.
-            prose = dict(_prose_within(value, column))
-            self.nested[column] = self.nested.get(column) or max(
-                prose, key=lambda p: len(prose[p]), default=""
-            )
-            value = " ".join(prose.values())
-        if text := cell_text(value).strip():
-            values.append(text[:500])
+        self.sample = Sample(part, options.named_columns, tokens)
+        self.free = list(self.sample.columns)
+        self.own = set(part.columns)  # The other columns are paths into these.
 
     def choose(self, labels: bool, pairs: bool | None) -> Columns:
         options = self.options
@@ -157,13 +119,13 @@ class _Chooser:
         if pairs and pair is None:
             pair = self._find_text("pair_column", second=True)
             self.free.remove(pair)
-        if nested := [column for column in self.nested if column in (*titles, text, pair)]:
-            column, example = nested[0], self.nested[nested[0]] or "NAME"
+        if nested := [column for column in self.sample.nested if column in (*titles, text, pair)]:
+            column, example = nested[0], self.sample.nested[nested[0]] or "NAME"
             raise UserError(
                 f"{self.part.name}: '{column}' holds lists or objects, and a row needs one text. "
                 f"Give each text a row of its own, or name one, as in data.text_column={example}."
             )
-        return Columns(text, pair, named or (self._find_labels() if labels else []), tuple(titles))
+        return Columns(text, pair, named or (self._find_labels(text) if labels else []), tuple(titles))
 
     def _names(self, names: str | Sequence[str] | None) -> Sequence[str]:
         if not isinstance(names, str):
@@ -173,7 +135,7 @@ class _Chooser:
         return [name.strip(" '\"") for name in names.strip("[]").split(",")]
 
     def _take(self, name: str, option: str) -> str:
-        columns = self.columns
+        columns = self.sample.columns
         matches = (
             [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
         )
@@ -186,35 +148,44 @@ class _Chooser:
 
     def _named(self, tiers: Sequence[set[str]]) -> Iterator[tuple[set[str], list[str]]]:
         """The free columns with the names of each tier. A row's own keys come before those nested in it."""
-        depths = {column: 0 if column in self.part.columns else column.count(".") for column in self.free}
+        depths = {column: 0 if column in self.own else column.count(".") for column in self.free}
         for depth in sorted(set(depths.values())):
             leaves = {column: column.split(".", depth)[-1] for column in depths if depths[column] == depth}
             for names in tiers:
                 yield names, [column for column, leaf in leaves.items() if plain(leaf) in names]
 
     def _named_pair(self) -> tuple[str, str] | None:
-        by_name = {plain(column): column for column in self.columns}
+        by_name = {plain(column): column for column in self.sample.columns}
         for first, second in PAIR_NAMES:
             if first in by_name and by_name.get(second) in self.free:
                 return by_name[first], by_name[second]
         # With no header: two columns of sentences, side by side and about as long.
-        prose = [column for column in self.columns if self._is_prose(column)]
+        prose = [column for column in self.sample.columns if self.sample.is_prose(column)]
         if (
             len(prose) == 2
             and prose[1] in self.free
             and all(re.fullmatch(r"column_\d+", name) for name in prose)
         ):
-            short, long = sorted(map(self._length, prose))
+            short, long = sorted(map(self.sample.length, prose))
             if 2.5 * short > long and int(prose[1][7:]) == int(prose[0][7:]) + 1:
                 return prose[0], prose[1]
         return None
 
     def _find_text(self, option: str, *, second: bool = False) -> str:
-        prose = [column for column in self.free if self._is_prose(column)]
+        prose = [column for column in self.free if self.sample.is_prose(column)]
+        longest = max(map(self.sample.length, prose), default=0)
         for names, named in self._named(TEXT_NAMES):
             if names is not TEXT_NAMES[0]:  # doccano has an empty list of "Comments" beside its text.
-                named = [column for column in named if self.values[column] or column not in self.nested]
-            if len(named) == 1 and (names is TEXT_NAMES[0] or self._length(named[0]) or not prose):
+                named = [
+                    column
+                    for column in named
+                    if self.sample.values[column] or column not in self.sample.nested
+                ]
+            # A name within an object, such as "status.message", is no proof against a far longer text.
+            named = [
+                column for column in named if column in self.own or 2 * self.sample.length(column) >= longest
+            ]
+            if len(named) == 1 and (names is TEXT_NAMES[0] or self.sample.length(named[0]) or not prose):
                 if repeated := [column for column in self.free if column == f"{named[0]}_2"]:
                     raise self._ambiguous("text", named + repeated, option)
                 return named[0]
@@ -222,28 +193,36 @@ class _Chooser:
                 raise self._ambiguous("text", named, option)
         labels = frozenset().union(*LABEL_NAMES)
         candidates = [column for column in self.free if plain(column) not in labels and not _is_key(column)]
-        if len(candidates) == 1 and not second and len(self.free) == 1 and not self._are_dates(candidates[0]):
+        if (
+            len(candidates) == 1
+            and not second
+            and len(self.free) == 1
+            and not self.sample.is_dates(candidates[0])
+        ):
             return candidates[0]
-        lengths = {column: length for column in candidates if (length := self._length(column))}
+        lengths = {column: length for column in candidates if (length := self.sample.length(column))}
         if second or lengths.keys() & set(prose):
             lengths = {column: length for column, length in lengths.items() if column in prose}
         if not lengths:
             raise UserError(
                 f"{self.part.name} has no {'second ' * second}text column among "
-                f"{_listed(self.columns)}. Name it with data.{option}=."
+                f"{_listed(self.sample.columns)}. Name it with data.{option}=."
             )
         close = [column for column, length in lengths.items() if 2 * length > max(lengths.values())]
         if len(close) > 1:
             raise self._ambiguous("text", close, option)
         return close[0]
 
-    def _find_labels(self) -> list[str]:
+    def _find_labels(self, text: str) -> list[str]:
         if (known := self.part.label_columns) is not None:
             if len(known) > 1:
                 raise self._ambiguous("label", known, "label_column")
             return known
-        candidates = [column for column in self.free if not _is_key(column) and self._is_label_like(column)]
-        flags = [column for column in candidates if self._is_flag(column)]
+        self.free = [column for column in self.free if column in self.own or _may_label(column, text)]
+        candidates = [
+            column for column in self.free if not _is_key(column) and self.sample.is_label_like(column)
+        ]
+        flags = [column for column in candidates if self.sample.is_flag(column)]
         for names, named in self._named(LABEL_NAMES):
             named += [f"{column}_2" for column in named if f"{column}_2" in self.free]
             # Beside several 0/1 columns, "score" or "topic" may be one of them, or no label at all.
@@ -260,46 +239,19 @@ class _Chooser:
         if listing := [column for column in self.free if plain(column) in LIST_NAMES]:
             candidates = list(dict.fromkeys(listing + candidates))
         hinted = [column for column in candidates if frozenset().union(*LABEL_NAMES) & set(words(column))]
-        varied = [column for column in candidates if len(set(self.values[column])) > 1 or column in listing]
+        varied = [
+            column for column in candidates if len(set(self.sample.values[column])) > 1 or column in listing
+        ]
         # A file sorted by label may show only one in its first rows, so only a short file proves a constant.
-        found = hinted or (varied if varied and self.size < SAMPLE_ROWS else candidates)
+        found = hinted or (varied if varied and self.sample.size < SAMPLE_ROWS else candidates)
         if len(found) > 1:
             raise self._ambiguous("label", found, "label_column")
         return found
 
-    def _length(self, column: str) -> float:
-        """The mean length of a column's texts; 0 for numbers, dates, links and keys."""
-        values = self.values[column]
-        if all(is_number(value) or is_date(value) or _LINK_OR_KEY.fullmatch(value) for value in values):
-            return 0
-        return sum(map(len, values)) / len(values)
-
-    def _is_prose(self, column: str) -> bool:
-        """Mostly different values of several words, or in a script that has no spaces."""
-        values = self.values[column]
-        wordy = sum(bool(_WORDS.search(value)) and not is_date(value) for value in values)
-        return wordy >= self.size / 2 and len(set(values)) > min(len(values) / 2, 20)
-
-    def _are_dates(self, column: str) -> bool:
-        return bool(self.values[column]) and all(map(is_date, self.values[column]))
-
-    def _is_flag(self, column: str) -> bool:
-        return column not in self.nested and {value.lower() for value in self.values[column]} <= _FLAGS
-
-    def _is_label_like(self, column: str) -> bool:
-        values = self.values[column]
-        if not values or column in self.nested or (len(values) > 2 and _counts_rows(values)):
-            return False
-        if all(map(is_number, values)):
-            return True
-        few = len(values) < 20 and not self._is_prose(column)
-        if self._are_dates(column):
-            return False
-        return max(map(len, values)) <= 60 and (few or len(set(values)) <= len(values) / 2)
-
     def _ambiguous(self, role: str, columns: Iterable[str], option: str) -> UserError:
         shown = [
-            f"'{name}'" + "".join(f" ({value[:20]!r})" for value in self.values[name][:1]) for name in columns
+            f"'{name}'" + "".join(f" ({value[:20]!r})" for value in self.sample.values[name][:1])
+            for name in columns
         ]
         joined = ", or join several as one text with a list: [title,body]" if option == "text_column" else ""
         return UserError(
@@ -308,23 +260,16 @@ class _Chooser:
         )
 
 
-def _prose_within(value: object, path: str) -> Iterator[tuple[str, str]]:
-    """The texts of several words among the first items of a nested value, each after its path."""
-    if isinstance(value, str) and _WORDS.search(value) and not is_date(value):
-        yield path, value
-    elif isinstance(value, dict | list):
-        items = value.items() if isinstance(value, dict) else enumerate(value[:5])
-        for key, item in items:
-            yield from _prose_within(item, f"{path}.{key}")
+def _may_label(path: str, text: str) -> bool:
+    """Whether a nested value stands beside the text or under a label's name. "user.verified" does neither."""
+    beside = path.rpartition(".")[0] == text.rpartition(".")[0]
+    return beside or any(
+        plain(name) in LABEL_NAMES[0] | LABEL_NAMES[1] | LIST_NAMES for name in path.split(".")
+    )
 
 
 def _is_key(column: str) -> bool:
     return bool(_NOT_DATA.intersection(words(column))) and "class" not in words(column)
-
-
-def _counts_rows(values: list[str]) -> bool:
-    """0, 1, 2, ... or 1, 2, 3, ..., for longer than a scale of ratings would run."""
-    return len(values) > 5 and any(values == [str(i + start) for i in range(len(values))] for start in (0, 1))
 
 
 def _listed(columns: Iterable[str]) -> str:

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.tables.cells import cell_text
-from lightning_lm.io.tables.column_names import KNOWN_NAMES, is_date, is_number, plain, words
+from lightning_lm.io.tables.column_names import KNOWN_NAMES, MISSING, is_date, is_number, plain, words
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import Part, Row
 
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MAX_TITLE_ROWS = 20
 MAX_COLUMNS = 16_384  # as many as a sheet holds
+_QUALTRICS_NAMES = {"startdate", "enddate", "recordeddate", "responseid", "ipaddress"}
 Cells = list[str]
 Numbered = tuple[int, Sequence[Any]]
 
@@ -90,9 +91,8 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
     if not numbered:
         return Grid([], None, 0, [], range(0), "empty")
     rows = [[cell_text(cell).strip() for cell in cells] for _, cells in numbered]
-    if height := _survey_header(rows, options):
-        start = 0
-    else:
+    start, height = _survey_header(rows, options)
+    if not height:
         start, is_header = _find_start(rows, [number for number, _ in numbered], options)
         height = int(is_header)
     top, body, has_header = rows[start], rows[start + height :], height > 0
@@ -146,27 +146,35 @@ def _is_blank(cells: Sequence[Any]) -> bool:
     return not any(map(_filled, cells))
 
 
-def _survey_header(rows: list[Cells], options: ReadOptions) -> int:
-    """How many rows the header has, if Qualtrics or SurveyMonkey wrote it; otherwise 0."""
-    if len(rows) < 2 or options.header is False:
-        return 0
-    names, second = rows[:2]
-    for height, row in enumerate(rows[1:3], 2):
-        if all(re.match(r"""\{["']ImportId["']""", cell) for cell in row if cell):
-            return height
-    # Qualtrics spells its names out, "StartDate" as "Start Date". SurveyMonkey names each kind of answer.
-    spelled_out = sum(a != b and plain(a) == plain(b) != "" for a, b in zip(names, second, strict=False))
-    answer_kinds = "Open-Ended Response" in second or (plain(names[0]) == "respondentid" and not second[0])
-    return 2 if spelled_out > 1 or answer_kinds or options.format in ("qualtrics", "surveymonkey") else 0
+def _survey_header(rows: list[Cells], options: ReadOptions) -> tuple[int, int]:
+    """The first row and the height of a header that Qualtrics or SurveyMonkey wrote. Others have height 0."""
+    if options.header is False:
+        return 0, 0
+    for start, (names, second) in enumerate(pairwise(rows[:MAX_TITLE_ROWS])):
+        third = rows[start + 2] if start + 2 < len(rows) else []
+        if _has_import_ids(third) and len(names) == len(third):
+            return start, 3
+        # Qualtrics spells "StartDate" out as "Start Date". SurveyMonkey names each kind of answer.
+        repeated = {plain(a) for a, b in zip(names, second, strict=False) if a != b and plain(a) == plain(b)}
+        answer_kinds = "Open-Ended Response" in second or (names[0] == "Respondent ID" and not second[0])
+        if repeated & _QUALTRICS_NAMES or answer_kinds or _has_import_ids(second):
+            return start, 2
+    if options.format in ("qualtrics", "surveymonkey") and len(rows) > 1:
+        return 0, 2
+    return 0, 0
+
+
+def _has_import_ids(row: Cells) -> bool:
+    return sum(bool(re.match(r"""\{["']ImportId["']""", cell)) for cell in row) > len(row) / 2
 
 
 def _names_numbers(rows: list[Cells]) -> bool:
-    """Whether a first row has words above a column of nothing but dates, or short ones above numbers."""
+    """Whether a first row has words above a column of dates, or only names and questions above numbers."""
     if len(rows) < 4:
         return False
-    short = all(len(cell.split()) <= 3 for cell in rows[0])
+    short = all(len(cell.split()) <= 3 or cell.endswith("?") for cell in rows[0])
     for top, *below in zip(*rows, strict=False):
-        is_name = top and not is_number(top) and not is_date(top)
+        is_name = top.casefold() not in MISSING and not is_number(top) and not is_date(top)
         if is_name and (all(map(is_date, below)) or (short and all(map(is_number, below)))):
             return True
     return False
@@ -215,8 +223,8 @@ def _is_header(top: Cells, body: list[Cells], options: ReadOptions) -> bool:
     body = [row for row in body if row != top]
     like_data = unlike_data = 0
     for i, cell in enumerate(top):
-        below = [row[i] for row in body if i < len(row) and row[i]]
-        if cell and (is_number(cell) or cell.casefold() in map(str.casefold, below)):
+        below = [row[i] for row in body if i < len(row) and row[i].casefold() not in MISSING]
+        if cell and (is_number(cell) or cell.casefold() in [*MISSING, *map(str.casefold, below)]):
             like_data += 1
         elif cell and below and all(map(is_number, below)):
             unlike_data += 1

@@ -83,11 +83,12 @@ class LabelColumn:
         if len(rows) > MOST_NUMBERED_CLASSES:
             return
         stray = [label for label in rows if rows[label] <= max(1, rows.total() // 100)]
-        repeated = [label for label in rows if rows[label] >= 3 and label not in stray]
-        if len(fractions) == 1 and fractions[0] in stray and repeated:
+        repeated = [label for label in rows if label not in stray]
+        if len(fractions) == 1 and fractions[0] in stray and max(rows.values()) > 2:
             raise self._odd(fractions[0], "is the only label that is no whole number", "regression")
         for label in stray:
             alike = [other for other in repeated if other[0].casefold() == label[0].casefold()]
+            alike = [other for other in alike if abs(len(other) - len(label)) <= 1]
             close = difflib.get_close_matches(label.casefold(), map(str.casefold, alike), 1, 0.86)
             if close and not re.search(r"\d", label):
                 raise self._odd(label, f"may be a slip for '{close[0]}'", "multiclass")
@@ -141,6 +142,8 @@ class LabelColumn:
             return False
         rows = [list(map(int, cell.split(","))) for cell in cells]
         pairs = [row for row in rows if len(row) == 2]
+        if len(pairs) > 1 and all(second == 5 for _, second in pairs):  # half stars
+            return False
         # Lists mostly ascend, and the digits of a fraction outrun a short scale.
         descend = any(first > second for first, second in pairs)
         outrun = max(second for _, second in pairs) > max(row[0] for row in rows)

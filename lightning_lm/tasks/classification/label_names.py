@@ -11,8 +11,6 @@ _SENTIMENTS = {
     **dict.fromkeys(("neu", NEUTRAL), NEUTRAL),
     **dict.fromkeys(("1", "pos", POSITIVE, "true", "yes"), POSITIVE),
 }
-#: How pandas, R, SQL and spreadsheets write a missing value.
-MISSING = {"", "nan", "n/a", "na", "<na>", "null", "\\n", "#n/a", "#value!", "#div/0!", "#ref!"}
 #: These may be classes, but not beside numbers or sentiments.
 MAYBE_MISSING = {"none", "nil", "missing", "n.a.", "?", "-", "--", "–", "—", "."}
 
@@ -23,7 +21,7 @@ def number_in(cell: str) -> float | None:
     if comma and len(fraction) != 3:
         cell = cell.replace(",", ".")
     try:
-        return float(cell)
+        return float(cell.replace("−", "-"))
     except ValueError:
         return None
 
@@ -49,7 +47,7 @@ def spelling_of(key: str) -> str:
     """The same for "not_spam", "not-spam" and "not spam.", and for "pos" and "positive"."""
     if number_in(key) is not None:
         return key
-    text = unicodedata.normalize("NFC", key).strip("\"'").rstrip(".")
+    text = unicodedata.normalize("NFKC", key).strip("\"'").rstrip(".")
     text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", " ", text)
     return _SHORT.get(text, text or key)
 

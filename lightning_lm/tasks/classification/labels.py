@@ -15,11 +15,11 @@ from torch import Tensor
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.tables.cells import cell_text
+from lightning_lm.io.tables.column_names import MISSING
 from lightning_lm.io.texts import Texts
 from lightning_lm.tasks.classification.label_column import MOST_NUMBERED_CLASSES, LabelColumn, listed
 from lightning_lm.tasks.classification.label_names import (
     MAYBE_MISSING,
-    MISSING,
     NEGATIVE,
     NEUTRAL,
     POSITIVE,

@@ -184,3 +184,28 @@ def test_any_column_is_encoded_by_the_labels_found_in_it_or_refused():
             assert np.isfinite(targets).all() and 0 < len(targets) <= 4
             assert labels.task == "regression" or np.max(targets) < len(labels.names)
     assert found > 300
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "names", "targets"),
+    [
+        ("three_way.csv", "multiclass", ["-1", "0", "1"], [2] * 4 + [1] * 4 + [0] * 4),
+        (
+            "label_lists.csv",
+            "multilabel",
+            ["0", "1", "2"],
+            [[1, 0, 0], [1, 0, 1]] * 2 + [[0, 1, 0], [0, 1, 1]] * 2,
+        ),
+        ("label_in_list.jsonl", "binary", ["negative", "positive"], [1] * 4 + [0] * 4),
+        ("fasttext.txt", "binary", ["negative", "positive"], [1] * 4 + [0] * 4),
+        ("score_with_na.csv", "regression", ["score"], [4.2, 0.5, 1.3, 3.8, 4.6]),
+        ("score_decimal_comma.csv", "regression", ["score"], [4.25, 0.5, 3.8, 1.333, 3.8, 4.6]),
+        ("binary_with_NA.csv", "binary", ["0", "1"], [1, 0, 0, 1, 1]),
+    ],
+)
+def test_the_reported_exports(shared, name, task, names, targets):
+    file = read_texts(shared / "inputs/exports" / name)
+    labels = Labels.find(file.labels, file.columns.labels, unlabelled_marks(file.labels))
+    assert labels == Labels(task, names)
+    found = labels.encode(file.labels, file.columns.labels, unlabelled_marks(file.labels, labels), name)[1]
+    np.testing.assert_allclose(found, targets, rtol=1e-6)
