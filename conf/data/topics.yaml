@@ -1,5 +1,5 @@
 _target_: lightning_lm.TopicData
-train: null           # a document on each line or row, or a UCI or libsvm bag of words
+train: null           # a document on each line or row, or a bag of words
 val: null
 test: null
 split: null           # such as [20,1], to hold documents out of train

@@ -4,28 +4,46 @@ import io
 import os
 import re
 import warnings
-from typing import Any
+from typing import IO, Any, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.memory import is_missing
 
 MAX_PIXELS = 64_000_000
 # Raster formats only: Pillow hands some others, such as EPS, to an outside interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 SUFFIXES = r"jpe?g|jfif|png|webp|bmp|gif|tiff?|p[bgp]m|jp2|avif"
 
-ImageSource = storage.Location | bytes | Image.Image | np.ndarray
+
+@runtime_checkable
+class Readable(Protocol):
+    """A file that is open in binary mode."""
+
+    def read(self) -> bytes: ...
+
+
+ImageSource = storage.Location | bytes | Readable | Image.Image | np.ndarray
 
 
 def is_image_name(name: str) -> bool:
     return re.search(rf"\.({SUFFIXES})\Z", name, re.IGNORECASE) is not None
 
 
+def file_content(file: Readable) -> bytes:
+    """All of an open file, wherever it stands: one that was just written stands at its end."""
+    if isinstance(file, io.TextIOBase):
+        raise UserError('The image file is open as text. Open it with "rb".')
+    if isinstance(file, io.IOBase) and file.seekable():
+        file.seek(0)
+    return file.read()
+
+
 def read_image(source: ImageSource, name: str | None = None) -> Image.Image:
-    """Read a path, a URL, a file's bytes, a Pillow image or an array into mode L or RGB.
+    """Read a path, a URL, an open file or its bytes, a Pillow image or an array into mode L or RGB.
 
     Arrays are [height, width] or [height, width, 1 to 4 channels]. `name` stands for the source in errors.
     """
@@ -47,10 +65,15 @@ def read_image(source: ImageSource, name: str | None = None) -> Image.Image:
 def _decode(source: Any) -> Image.Image:
     if isinstance(source, Image.Image):
         return _plain(source)
-    if isinstance(source, str | os.PathLike | bytes):
-        Image.init()
-        with io.BytesIO(source) if isinstance(source, bytes) else storage.open_binary(source) as file:
-            return _plain(Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]))
+    if is_missing(source):
+        raise ValueError("it is missing")
+    if isinstance(source, str | os.PathLike):
+        with storage.open_binary(source) as file:
+            return _from_file(file)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_file(io.BytesIO(source))
+    if isinstance(source, Readable):
+        return _from_file(io.BytesIO(file_content(source)))
     pixels = np.asarray(source)
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[:, :, 0]
@@ -63,6 +86,11 @@ def _decode(source: Any) -> Image.Image:
         )
     _check_size(pixels.shape[1], pixels.shape[0])
     return _plain(Image.fromarray(_eight_bits(pixels)))
+
+
+def _from_file(file: IO[bytes]) -> Image.Image:
+    Image.init()
+    return _plain(Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]))
 
 
 def _check_size(width: int, height: int) -> None:

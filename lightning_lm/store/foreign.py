@@ -8,7 +8,7 @@ from lightning_lm.io import storage
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.store.pickles import read_pickle
+from lightning_lm.store.pickles import is_torch_file, read_pickle
 
 
 class Foreign:
@@ -28,11 +28,9 @@ class Foreign:
     @cached_property
     def pickled(self) -> Any:
         """The content of a `torch.save` file; None for a folder or another kind of file."""
-        if storage.is_folder(self.location):
+        if storage.is_folder(self.location) or not is_torch_file(self.location):
             return None
-        with storage.open_binary(self.location) as file:
-            start = file.read(2)
-        return read_pickle(self.location) if start == b"PK" or start[:1] == b"\x80" else None
+        return read_pickle(self.location)
 
 
 def convert_foreign(source: Foreign, **options: Any) -> StoredModel:
@@ -44,8 +42,8 @@ def convert_foreign(source: Foreign, **options: Any) -> StoredModel:
         model = convert(source, **{name: options[name] for name in options.keys() & accepted})
         if model is None:
             continue
-        for name in options.keys() - accepted:
-            raise unknown("option for this kind of checkpoint", name, accepted)
+        if unused := sorted(options.keys() - accepted):
+            raise unknown("option for this kind of checkpoint", unused[0], accepted)
         return model
     raise UserError(
         f"{source.location} is not a model folder, a run folder or a checkpoint of a kind that lightning-lm "

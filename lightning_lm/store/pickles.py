@@ -39,6 +39,18 @@ def _check_intact(file: IO[bytes], location: Location) -> None:
         raise UserError(f"{location} is damaged: it does not match its own checksums.")
 
 
+def is_torch_file(location: Location) -> bool:
+    """Whether a file is for `read_pickle`: a pickle that is not gensim's, or a zip file around one."""
+    with storage.open_binary(location) as file:
+        start = file.read(32)
+        if not start.startswith(b"PK\3\4"):
+            return start.startswith(b"\x80") and b"gensim." not in start
+        try:
+            return any(name.endswith("data.pkl") for name in zipfile.ZipFile(file).namelist())
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            return True  # It is damaged, which `read_pickle` reports.
+
+
 def read_pickle(location: Location) -> Any:
     with storage.open_binary(location) as file:
         source = io.BytesIO(file.read()) if storage.is_url(location) else file

@@ -1,13 +1,17 @@
 """Matplotlib figures, made without pyplot and its global state."""
 
+import base64
 import html
 import io
 import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's blue and orange stay apart under every common colour blindness.
 BLUE, ORANGE = "#0072b2", "#e69f00"
@@ -45,7 +49,13 @@ def write_page(output: storage.Location, title: str, body: str, style: str = "")
     storage.write_bytes(output, page.encode(errors="replace"))
 
 
-def new_figure(width: float, height: float) -> Any:
+def image_tag(png: bytes, description: str = "") -> str:
+    """An `img` element that holds its picture."""
+    data = base64.b64encode(png).decode()
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{data}">'
+
+
+def new_figure(width: float, height: float) -> "Figure":
     """Sizes are in inches."""
     from matplotlib.figure import Figure
 
@@ -57,12 +67,13 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def as_png(figure: Any) -> bytes:
+def as_png(figure: "Figure") -> bytes:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png")
     return picture.getvalue()
 
 
-def save_figure(figure: Any, location: storage.Location) -> None:
+def save_figure(figure: "Figure", location: storage.Location) -> None:
     storage.write_bytes(location, as_png(figure))

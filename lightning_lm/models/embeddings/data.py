@@ -11,6 +11,7 @@ from lightning_lm.core.loader import Batches, Layout
 from lightning_lm.core.predictor import text_inputs
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.embeddings.blocks import Pieces
 from lightning_lm.models.embeddings.word_tests import WordTest, read_word_tests
 from lightning_lm.tasks.words.corpus import WordCorpus
@@ -43,9 +44,12 @@ class WordVectorData(WordData):
         self.tests: dict[str, list[WordTest]] = {}
 
     def setup(self, stage: str) -> None:
+        options = self.read_options
+        if self.sources["train"] is not None:  # The other options then describe the training text.
+            options = ReadOptions(encoding=options.encoding)
         for name in ("val", "test"):
             if self.sources[name] is not None and name not in self.tests:
-                self.tests[name] = read_word_tests(self.sources[name], self.read_options.encoding)
+                self.tests[name] = read_word_tests(self.sources[name], options)
 
     def train_dataloader(self) -> Batches:
         tokenizer, vocabulary = self.collator.tokenizer, self.collator.vocabulary

@@ -1,19 +1,42 @@
 """Writing the files of Google's word2vec and of DMTK's skip-gram mixture."""
 
+import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.models.embeddings.huffman import Paths
 
+log = logging.getLogger(__name__)
+
+
+def _without_spaces(words: Sequence[str]) -> list[str]:
+    """A space ends a word in these files, so a phrase is joined by underscores, as word2vec's are."""
+    spelled: dict[str, str] = {}
+    for word in words:
+        spelling = re.sub(r"\s", "_", word, flags=re.ASCII)
+        if spelling in spelled:
+            raise UserError(
+                f"This format cannot hold a space in a word, so {spelled[spelling]!r} and {word!r} would "
+                f"both be written as {spelling!r}. Rename one of them in the data."
+            )
+        spelled[spelling] = word
+    if changed := [word for spelling, word in spelled.items() if spelling != word]:
+        log.warning(
+            "%r is written with underscores for its spaces. Such words: %d.", changed[0], len(changed)
+        )
+    return list(spelled)
+
 
 def _numbers(row: np.ndarray, binary: bool) -> bytes:
-    """Nine digits give every float32 back exactly."""
-    return (
-        row.astype("<f4").tobytes() if binary else (("%.9g " * len(row)) % tuple(row.tolist()))[:-1].encode()
-    )
+    if binary:
+        return row.astype("<f4").tobytes()
+    template = " ".join(["%.9g"] * len(row))  # Nine digits give every float32 back exactly.
+    return (template % tuple(row.tolist())).encode()
 
 
 def _write(output: storage.Location, header: Iterable[int], lines: Iterable[bytes]) -> None:
@@ -23,7 +46,7 @@ def _write(output: storage.Location, header: Iterable[int], lines: Iterable[byte
 
 
 def write_word2vec(output: storage.Location, words: Sequence[str], vectors: np.ndarray, binary: bool) -> None:
-    rows = zip(words, vectors, strict=True)
+    rows = zip(_without_spaces(words), vectors, strict=True)
     _write(output, vectors.shape, (word.encode() + b" " + _numbers(row, binary) for word, row in rows))
 
 
@@ -37,11 +60,15 @@ def write_mixture(
     binary: bool,
 ) -> None:
     """`rows` hold a prior and a vector. The node vectors and the tree go beside `output`."""
+    words = _without_spaces(words)
 
     def senses() -> Iterator[bytes]:
         for word, own in zip(words, np.split(rows, starts[1:-1]), strict=True):
-            parts = [f"{word} {len(own)}{' ' * binary}".encode(), *(_numbers(row, binary) for row in own)]
-            yield (b"" if binary else b"\n").join(parts)
+            name, numbers = f"{word} {len(own)}".encode(), [_numbers(row, binary) for row in own]
+            if binary:
+                yield name + b" " + b"".join(numbers)
+            else:
+                yield b"\n".join([name, *numbers])
 
     def tree() -> Iterator[bytes]:
         for word, start, stop in zip(words, paths.starts[:-1], paths.starts[1:], strict=True):

@@ -1,13 +1,12 @@
 """Words and their neighbours on a plane."""
 
-import base64
 import html
 from typing import Any
 
 import numpy as np
 
 from lightning_lm.io import storage
-from lightning_lm.viz.figures import PALETTE, as_png, is_page, new_figure, save_figure, write_page
+from lightning_lm.viz.figures import PALETTE, as_png, image_tag, is_page, new_figure, save_figure, write_page
 
 #: A label, its direction, and the directions of its neighbours.
 Group = tuple[str, np.ndarray, dict[str, np.ndarray]]
@@ -16,18 +15,17 @@ _LETTER, _LINE = 0.088, 0.21
 
 
 def write_map(output: storage.Location, groups: list[Group]) -> None:
-    page, figure = is_page(output), _figure(groups)
-    if not page:
-        return save_figure(figure, output)
-    picture = base64.b64encode(as_png(figure)).decode()
-    rows = "".join(
-        f'<tr><th dir="auto">{html.escape(label)}</th><td dir="auto">'
-        + ", ".join(f"{html.escape(word)} <small>{direction @ own:.2f}</small>" for word, own in near.items())
-        + "</td></tr>"
-        for label, direction, near in groups
-    )
-    image = f'<img alt="A map of the words below" src="data:image/png;base64,{picture}">'
-    write_page(output, "Neighbours by cosine", f"{image}<table>{rows}</table>")
+    if not is_page(output):
+        save_figure(_figure(groups), output)
+        return
+    rows = []
+    for label, direction, near in groups:
+        cosines = [f"{html.escape(word)} <small>{direction @ own:.2f}</small>" for word, own in near.items()]
+        rows.append(
+            f'<tr><th dir="auto">{html.escape(label)}</th><td dir="auto">{", ".join(cosines)}</td></tr>'
+        )
+    image = image_tag(as_png(_figure(groups)), "A map of the words below")
+    write_page(output, "Neighbours by cosine", f"{image}<table>{''.join(rows)}</table>")
 
 
 def _places(directions: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -14,11 +14,11 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.io.texts import as_texts
 from lightning_lm.models.embeddings.formats import write_word2vec
 from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.classification.predictor import as_texts
-from lightning_lm.tasks.words.predictor import WordPredictor
+from lightning_lm.tasks.words.predictor import WordPredictor, as_documents
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class VectorPredictor(WordPredictor):
     @staticmethod
     def each_or_error(predict: Any, texts: Any) -> list[Prediction]:
         results: list[Prediction] = []
-        for text in as_texts(texts):
+        for text in as_texts(texts, pairs=None):
             try:
                 results.append(predict(text))
             except UserError as error:
@@ -138,13 +138,15 @@ class VectorPredictor(WordPredictor):
         return results
 
     def embed(self, texts: Any) -> np.ndarray:
-        """[texts, size]: the mean vector of each text's known words, or zeros where it has none."""
-        texts = as_texts(texts)
+        """[texts, size]: the mean vector of each text's known words, or zeros where it has none.
+
+        A text may be given as a list of its words.
+        """
+        texts = as_documents(texts)
         features = np.zeros((len(texts), self.vectors.shape[1]), np.float32)
         for feature, text in zip(features, texts, strict=True):
-            if not isinstance(text, str):
-                raise UserError("Features are for single texts, not pairs.")
-            rows = np.array([self.find(word) for word in ([text] if text in self else self.tokenizer(text))])
+            is_one_word = isinstance(text, str) and text in self
+            rows = np.array([self.find(word) for word in self.words_of([text] if is_one_word else text)])
             if len(known := rows[rows >= 0]):
                 feature[:] = self.vectors[known].mean(0)
         if empty := int((~features.any(1)).sum()):

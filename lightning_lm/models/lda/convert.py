@@ -13,8 +13,8 @@ from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
-from lightning_lm.tasks.words.bags import read_word_list
 from lightning_lm.tasks.words.vocabulary import Vocabulary
+from lightning_lm.tasks.words.word_lists import read_word_list
 
 
 def convert(

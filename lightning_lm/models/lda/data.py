@@ -9,10 +9,12 @@ import numpy as np
 from lightning_lm.core.loader import Batches, FixedPlan
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer
 from lightning_lm.tasks.words.data import WordData, WordEncoding, known_lengths
+from lightning_lm.tasks.words.predictor import documents_of
 
 _SCORED_AT_ONCE = 500_000  # tokens
 
@@ -24,7 +26,7 @@ class TopicData(WordData):
         batch_size: Tokens in a worker's block, which holds whole documents. Larger blocks are faster.
         vocabulary: The word list of a bag of words. By default, the one beside it.
         min_count: By default 5 for text, and 1 for a bag of words.
-        format: As for any text, or "uci" or "libsvm".
+        format: As for any text, or the layout of a bag, such as "uci", "libsvm" or "matrix_market".
     """
 
     def __init__(
@@ -95,6 +97,7 @@ class TopicData(WordData):
 
     def predict_inputs(self, source: Source) -> list[Any]:
         if not bag_format(source, self.read_options.format):
-            return super().predict_inputs(source)
+            table = open_table(source, self.read_options)
+            return [document for _, document in documents_of(table, self.read_options)]
         corpus = self.read(source, WordTokenizer())
         return [[corpus.words[word] for word in corpus.ids[a:b]] for a, b in pairwise(corpus.offsets)]

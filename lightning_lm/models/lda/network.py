@@ -8,6 +8,8 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.paramserver.table import Table
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
+MAX_TOPICS = 20_000_000
+
 
 class TopicNetwork(nn.Module):
     """`counts` holds n_wk, `totals` n_k, and `alpha` each topic's prior weight in a document."""
@@ -17,6 +19,8 @@ class TopicNetwork(nn.Module):
     def __init__(self, vocabulary: Vocabulary, topics: int, alpha: float, beta: float) -> None:
         super().__init__()
         check_at_least(1, num_topics=topics)
+        if topics > MAX_TOPICS:
+            raise UserError(f"num_topics is {topics:,}, which is over the limit of {MAX_TOPICS:,}.")
         for name, prior in {"alpha": alpha, "beta": beta}.items():
             if not (type(prior) in (int, float) and 1e-12 <= prior < np.inf):
                 raise UserError(f"{name} must be a number above 0, not {prior!r}.")

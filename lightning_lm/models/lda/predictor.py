@@ -15,16 +15,16 @@ import numpy as np
 from lightning_lm.core.predictor import Inputs, Prediction
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
-from lightning_lm.io.sources import Source, expand
+from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.folding import Fit, Topics, fold_in
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics, top_entries
 from lightning_lm.models.lda.topic_page import Topic, write_topics
-from lightning_lm.tasks.classification.predictor import as_texts
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
-from lightning_lm.tasks.words.predictor import WordPredictor
+from lightning_lm.tasks.words.predictor import WordPredictor, as_documents, documents_of
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -76,23 +76,18 @@ class TopicPredictor(WordPredictor):
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         if not (kind := bag_format(source, options.format)):
-            return super().read(source, options)
+            table = open_table(source, options)
+            return Inputs(table.columns, table.files, documents_of(table, options))
         corpus = prepare_bag(source, kind, None, options.encoding)
         documents = ([corpus.words[word] for word in corpus.ids[a:b]] for a, b in pairwise(corpus.offsets))
         return Inputs(
-            ["document"], expand(source), (({"document": n}, d) for n, d in enumerate(documents, 1))
+            ["document"], expand_paths(source), (({"document": n}, d) for n, d in enumerate(documents, 1))
         )
 
     def _fits(self, texts: Any, sweeps: int | None) -> tuple[list[Fit], list[int]]:
         """Also gives how many words of each document are outside the vocabulary."""
         check_at_least(1, sweeps=1 if sweeps is None else sweeps)
-        documents = [texts] if isinstance(texts, str) else list(texts)
-        strings = as_texts("" if isinstance(text, list | tuple) else text for text in documents)
-        words = (
-            d if isinstance(d, list | tuple) else self.tokenizer(str(s))
-            for d, s in zip(documents, strings, strict=True)
-        )
-        ids = list(map(self.network.vocabulary.ids, words))
+        ids = [self.network.vocabulary.ids(self.words_of(document)) for document in as_documents(texts)]
         fits = fold_in(self._model, [own[own >= 0] for own in ids], sweeps=sweeps)
         if empty := sum(not len(fit.topics) for fit in fits):
             log.warning("%d of %d documents have no known word, and get the prior mixture.", empty, len(fits))

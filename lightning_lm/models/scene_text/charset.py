@@ -1,11 +1,14 @@
 """The characters that a model can read, in class order."""
 
+import os
 import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
 from lightning_lm.errors import UserError
+from lightning_lm.io.decoding import Text
+from lightning_lm.io.streams import Input
 
 ALPHANUMERIC = string.digits + string.ascii_lowercase
 CASE_SENSITIVE = string.digits + string.ascii_letters + string.punctuation
@@ -46,6 +49,23 @@ class Charset:
 
     def decode(self, positions: Iterable[int]) -> str:
         return "".join(self.characters[position] for position in positions)
+
+
+def read_charset(charset: str) -> str:
+    """The characters themselves, or those of the file that `charset` names.
+
+    A file has one character on each line, as PaddleOCR's and mmocr's do, or all of them on one line.
+    """
+    if not os.path.isfile(charset):
+        if charset.endswith(".txt"):
+            raise UserError(f"model.charset names the file {charset}, which does not exist.")
+        return charset
+    lines = [line.rstrip("\r\n") for line in Text(Input(charset), None).lines()]
+    if len(list(filter(None, lines))) > 1:
+        for number, line in enumerate(lines, 1):
+            if len(line) > 1:
+                raise UserError(f"{charset}, line {number}: expected one character, not {line[:20]!r}.")
+    return "".join(lines)
 
 
 def characters_of(labels: Iterable[str]) -> str:

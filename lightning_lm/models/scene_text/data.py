@@ -12,9 +12,10 @@ import numpy as np
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches, Layout
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.io.sources import Source, expand
+from lightning_lm.io.sources import Source, expand, expand_paths
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset, characters_of
 from lightning_lm.models.scene_text.collator import ImageCollator
+from lightning_lm.models.scene_text.image_sets import ImageSet
 from lightning_lm.models.scene_text.mixing import (
     RealStream,
     Rows,
@@ -24,7 +25,7 @@ from lightning_lm.models.scene_text.mixing import (
     usable_rows,
 )
 from lightning_lm.models.scene_text.preprocess import Preprocess, by_width, to_batch
-from lightning_lm.models.scene_text.sources import ImageSet, open_sets
+from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.models.scene_text.synthetic import SyntheticWords
 from lightning_lm.models.scene_text.vocabulary import count_words
 
@@ -35,7 +36,9 @@ SYNTHETIC_VALIDATION = 256  # images
 
 
 class SceneTextData(BaseData[ImageCollator]):
-    """Folders with a `gt.txt`, tables of paths and labels, LMDB folders or `hf:` sets.
+    """Lists or tables of images and labels, their folders, LMDB folders or `hf:` sets.
+
+    In a table in memory, an image is a path, a file's bytes, an open file, a Pillow image or an array.
 
     Args:
         ratios: A weight in each batch for every source of `train`. By default they weigh as their sizes.
@@ -92,7 +95,7 @@ class SceneTextData(BaseData[ImageCollator]):
         splits: list[dict[str, Rows]] = []
         for source in [] if self.sources["train"] is None else expand(self.sources["train"]):
             splits.append({stage: [] for stage in self.carved()})
-            for images in open_sets([source], self.read_options, labelled=True):
+            for images in open_sets(source, self.read_options, labelled=True):
                 for stage, indices in self.split_rows(len(images)).items():
                     splits[-1][stage].append((images, indices))
         return splits
@@ -109,7 +112,7 @@ class SceneTextData(BaseData[ImageCollator]):
     @cached_property
     def _synthetic_words(self) -> SyntheticWords:
         collator = self.collator
-        fonts = None if self.fonts is None else expand(self.fonts)
+        fonts = None if self.fonts is None else expand_paths(self.fonts)
         shape = collator.preprocess
         words = SyntheticWords(
             collator.charset, shape.height, shape.mode, fonts, count_words(self.words), collator.fits

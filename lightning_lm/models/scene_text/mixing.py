@@ -15,7 +15,7 @@ from PIL import Image
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.augment import augment
 from lightning_lm.models.scene_text.collator import ImageCollator
-from lightning_lm.models.scene_text.sources import ImageSet
+from lightning_lm.models.scene_text.image_sets import ImageSet
 from lightning_lm.models.scene_text.synthetic import SyntheticWords
 
 log = logging.getLogger(__name__)

@@ -13,11 +13,12 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.charset import PRINTABLE
+from lightning_lm.models.scene_text.charset import PRINTABLE, read_charset
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.data import SceneTextData
 from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
-from lightning_lm.models.scene_text.scores import SUMS, Protocol, summary
+from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.scores import SUMS, counts, summary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 
@@ -30,7 +31,7 @@ class SceneTextRecognizer(BaseModule):
     A batch is a dict of `images` and `labels`, as `collator` makes it.
 
     Args:
-        charset: The characters to read, in class order.
+        charset: The characters to read, in class order. `for_data` also takes a file of them, or "auto".
         rectifier: "none" or "tps". Images to images.
         extractor: "compact", "vgg", "rcnn" or "resnet". Images to maps [batch, channels, rows, frames].
         sequence: "none", "bilstm" or "residual_lstm". Frames [batch, frames, features] to frames.
@@ -109,7 +110,10 @@ class SceneTextRecognizer(BaseModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
-        if arguments.get("charset") != "auto" or not isinstance(data, SceneTextData):
+        charset = arguments.get("charset")
+        if isinstance(charset, str) and charset != "auto":
+            return {**arguments, "charset": read_charset(charset)}
+        if charset != "auto" or not isinstance(data, SceneTextData):
             return arguments
         charset = data.charset()
         log.info("The labels have %d characters: %s", len(charset), charset[:200])
@@ -178,7 +182,7 @@ class SceneTextRecognizer(BaseModule):
             elif not self.network.fits(text):
                 self._problems["labels are too long for the model, and are scored anyway"].append(repr(text))
         protocol = Protocol(charset, batch.get("case_sensitive", False))
-        sums = torch.tensor([protocol.counts(*pair) for pair in pairs], dtype=torch.float64).sum(0)
+        sums = torch.tensor([counts(protocol, *pair) for pair in pairs], dtype=torch.float64).sum(0)
         self.seen_sums.update(torch.tensor([[batch.get("set", 0), *sums]]))
         self._set_names = batch.get("set_names", [])
         self._readings = [(reading or "", text) for reading, text in pairs[-4:]]

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
@@ -15,17 +15,19 @@ from torch import Tensor
 from lightning_lm.core.predictor import Inputs, Prediction, Predictor
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
-from lightning_lm.io.images import ImageSource, is_image_name, read_image
+from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_image
+from lightning_lm.io.memory import Data, is_data
 from lightning_lm.io.sources import Source
-from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.scene_text.heads import AttentionHead
 from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch
+from lightning_lm.models.scene_text.protocol import Protocol
 from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
-from lightning_lm.models.scene_text.scores import Protocol
-from lightning_lm.models.scene_text.sheet import Entry, sheet_kind, write_sheet
+from lightning_lm.models.scene_text.sheet import Entry, write_sheet
 from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.viz.figures import is_page
 
 
 class SceneTextPredictor(Predictor):
@@ -51,7 +53,7 @@ class SceneTextPredictor(Predictor):
 
     def predict(
         self,
-        images: ImageSource | Iterable[ImageSource],
+        images: ImageSource | Iterable[ImageSource] | Data,
         *,
         batch_size: int = 32,
         allow: str | None = None,
@@ -61,7 +63,8 @@ class SceneTextPredictor(Predictor):
         """One result for each image. An image that cannot be read gets its `error`, and no text.
 
         Args:
-            images: Paths, Pillow images, arrays or files' bytes; or one image, folder or glob.
+            images: Paths, Pillow images, arrays, open files or their bytes; one of those; a folder or a glob;
+                or a table with a column of them, such as a DataFrame.
             allow: The only characters that may be read.
             rotations: Counter-clockwise turns in degrees to try as well. The surest reading wins.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
@@ -130,6 +133,7 @@ class SceneTextPredictor(Predictor):
         output: storage.Location,
         *,
         input: Source | None = None,
+        data: dict[str, Any] | None = None,
         limit: int = 60,
         case_sensitive: bool = False,
         batch_size: int = 32,
@@ -137,35 +141,35 @@ class SceneTextPredictor(Predictor):
         int8: bool = False,
     ) -> None:
         """Draw a contact sheet of the `limit` worst readings of `input`: errors, then the least sure."""
-        sheet_kind(output)
+        is_page(output)  # Refuses another ending before the work is done.
         check_at_least(1, limit=limit)
         if input is None:
             raise UserError("Say which images to show: input= an image, a folder or a gt.txt.")
         protocol = Protocol(self.network.charset, case_sensitive)
         found = []
-        for images in open_sets(input, NO_OPTIONS, labelled=False):
+        for images in open_sets(input, ReadOptions(**data or {}), labelled=False):
             sources = map(images.source, range(len(images)))
             for i, result in enumerate(self.predict(sources, batch_size=batch_size, allow=allow, int8=int8)):
-                label = None if images.label_column is None else images.label(i)
-                correct = (
-                    None if label is None else len(set(protocol.pair(result.prediction or "", label))) == 1
-                )
-                found.append(
-                    (Entry(images.place(i), result, label, False if result.error else correct), images, i)
-                )
+                entry = Entry(images.place(i), result, label=None, correct=None)
+                if images.label_column is not None:
+                    entry.label = images.label(i)
+                    reading, label = protocol.pair(result.prediction or "", entry.label)
+                    entry.correct = reading == label
+                if result.error:
+                    entry.correct = False
+                found.append((entry, images, i))
         found.sort(key=lambda item: (item[0].correct is not False, item[0].result.confidence or 0))
         for entry, images, i in found[:limit]:
             if not entry.result.error:
                 image = images.image(i)
                 entry.pictures = (image, self._rectified(image))
-        wrong = sum(entry.correct is False for entry, _, _ in found)
-        title = (
-            f"Images: {len(found):,}"
-            + (f", wrong: {wrong:,}" if wrong else "")
-            + ". Errors come first, then "
+        caption = f"Images: {len(found):,}"
+        if wrong := sum(entry.correct is False for entry, _, _ in found):
+            caption += f", wrong: {wrong:,}"
+        caption += (
+            ". Errors come first, then the least sure. Left: the crop. Right: after resizing and rectifying."
         )
-        title += "the least sure. Left: the crop. Right: after resizing and rectifying."
-        write_sheet(output, title, [entry for entry, _, _ in found[:limit]])
+        write_sheet(output, caption, [entry for entry, _, _ in found[:limit]])
 
     @torch.inference_mode()
     def _rectified(self, image: Image.Image) -> Image.Image:
@@ -193,15 +197,20 @@ class SceneTextPredictor(Predictor):
 
 
 def _each(images: Any) -> Iterable[ImageSource]:
-    """One folder, glob or index file stands for its images; anything else single is one image."""
+    """A table, folder, glob or list file stands for its images; anything else single is one image."""
+    single = str | bytes | bytearray | memoryview | os.PathLike | Image.Image | Readable
+    if isinstance(images, Mapping) and any(isinstance(value, single) for value in images.values()):
+        images = [images]  # one row
     if isinstance(images, str | os.PathLike):
         name = os.fspath(images)
         if is_image_name(name) and not glob.has_magic(name) and not storage.is_folder(name):
             return [name]
-        return (each.source(i) for each in open_sets(name, labelled=False) for i in range(len(each)))
-    if isinstance(images, np.ndarray):
-        return [images] if images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4) else images
-    return images if isinstance(images, Iterable) and not isinstance(images, bytes) else [images]
+    elif isinstance(images, np.ndarray | Tensor):
+        is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
+        return [images] if is_one or not images.ndim else images  # type: ignore[return-value]
+    elif not is_data(images):
+        return images if isinstance(images, Iterable) and not isinstance(images, single) else [images]
+    return (each.source(i) for each in open_sets(images, labelled=False) for i in range(len(each)))
 
 
 def _angles(rotations: Any) -> list[int]:

@@ -1,6 +1,5 @@
 """The contact sheet that `explain` draws."""
 
-import base64
 import html
 import io
 import math
@@ -11,31 +10,21 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw, ImageOps
 
 from lightning_lm.core.predictor import Prediction
-from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.models.scene_text.fonts import Fonts, bundled_folder
+from lightning_lm.viz.figures import image_tag, is_page, write_page
 
 PICTURE = (200, 50)
 PAD = 12
 COLUMNS = 3
 COLOURS = {None: "#222222", True: "#1a7f37", False: "#c62828"}
 
-_PAGE = """<!doctype html>
-<html><meta charset="utf-8"><title>Word readings</title>
-<style>
-body {{ font: 15px system-ui, sans-serif; margin: 24px; color: #222; background: #fff }}
-main {{ display: flex; flex-wrap: wrap; gap: 12px }}
-figure {{ margin: 0; padding: 8px; width: 408px; border-left: 4px solid; background: #f4f4f4 }}
-img {{ margin-right: 4px }}
-b {{ white-space: pre-wrap }}
-small {{ display: block; color: #666; overflow-wrap: anywhere }}
-</style>
-<p>{title}</p>
-<main>
-{figures}
-</main>
-</html>
-"""
+_STYLE = """body { max-width: 84rem }
+main { display: flex; flex-wrap: wrap; gap: 12px }
+figure { margin: 0; padding: 8px; width: 408px; border-left: 4px solid; background: #f4f4f4 }
+img { margin-right: 4px }
+b { white-space: pre-wrap }
+small { display: block; overflow-wrap: anywhere }"""
 
 
 @dataclass
@@ -60,16 +49,12 @@ class Entry:
         return "  ·  ".join([*parts, os.path.basename(self.name)])
 
 
-def sheet_kind(output: storage.Location) -> str:
-    kind = os.path.splitext(output)[1].lower()
-    if kind not in (".html", ".png"):
-        raise UserError(f"Cannot draw {output}. Give an output that ends in .html or .png.")
-    return kind
-
-
-def write_sheet(output: storage.Location, title: str, entries: list[Entry]) -> None:
-    draw = _page if sheet_kind(output) == ".html" else _picture
-    storage.write_bytes(output, draw(title, entries))
+def write_sheet(output: storage.Location, caption: str, entries: list[Entry]) -> None:
+    if is_page(output):
+        figures = "\n".join(map(_figure, entries))
+        write_page(output, "Word readings", f"<p>{html.escape(caption)}</p><main>{figures}</main>", _STYLE)
+    else:
+        storage.write_bytes(output, _picture(caption, entries))
 
 
 def _fitted(image: Image.Image) -> Image.Image:
@@ -84,19 +69,15 @@ def _png(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def _page(title: str, entries: list[Entry]) -> bytes:
-    def figure(entry: Entry) -> str:
-        encoded = (base64.b64encode(_png(_fitted(picture))).decode() for picture in entry.pictures)
-        images = "".join(f'<img alt="" src="data:image/png;base64,{data}">' for data in encoded)
-        error = f"<small>{html.escape(entry.result.error)}</small>" if entry.result.error else ""
-        return (
-            f'<figure style="color: {COLOURS[entry.correct]}" title="{html.escape(entry.name)}">{images}'
-            f"<figcaption><b>{html.escape(entry.reading)}</b><small>{html.escape(entry.details)}</small>{error}"
-            "</figcaption></figure>"
-        )
-
-    page = _PAGE.format(title=html.escape(title), figures="\n".join(map(figure, entries)))
-    return page.encode(errors="replace")
+def _figure(entry: Entry) -> str:
+    images = "".join(image_tag(_png(_fitted(picture))) for picture in entry.pictures)
+    caption = f"<b>{html.escape(entry.reading)}</b><small>{html.escape(entry.details)}</small>"
+    if entry.result.error:
+        caption += f"<small>{html.escape(entry.result.error)}</small>"
+    return (
+        f'<figure style="color: {COLOURS[entry.correct]}" title="{html.escape(entry.name)}">{images}'
+        f"<figcaption>{caption}</figcaption></figure>"
+    )
 
 
 def _picture(title: str, entries: list[Entry]) -> bytes:

@@ -4,7 +4,7 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import groupby
@@ -61,6 +61,12 @@ class WordTokenizer:
         return _unicode_word().findall(text)
 
 
+def as_words(tokens: Iterable[str]) -> list[str]:
+    """A user's tokens stay as they are, but a tab or line break, which no word list holds, is a space."""
+    words = (" ".join(token.split()) for token in tokens)
+    return [word for word in words if word]
+
+
 class WordCorpus:
     """Document i is `ids[offsets[i] : offsets[i + 1]]`: int32 places in `words`, which holds every word."""
 
@@ -108,14 +114,26 @@ class _Numbering(dict[str, bytes]):
     def encode(self, text: str) -> bytes:
         return b"".join(map(self.__getitem__, text.split()))
 
+    def encode_tokens(self, tokens: list[str]) -> bytes:
+        numbers = [self.numbers.setdefault(word, len(self.numbers)) for word in as_words(tokens)]
+        return array("i", numbers).tobytes()
+
     def word_list(self) -> bytes:
         return "\n".join(self.numbers).encode(errors="surrogatepass")
 
 
 def prepare_words(source: Source, tokenizer: WordTokenizer, options: ReadOptions = NO_OPTIONS) -> WordCorpus:
-    """A document for each table row or line of text, tokenized once and then mapped from the cache."""
+    """A document for each table row or line of text, tokenized once and then mapped from the cache.
+
+    A row may hold a list of tokens in place of a text.
+    """
     numbering = _Numbering(tokenizer)
     corpus = prepare_corpus(
-        source, options, encode=numbering.encode, encoding_key=repr(tokenizer), appendix=numbering.word_list
+        source,
+        options,
+        encode=numbering.encode,
+        encode_tokens=numbering.encode_tokens,
+        encoding_key=repr(tokenizer),
+        appendix=numbering.word_list,
     )
     return MappedWords(corpus)

@@ -1,12 +1,50 @@
 """What the predictors of topic models and word vectors share. They run on the CPU, in NumPy and numba."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Self
 
 import torch
 
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.tasks.words.corpus import WordTokenizer
+from lightning_lm.io.memory import is_data
+from lightning_lm.io.tables.cells import cell_text, string_list
+from lightning_lm.io.tables.columns import columns_by_part
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.io.tables.reader import Table, open_table
+from lightning_lm.io.tables.rows import Row
+from lightning_lm.io.texts import as_texts
+from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
+
+#: A text, or a list of its words.
+Document = str | list[str]
+
+
+def documents_of(table: Table, options: ReadOptions = NO_OPTIONS) -> Iterator[tuple[Row, Document]]:
+    """Each row with its document. The columns are chosen at once, and the rows read later."""
+    chosen = columns_by_part(table, options, labels=False, pairs=False, tokens=True)
+    return ((row, _document(row.get(columns.text))) for part, columns in chosen for _, row in part.records())
+
+
+def _document(cell: object) -> Document:
+    tokens = string_list(cell)
+    return cell_text(cell) if tokens is None else as_words(tokens)
+
+
+def as_documents(data: object) -> list[Document]:
+    """One text, a table in memory, or any iterable of texts and token lists. A missing value is empty."""
+    if isinstance(data, Mapping) and any(isinstance(value, str) for value in data.values()):
+        data = [data]  # one row
+    if not is_data(data):
+        items = list(data) if isinstance(data, Iterable) and not isinstance(data, str | bytes) else [data]
+        if not is_data(items):
+            as_texts("" if string_list(item) is not None else item for item in items)  # refuses other types
+            return list(map(_document, items))
+        data = items
+    table = open_table(data)
+    if next(table.rows(), None) is None:
+        return []
+    return [document for _, document in documents_of(table)]
 
 
 class WordPredictor(Predictor):
@@ -24,3 +62,6 @@ class WordPredictor(Predictor):
     @property
     def words(self) -> list[str]:
         return self.network.vocabulary.words
+
+    def words_of(self, document: Document) -> list[str]:
+        return self.tokenizer(document) if isinstance(document, str) else document

@@ -1,11 +1,8 @@
-import gzip
-
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
 import lightning_lm
-from lightning_lm import UserError
 
 
 def knows_the_themes(model):
@@ -81,27 +78,6 @@ def test_queries_agree_with_gensim_on_the_exported_files(cli, vector_run, tmp_pa
     )
 
 
-@pytest.mark.parametrize(
-    ("content", "outcome"),
-    [
-        ("\ufeff2 2\r\nÉté 1 2 \r\n\r\nb -1e-2 .5\r\n", ["Été", "b"]),
-        ("a 1 2\n. . . 3 4\n7 5 6\na 0 0", ["a", ". . .", "7"]),
-        ("3 2\na 1 2\nb 1 2\n", "announces 3 words"),
-        ("2 2\na 1 2\nb 1\n", "line 3"),
-        ("2 2\na 1 2\nb 1.0 2.0 3.0\n", "line 3"),
-        ("2 2\na 1 2\nb nan 2\n", "not finite"),
-        ("2 2\na \0\0\0\0\0\0\0\0\nb \0\0\0", "middle of a vector"),
-    ],
-)
-def test_files_of_vectors_are_read_whole_or_refused(tmp_path, content, outcome):
-    (path := tmp_path / "vectors").write_bytes(gzip.compress(content.encode()))
-    if isinstance(outcome, list):
-        assert lightning_lm.load(path).words == outcome
-    else:
-        with pytest.raises(UserError, match=outcome):
-            lightning_lm.load(path)
-
-
 def test_every_row_gets_an_answer_or_a_reason(cli, vector_run, tmp_path):
     (path := tmp_path / "pairs.csv").write_text("sentence1,sentence2\nc1,c2\nc1,zebra\n")
     known, unknown = cli("predict", f"checkpoint={vector_run.folder}", f"input={path}", "batch_size=1").rows
@@ -131,12 +107,6 @@ def test_word_tests_of_each_layout(cli, vector_run, themes, tmp_path):
     assert sets["pairs.csv"]["spearman"] == sets["scws"]["spearman"] == pytest.approx(expected)
     assert (sets["pairs.csv"]["skipped_rows"], sets["questions.txt"]["accuracy"]) == (1, 0.5)
     assert "line 1" in cli("evaluate", f"checkpoint={vector_run.folder}", f"data.test={themes}", expect=2).err
-
-
-def test_quoted_pairs_are_read_and_a_skipped_first_line_is_reported(cli, vector_run, tmp_path):
-    (path := tmp_path / "pairs.tsv").write_text('c1\tc2\tn/a\n"c1"\t"d2"\t"1"\n"a1"\t"a2"\t"8"\nd1\ta1\t2\n')
-    result = cli("evaluate", f"checkpoint={vector_run.folder}", f"data.test={path}")
-    assert result.json["rows"] == 3 and "line 1 is unlike the rows below it" in result.err
 
 
 def test_a_word_of_two_themes_gets_a_sense_for_each(cli, sense_run):

@@ -8,7 +8,8 @@ from PIL import Image
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
 from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
-from lightning_lm.models.scene_text.scores import Protocol, edit_distance, summary
+from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.scores import counts, edit_distance, summary
 
 
 def texts(results):
@@ -132,8 +133,9 @@ def test_edit_distance_is_its_definition(a, b):
 
 def test_scores():
     pairs = [("Cafe!", "CAFE"), ("cat", "cart"), (None, "dog"), ("", "дом")]
-    assert summary(np.sum([Protocol(Charset(PRINTABLE)).counts(*pair) for pair in pairs], 0)) == {
+    assert summary(np.sum([counts(Protocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0)) == {
         "word_accuracy": 1 / 4,
+        "exact_accuracy": 0,
         "normalized_edit_distance": (1 + 3 / 4) / 4,
         "character_error_rate": (1 + 3 + 3) / 14,
         "images": 4,
@@ -141,3 +143,14 @@ def test_scores():
     }
     assert Protocol(Charset(PRINTABLE), case_sensitive=True).pair("Cafe!", "CAFE") == ("Cafe!", "CAFE")
     assert Protocol(Charset("дом1")).pair("мод-1", "ДОМ 1") == ("мод1", "дом1")
+
+
+def test_exact_accuracy_sees_signs_and_points():
+    pairs = [("1250", "12.50"), ("40", "-40"), ("100", "100")]
+    scores = summary(np.sum([counts(Protocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0))
+    assert (scores["word_accuracy"], scores["exact_accuracy"]) == (1, 1 / 3)
+
+
+def test_edit_distance_of_long_lines_that_are_shifted():
+    common = "".join(map(chr, range(0x4E00, 0x4E00 + 100)))
+    assert edit_distance("x" * 40 + common, common + "y" * 40) == 80

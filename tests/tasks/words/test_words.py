@@ -1,4 +1,3 @@
-import gzip
 import pickle
 import random
 from collections import Counter
@@ -8,9 +7,9 @@ import numpy as np
 import pytest
 
 from lightning_lm import UserError
-from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.corpus import WordTokenizer, prepare_words
 from lightning_lm.tasks.words.data import known_lengths
+from lightning_lm.tasks.words.predictor import as_documents
 
 
 def documents(corpus):
@@ -49,46 +48,18 @@ def test_the_corpus_is_its_texts_tokenized(tmp_path, tokenizer):
     assert known_lengths(corpus, mapping, tokens_at_once=7).tolist() == expected
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_both_kinds_of_bag_hold_the_same(tmp_path, seed):
-    generator, words, end = random.Random(seed), ["Ünï", "two words", "c", "7"], "\r\n" if seed % 2 else "\n"
-    bags = [
-        {w: generator.randint(1, 3) for w in range(4) if generator.random() < 0.4 or d == 1} for d in range(9)
-    ]
-    entries = [f"{d + 1} {w + 1} {n}" for d, bag in enumerate(bags) for w, n in bag.items()]
-    (tmp_path / "docword.x.txt.gz").write_bytes(
-        gzip.compress(end.join(["9", "4", str(len(entries)), *entries]).encode())
-    )
-    (tmp_path / "vocab.x.txt").write_bytes(end.join(words).encode("utf-8-sig"))
-    (tmp_path / "x.libsvm").write_text(
-        "".join(f"{d}\t{' '.join(f'{w}:{n}' for w, n in bag.items())}{end}" for d, bag in enumerate(bags))
-    )
-    (tmp_path / "x.word_id.dict").write_text(
-        "".join(f"{n}\t{w}\t1{end}" for n, w in enumerate(words)), "utf-8"
-    )
-    for name, kind in (("docword.x.txt.gz", "uci"), ("x.libsvm", "libsvm")):
-        assert bag_format(tmp_path / name, None) == kind
-        expected = [[words[w] for w, n in bag.items() for _ in range(n)] for bag in bags]
-        assert documents(prepare_bag(tmp_path / name, kind, None, None)) == expected
-    assert bag_format(tmp_path / "vocab.x.txt", None) is None
-
-
-@pytest.mark.parametrize(
-    ("kind", "content", "message"),
-    [
-        ("uci", "1\n2\n1\n1 3 1", "line 4: .* 1 to 2, not 3"),
-        ("uci", "1\n2\n1\n1 0 1", "not 0"),
-        ("uci", "1\n2\n1\n2 1 1", "a document from 1 to 1"),
-        ("uci", "1\n2\n2\n1 1 1", "announces 2 entries"),
-        ("uci", "1\n3\n1\n1 1 1", "announces 3 words"),
-        ("uci", "2\n2\n2\n2 1 1\n1 1 1", "line 5: .* order"),
-        ("libsvm", "0\t0:1\n1\t2:1", "line 2: .* 0 to 1, not 2"),
-        ("libsvm", "0\t0:0.5", "not '0.5'"),
-        ("libsvm", "0\t0:-1", "not '-1'"),
-    ],
-)
-def test_wrong_ids_and_counts_are_refused(tmp_path, kind, content, message):
-    (tmp_path / "bag").write_text(content)
-    (tmp_path / "vocab").write_text("a\nb\n")
-    with pytest.raises(UserError, match=message):
-        prepare_bag(tmp_path / "bag", kind, None, None)
+def test_tables_in_memory_hold_texts_or_tokens():
+    pandas = pytest.importorskip("pandas")
+    tokens = [["New York", "is", "big."], [], ["a\tb", " "]]
+    expected = [["New York", "is", "big."], [], ["a b"]]
+    for table in ({"tokens": tokens}, pandas.DataFrame({"id": [7, 8, 9], "text": tokens})):
+        assert documents(prepare_words(table, WordTokenizer())) == expected
+        assert as_documents(table) == expected
+    frame = pandas.DataFrame({"review": pandas.array(["New York", None], "string"), "stars": [1, 2]})
+    assert documents(prepare_words(frame, WordTokenizer())) == [["new", "york"], []]
+    for texts in (frame, frame["review"], frame.to_dict("list"), frame.to_dict("records")):
+        assert as_documents(texts) == ["New York", ""]
+    assert as_documents({"text": "one row"}) == ["one row"]
+    assert as_documents([np.array(["a", "b"]), "c"]) == [["a", "b"], "c"]
+    with pytest.raises(UserError, match="Input 1 is of the type int"):
+        as_documents(["a", 3])
