@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count, islice
 from typing import Any
 
@@ -77,9 +77,12 @@ def _probability_prefix(names: dict[str, str], columns: list[str]) -> str:
     return next(p for p in prefixes if not any(column.casefold().startswith(p) for column in columns))
 
 
-@_unwinding_on_sigterm()
 def run(request: Request) -> None:
-    config = request.config
+    with _unwinding_on_sigterm(), suppress(BrokenPipeError):  # `| head` has what it wants
+        _predict(request.config)
+
+
+def _predict(config: dict[str, Any]) -> None:
     config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
     check_keywords(ReadOptions, config["data"], "data.")
     predictor = load_predictor(config)

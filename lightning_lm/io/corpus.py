@@ -25,7 +25,7 @@ from lightning_lm.io.tables.cells import cell_at, string_list
 from lightning_lm.io.tables.columns import columns_by_part
 from lightning_lm.io.tables.memory_rows import MemoryPart
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
-from lightning_lm.io.tables.reader import PlainText, Table, find_inputs
+from lightning_lm.io.tables.reader import PlainText, TableReader, find_inputs
 from lightning_lm.io.texts import texts_and_rows
 
 logger = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def prepare_corpus(
     name, inputs = describe(source), find_inputs(source, options)
 
     def documents() -> Iterator[bytes]:
-        yield from _documents(Table(name, inputs, options), options, encode, encode_tokens)
+        yield from _documents(TableReader(name, inputs, options), options, encode, encode_tokens)
         if appendix:
             yield appendix()
 
@@ -124,7 +124,7 @@ def _locked(name: str) -> Iterator[Path]:
 
 
 def _documents(
-    table: Table,
+    table: TableReader,
     options: ReadOptions,
     encode: Callable[[str], bytes],
     encode_tokens: Callable[[list[str]], bytes] | None,

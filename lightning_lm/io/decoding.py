@@ -28,7 +28,7 @@ _MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16's.
 }
 
 
-class Text:
+class TextFile:
     """An input read as text. Only CR, LF and CRLF end a line. A line that begins a comment is blank."""
 
     def __init__(self, source: Input, encoding: str | None, comments: tuple[str, ...] = ()) -> None:
@@ -84,6 +84,9 @@ class Text:
         except UnicodeError:  # UTF-16 with no byte-order mark fails before any handler is asked.
             pass
         return number
+
+
+Text = TextFile
 
 
 def too_long(place: str, limit: int = MAX_RECORD) -> UserError:

@@ -59,7 +59,14 @@ def describe(source: Source) -> str:
     """A source as messages name it."""
     names = [item if isinstance(item, str) else data_name(item) for item in _items(source)]
     names = ["standard input" if name == STDIN else name for name in names]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return some(names, 3)
+
+
+def some(names: Sequence[str], most: int) -> str:
+    """The first names of a list, for a message."""
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most:,} more"
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:

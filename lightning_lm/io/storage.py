@@ -69,6 +69,8 @@ def on_disk(folder: Location, variable: str | None = None) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
+        if isinstance(error.__context__, UserError):  # Closing a file retries the write that failed.
+            raise error.__context__ from None
         remedy = f", or set {variable} to a folder on another" if variable else ""
         raise UserError(f"The disk that holds {folder} is full. Make room on it{remedy}.") from error
 

@@ -97,3 +97,12 @@ def test_the_reported_exports(cli, shared, monkeypatch):
         "evaluate", "checkpoint=mlstm-sentiment", "data.test=polarity_1_2.csv", "model.labels=[1,2]"
     )
     assert (renamed.json["rows"], renamed.json["accuracy"]) == (8, 1)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_a_closed_pipe_is_no_error(predict, monkeypatch, format):
+    def closed(self, data):
+        raise BrokenPipeError(32, "Broken pipe")
+
+    monkeypatch.setattr("lightning_lm.io.tables.writer._StandardOutput.write", closed)
+    assert "error" not in predict("input=in.csv", f"format={format}").err.lower()

@@ -68,7 +68,7 @@ def cell_at(row: dict[str, Any], column: str) -> Any:
 
 def flattened(row: dict[str, Any]) -> dict[str, Any]:
     """A row with its objects' values under their paths. Images and Label Studio's choices stay whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict) and set(value) not in ({"bytes", "path"}, {"choices"}):
             flat |= {f"{key}.{path}": inner for path, inner in flattened(value).items()}

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lightning_lm.errors import UserError, unknown
+from lightning_lm.io.sources import some
 from lightning_lm.io.tables.cells import cell_at, cell_text
 from lightning_lm.io.tables.column_names import LABEL_NAMES, LIST_NAMES, PAIR_NAMES, TEXT_NAMES, plain, words
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
-from lightning_lm.io.tables.reader import Table
+from lightning_lm.io.tables.reader import TableReader
 from lightning_lm.io.tables.rows import SAMPLE_ROWS, Part, Row
 from lightning_lm.io.tables.samples import Sample
 
@@ -49,7 +50,7 @@ class Columns:
 
 
 def choose_columns(
-    table: Table, options: ReadOptions = NO_OPTIONS, *, labels: bool, pairs: bool | None = False
+    table: TableReader, options: ReadOptions = NO_OPTIONS, *, labels: bool, pairs: bool | None = False
 ) -> Columns:
     """The columns to read from every row of a table.
 
@@ -66,7 +67,7 @@ def choose_columns(
 
 
 def columns_by_part(
-    table: Table, options: ReadOptions, *, labels: bool | None, pairs: bool | None, tokens: bool = False
+    table: TableReader, options: ReadOptions, *, labels: bool | None, pairs: bool | None, tokens: bool = False
 ) -> list[tuple[Part, Columns]]:
     """Each file's own columns. With `tokens`, a text may be a list of them.
 
@@ -88,7 +89,7 @@ def columns_by_part(
     for part, columns in chosen:
         alike.setdefault(f"({part.layout}): {columns}", []).append(part.name)
     for choice, names in alike.items():
-        logger.info("Reading %s%s %s.", names[0], f" and {len(names) - 1} more" * (len(names) > 1), choice)
+        logger.info("Reading %s %s.", some(names, 1), choice)
     return chosen
 
 
@@ -204,8 +205,9 @@ class _Chooser:
         if second or lengths.keys() & set(prose):
             lengths = {column: length for column, length in lengths.items() if column in prose}
         if not lengths:
+            role = "second text" if second else "text"
             raise UserError(
-                f"{self.part.name} has no {'second ' * second}text column among "
+                f"{self.part.name} has no {role} column among "
                 f"{_listed(self.sample.columns)}. Name it with data.{option}=."
             )
         close = [column for column, length in lengths.items() if 2 * length > max(lengths.values())]
@@ -273,5 +275,4 @@ def _is_key(column: str) -> bool:
 
 
 def _listed(columns: Iterable[str]) -> str:
-    names = [f"'{column[:40]}'" for column in columns]
-    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+    return some([f"'{column[:40]}'" for column in columns], 12)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.decoding import MAX_RECORD, Text, too_long
+from lightning_lm.io.decoding import MAX_RECORD, TextFile, too_long
 from lightning_lm.io.tables.column_names import is_number
 from lightning_lm.io.tables.grids import (
     MAX_COLUMNS,
@@ -49,7 +49,7 @@ class Dialect:
 
 
 class DelimitedFile(FilePart):
-    def __init__(self, text: Text, separator: str, options: ReadOptions) -> None:
+    def __init__(self, text: TextFile, separator: str, options: ReadOptions) -> None:
         super().__init__(text.source)
         self._text = text
         first_lines = text.first_lines()

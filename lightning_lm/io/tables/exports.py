@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.tables.cells import string_list
 from lightning_lm.io.tables.delimited import DelimitedFile
 from lightning_lm.io.tables.json_rows import JsonFile
@@ -29,7 +29,7 @@ def is_fasttext(lines: list[str]) -> bool:
 class FastTextFile(FilePart):
     """A text a line, whose words of the form `__label__NAME` are its labels."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         super().__init__(text.source)
         self._text = text
         self.layout = f"fastText, {text.encoding}"
@@ -63,7 +63,7 @@ def is_label_studio(file: JsonFile) -> bool:
 class LabelStudioFile(JsonFile):
     """Label Studio's JSON. Each task gains a column for each of its controls that label a whole text."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         super().__init__(text)
         self.layout = f"Label Studio, {text.encoding}"
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.io.decoding import MAX_RECORD, Text, too_long
+from lightning_lm.io.decoding import MAX_RECORD, TextFile, too_long
 from lightning_lm.io.memory import is_instance
-from lightning_lm.io.sources import STDIN, Source, expand, is_hub, listing, walk
+from lightning_lm.io.sources import STDIN, Source, expand, is_hub, listing, some, walk
 from lightning_lm.io.streams import Input, extension, fingerprint
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import Part, Row
@@ -103,7 +103,7 @@ class ClassFolders(Part):
 
     def records(self) -> Iterator[tuple[int, Row]]:
         for number, (file, label) in enumerate(self._labels.items(), 1):
-            with Text(Input(file), self._encoding).open() as stream:
+            with TextFile(Input(file), self._encoding).open() as stream:
                 pieces: list[str] = []
                 while piece := stream.read(1_000_000):
                     pieces.append(piece)
@@ -130,10 +130,9 @@ def _are_shards(groups: dict[str, list[str]]) -> bool:
 
 def _report_skipped(folder: str, files: list[str], chosen: list[str]) -> None:
     if skipped := sorted(set(files) - set(chosen)):
-        names = ", ".join(map(os.path.basename, skipped[:5])) + ", ..." * (len(skipped) > 5)
-        lost = [
-            file for file in _data_files(skipped) if not os.path.basename(file).startswith("urls_")
-        ]  # aclImdb
+        names = some([os.path.basename(file) for file in skipped], 5)
+        # aclImdb keeps its lists of addresses beside the classes.
+        lost = [file for file in _data_files(skipped) if not os.path.basename(file).startswith("urls_")]
         logger.log(logging.WARNING if lost else logging.INFO, "%s: not read as data: %s", folder, names)
 
 

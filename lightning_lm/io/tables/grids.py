@@ -75,8 +75,9 @@ class Grid:
     def _misfit(self, place: str, count: int) -> UserError:
         expected = self.widths[-1] if count > self.widths[-1] else self.widths[0]
         mend = "Put quotes around a text that holds the separator" if count > expected else "Complete the row"
+        fields = "field" if expected == 1 else "fields"
         return UserError(
-            f"{place}: expected {expected} field{'s' * (expected != 1)} but found {count}. {mend}, "
+            f"{place}: expected {expected} {fields} but found {count}. {mend}, "
             "or set data.separator= (data.format=text reads each line as one text)."
         )
 
@@ -111,7 +112,7 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
     if height > 1:
         notes = [f"a survey's header of {height} rows"]
     if start:
-        notes.append(f"{start} title row{'s' * (start > 1)} skipped")
+        notes.append(f"title rows skipped: {start}")
     number, cells = numbered[start]
     second = numbered[start + height][0] if has_header and _names_numbers(body) else 0
     last_header = numbered[start + height - 1][0] if has_header else 0

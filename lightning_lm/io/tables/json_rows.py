@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TextIO
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.decoding import MAX_RECORD, Text, too_long
+from lightning_lm.io.decoding import MAX_RECORD, TextFile, too_long
 from lightning_lm.io.tables.cells import flattened
 from lightning_lm.io.tables.column_names import TEXT_NAMES, plain
 from lightning_lm.io.tables.rows import FilePart, Row
@@ -24,7 +24,7 @@ def looks_like_json(lines: list[str]) -> bool:
 
 
 class JsonFile(FilePart):
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         super().__init__(text.source)
         self._text = text
         self.layout = f"JSON, {text.encoding}"
@@ -136,7 +136,9 @@ class _Scanner:
                 if not (cut_short and self._fill()):
                     last = self._line + self._buffer.count("\n", self._at, error.pos)
                     reason = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-                    raise self._broken(reason + f" on line {last}" * (last > self._line)) from None
+                    if last > self._line:
+                        reason += f" on line {last}"
+                    raise self._broken(reason) from None
             except RecursionError:
                 raise self._too_deep() from None
             except UserError:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.sources import Source, describe, expand, is_hub
 from lightning_lm.io.streams import Input
 from lightning_lm.io.tables.arrow_rows import HubSet, ParquetFile
@@ -51,7 +51,7 @@ _FOREIGN = {
 }
 
 
-class Table:
+class TableReader:
     """The rows of one or more files, read afresh on each pass."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Table:
 class PlainText(FilePart):
     """One row a line. Blank lines between texts are kept, so that results line up with the input."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         super().__init__(text.source)
         self._text = text
         self.layout = f"plain text, {text.encoding}"
@@ -111,9 +111,11 @@ class PlainText(FilePart):
         return []  # With one column there is nothing to choose.
 
 
-def open_table(source: Source, options: ReadOptions = NO_OPTIONS, comments: tuple[str, ...] = ()) -> Table:
+def open_table(
+    source: Source, options: ReadOptions = NO_OPTIONS, comments: tuple[str, ...] = ()
+) -> TableReader:
     """In a text file, a line that begins with one of `comments` counts as blank."""
-    return Table(describe(source), find_inputs(source, options), options, comments)
+    return TableReader(describe(source), find_inputs(source, options), options, comments)
 
 
 def content_digest(source: Source) -> str:
@@ -154,7 +156,7 @@ def _open_file(source: Input, options: ReadOptions, comments: tuple[str, ...]) -
     if options.format is None and source.extension in (".parquet", ".pq"):
         return ParquetFile(source)
 
-    text = Text(source, options.encoding, comments)
+    text = TextFile(source, options.encoding, comments)
     lines = text.first_lines()
     zeros = sum(line.count("\0") for line in lines)
     if options.encoding is None and zeros > 8 + sum(map(len, lines)) // 500:

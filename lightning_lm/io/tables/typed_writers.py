@@ -4,6 +4,7 @@ import datetime
 import logging
 import math
 import re
+import zipfile
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
@@ -127,6 +128,7 @@ class SheetCells:
     def save(self, columns: list[str], rows: Iterator[Row]) -> None:
         from openpyxl import Workbook
         from openpyxl.cell import WriteOnlyCell
+        from openpyxl.writer.excel import ExcelWriter
 
         if len(columns) > MAX_SHEET_COLUMNS:
             raise self._too_big(f"a sheet holds only {MAX_SHEET_COLUMNS:,} columns")
@@ -145,7 +147,9 @@ class SheetCells:
             for row in rows:
                 sheet.append([cell(row.get(key)) for key in columns])
             sheet.close()
-        book.save(self._file)
+        # Unlike `book.save`, this closes the archive when a write fails.
+        with zipfile.ZipFile(self._file, "w", zipfile.ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).write_data()
 
     def _value(self, key: str, value: Any) -> Any:
         if value is None or _fits_a_sheet(value):

@@ -13,7 +13,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from lightning_lm.errors import UserError
@@ -160,20 +160,10 @@ def open_writer(
         if format in ("json", "jsonl"):
             writer = JsonWriter(file, array=format == "json")
         else:
-            spool = stack.enter_context(_spool())
+            spool = stack.enter_context(tempfile.TemporaryFile())
             writer = GridWriter(_cells(format, file, name), columns, spool)
         yield writer
         writer.finish()
-
-
-@contextmanager
-def _spool() -> Iterator[IO[bytes]]:
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        yield file
-    finally:
-        with suppress(OSError):  # Closing retries a write that failed, which has been reported.
-            file.close()
 
 
 def _cells(format: str, file: IO[bytes], name: str) -> Cells:

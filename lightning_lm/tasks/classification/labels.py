@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.io.sources import some
 from lightning_lm.io.tables.cells import cell_text
 from lightning_lm.io.tables.column_names import MISSING
 from lightning_lm.io.texts import Texts
@@ -335,6 +336,4 @@ def _all(values: list[Any]) -> list[Any] | None:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(name[:60] for name in names[:8]) + (
-        f" and {len(names) - 8} more" if len(names) > 8 else ""
-    )
+    return some([name[:60] for name in names], 8)
