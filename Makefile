@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # The tested release. `make TORCH=torch==2.14.1 ...` takes another from 2.9 to 2.14.
 TORCH ?= torch==2.13.0
-# Ray's tests run only where there is no route out, and skip anywhere else.
+# The tests of Ray and W&B run only where there is no route out, and skip anywhere else.
 LOOPBACK_ONLY ?= $(BIN)/python .ci/loopback_only.py
 REPORTS = build/test-reports
 
@@ -24,10 +24,10 @@ test: $(VENV)/.installed-dev
 # Each worker starts on one half of the tests, so a folder's fixtures and kernels are mostly built by one
 # worker only. The first to finish takes over tests from the other.
 test-main: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not ray" --junitxml $(REPORTS)/main.xml
+	$(BIN)/pytest -n 2 --dist worksteal -m "not ray and not wandb" --junitxml $(REPORTS)/main.xml
 
 test-ray: $(VENV)/.installed-dev
-	$(LOOPBACK_ONLY) $(BIN)/pytest -m ray --junitxml $(REPORTS)/ray.xml
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m "ray or wandb" --junitxml $(REPORTS)/ray.xml
 
 # torch-xla fits one release of torch, so it gets an environment of its own (7 GB). Without these variables
 # it asks a cloud's metadata server about the TPU.

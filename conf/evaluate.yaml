@@ -11,3 +11,7 @@ batch_size: 64
 output: null       # a .png for the picture of the results
 overwrite: true    # a picture is easily drawn again
 trainer: {}
+
+output_dir: null    # with --multirun: the folder for the table; by default a new one in runs/
+monitor: null       # with --multirun: the score that ranks the jobs; by default the family's
+monitor_mode: null  # min or max, where the score's name does not tell

@@ -13,8 +13,9 @@ overwrite: false
 init_from: null        # start from these weights
 resume: null           # go on with this run
 trust_code: false      # let a resumed run's config name your own classes
+check_data: true       # read the data files once, so that a resumed run notices any edit
 seed: 0
-monitor: null          # the validation score that picks the best model; by default the family's
+monitor: null          # the validation score behind the best model, early stopping and a sweep; by default the family's
 monitor_mode: null     # min or max, where the score's name does not tell
 
 global_batch_size: null  # gradients accumulate until they cover this many rows

@@ -2,15 +2,15 @@
 
 import copy
 import importlib
-import json
 import logging
 import sys
 import tempfile
 from typing import Any
 
-from lightning_lm.cli.composition import Request
+from lightning_lm.cli.request import Request
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.bundled import bundled
+from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.viz.figures import BLUE, new_figure, save_figure
 
@@ -37,12 +37,12 @@ def run(request: Request) -> None:
     log.info("%s", harness.machine())
     settings = harness.Settings(data=config["data"].get("train"), quick=config["quick"], only=config["cases"])
     for result in importlib.import_module(f"lightning_lm.benchmarks.{config['suite']}").run(settings):
-        print(json.dumps(result), flush=True)
+        request.report(result)
 
 
 def _bench_recipe(request: Request) -> None:
     from lightning_lm.cli.train import execute
-    from lightning_lm.run.monitoring import WARM_UP_BATCHES
+    from lightning_lm.run.monitoring import WARM_UP_BATCHES, reset_peak_memory
 
     config = request.config
     check_at_least(1, steps=config["steps"])
@@ -50,6 +50,8 @@ def _bench_recipe(request: Request) -> None:
         raise UserError("output= is for the plot, and must end in .png. The figures go to stdout.")
     sizes = config["batch_sizes"] or config["data"].get("batch_size")
     rows = []
+    if request.sweep is not None:
+        reset_peak_memory()
     # Smallest first, since a process's peak memory never falls.
     for size in sorted(sizes) if isinstance(sizes, list) else [sizes]:
         job = copy.deepcopy(config)
@@ -65,12 +67,13 @@ def _bench_recipe(request: Request) -> None:
         job["early_stopping"]["patience"] = None
         job["global_batch_size"] = job["global_batch_size"] if "global_batch_size" in request.typed else None
         with tempfile.TemporaryDirectory() as folder:
-            job["output_dir"] = folder
+            job |= {"output_dir": folder, "check_data": False, "monitor": None}
             finished = execute(Request(job, [*request.overrides, f"trainer.max_steps={steps}"]))
             if not is_first_rank():
                 continue
             metrics, size = finished.metrics, finished.config["data"].get("batch_size")
         unit = next(name for name in metrics if name.endswith("_per_second"))
+        request.monitor = Monitor(unit, "max")
         rows.append({"case": f"info_{config['name']}_batch{size or ''}", "ours": round(metrics[unit], 1)})
         rows[-1] |= {
             "peer": None,
@@ -81,9 +84,9 @@ def _bench_recipe(request: Request) -> None:
         rows[-1] |= {
             name: round(metrics[name], 4) for name in (unit, "peak_memory_mb", "data_wait_share", "processes")
         }
-        print(json.dumps(rows[-1]), flush=True)
+        request.report(rows[-1])
     if rows:
-        _report(rows, config["name"], config["output"])
+        _report(rows, config["name"], request.picture_path())
 
 
 def _report(rows: list[dict[str, Any]], name: str, output: str | None) -> None:

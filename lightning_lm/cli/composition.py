@@ -7,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import hydra
@@ -17,7 +16,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lightning_lm.cli.logs import show_logs, unbreakable_output
 from lightning_lm.cli.overrides import GROUPS, NAME_KEYS, TEXT_KEYS, key_of, literal, translate
+from lightning_lm.cli.request import Request
+from lightning_lm.cli.sweep import Sweep, translate_with_choices
 from lightning_lm.cli.verbs import VERBS
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io.bundled import bundled
@@ -28,19 +30,7 @@ from lightning_lm.run.process import process_state
 
 _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_A_VALUE |= {"--config-dir", "-cd", "--info", "-i"}
-
-
-@dataclass
-class Request:
-    """One job: its config as plain data, the overrides as they were typed, and its number in a sweep."""
-
-    config: dict[str, Any]
-    overrides: list[str]
-    sweep_number: int | None = None
-
-    @property
-    def typed(self) -> set[str]:
-        return set(map(key_of, self.overrides))
+_PLUGINS = {"hydra/sweeper": ("optuna",), "hydra/launcher": ("joblib",)}
 
 
 def _plain(config: DictConfig) -> dict[str, Any]:
@@ -49,7 +39,13 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 
 def compose(verb: str, overrides: Sequence[str]) -> Request:
     with _explained(verb), hydra.initialize_config_dir(str(bundled("conf")), version_base="1.3"):
-        return Request(_plain(hydra.compose(verb, translate(verb, overrides))), list(overrides))
+        translated = translate(verb, map(_with_group_added, overrides))
+        return Request(_plain(hydra.compose(verb, translated)), list(overrides))
+
+
+def _with_group_added(override: str) -> str:
+    """`experiment` is in no defaults list, where it would break a user's own `+experiment=`."""
+    return f"+{override}" if override.startswith("experiment=") else override
 
 
 def compose_values(verb: str, values: Mapping[str, Any]) -> Request:
@@ -109,41 +105,37 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
     typed: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         (flags if argument.startswith("-") or before in _FLAGS_WITH_A_VALUE else typed).append(argument)
-    translated = translate(verb, typed)
-
+    translated = translate(verb, map(_with_group_added, typed))
+    if {"-m", "--multirun", "hydra.mode", "experiment"} & {*flags, *map(key_of, typed)}:
+        translated = [translate_with_choices(verb, _with_group_added(override)) for override in typed]
     mistakes: list[UserError] = []
-    process = os.getpid()
 
-    def job(config: DictConfig) -> None:
-        """Hydra would put a line of its own before our message. A launcher's process must still raise it."""
-        try:
-            start(config)
-        except UserError as error:
-            if os.getpid() != process:
-                raise
-            mistakes.append(error)
+    def work(request: Request) -> None:
+        importlib.import_module(f"lightning_lm.cli.{verb}").run(request)
 
-    def start(config: DictConfig) -> None:
+    def job(config: DictConfig) -> float | None:
         state = HydraConfig.get()
-        overrides, number = typed, None
-        if state.mode == RunMode.MULTIRUN:  # each swept key is shown with this job's value
-            chosen = {key_of(override): override.partition("=")[2] for override in state.overrides.task}
-            overrides = [
-                f"{old.partition('=')[0]}={chosen.get(key_of(old))}"
-                if "," in new and "='" not in new
-                else old
-                for old, new in zip(typed, translated, strict=True)
-            ]
-            number = state.job.num
-        importlib.import_module(f"lightning_lm.cli.{verb}").run(Request(_plain(config), overrides, number))
+        if state.mode == RunMode.MULTIRUN:
+            show_logs()  # a launcher may have started this process
+            with unbreakable_output(verb):
+                return sweep.run_job(sweep.request(config, _plain(config), state), work, state.sweeper)
+        try:
+            work(Request(_plain(config), typed))
+        except UserError as error:  # Hydra would put a line of its own before our message
+            mistakes.append(error)
+        return None
 
     # Hydra's own folders stay empty: a job's records are in its run folder.
     with tempfile.TemporaryDirectory() as scratch, _explained(verb):
+        sweep = Sweep(verb, typed, translated, scratch)
         own = [f"hydra.run.dir={literal(scratch)}", f"hydra.sweep.dir={literal(scratch)}"]
         own += ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
         own += [f"hydra.help.app_name='lightning-lm {verb}'", f"hydra.help.template={literal(_help(verb))}"]
-        with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
-            hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+        try:
+            with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
+                hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+        finally:
+            mistakes += map(UserError, sweep.finish())
     if mistakes:  # the other jobs of a sweep have still run
         raise UserError("\nerror: ".join(dict.fromkeys(map(str, mistakes)))) from mistakes[0]
 
@@ -159,6 +151,11 @@ def _explained(verb: str) -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group in _PLUGINS and name in _PLUGINS[group]:
+            package = f"hydra-{name}-{group.removeprefix('hydra/')}"
+            raise UserError(
+                f"{group}={name} needs a plugin of Hydra's. Run: pip install {package}"
+            ) from error
         raise unknown(group or "config", name, error.options or ()) from error
     except OverrideParseException as error:
         raise UserError(

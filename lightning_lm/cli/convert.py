@@ -3,7 +3,7 @@
 import logging
 import shlex
 
-from lightning_lm.cli.composition import Request
+from lightning_lm.cli.request import Request
 from lightning_lm.cli.trained_model import check_output, require
 from lightning_lm.store.folder import check_free, write_folder
 from lightning_lm.store.loader import open_model

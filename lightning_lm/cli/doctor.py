@@ -2,14 +2,16 @@
 
 import os
 import platform
+from contextlib import suppress
 from importlib import metadata
 
 import torch
 
 from lightning_lm import __version__
 from lightning_lm.errors import UserError
-from lightning_lm.io.storage import cache_folder
+from lightning_lm.io.storage import cache_folder, cache_home
 from lightning_lm.plugins.optim.apex import apex_status
+from lightning_lm.run.hardware import cpu_computes_in
 
 
 def _version(distribution: str, absent: str = "not installed") -> str:
@@ -18,6 +20,13 @@ def _version(distribution: str, absent: str = "not installed") -> str:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return absent
+
+
+def _cache() -> str:
+    with suppress(OSError):
+        if cache_folder("") == cache_home():
+            return str(cache_home())
+    return f"none: {cache_home()} cannot be written. Set LIGHTNING_LM_CACHE to keep compiled kernels."
 
 
 def run(arguments: list[str]) -> None:
@@ -33,6 +42,7 @@ def run(arguments: list[str]) -> None:
         "torch": torch.__version__,
         "Lightning": _version("lightning"),
         "CPU": f"{os.cpu_count()} cores with {vectors}, {torch.get_num_threads()} threads",
+        "bf16 on CPU": "native" if cpu_computes_in("bf16") else "emulated, and slow",
         "GPU": ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus) or no_gpu,
         "hardware=auto": f"uses {gpus[0].name if gpus else 'the CPU'}, in fp32",
         "distributed": ", ".join(backends) or "not available",
@@ -43,7 +53,7 @@ def run(arguments: list[str]) -> None:
             package: _version(package, f'not installed (pip install ".[{extra}]")')
             for package, extra in (("transformers", "hf"), ("onnxruntime", "onnx"), ("gcsfs", "gcs"))
         },
-        "cache": str(cache_folder("")),
+        "cache": _cache(),
     }
     for name, value in lines.items():
         print(f"{name:<15}{value}")

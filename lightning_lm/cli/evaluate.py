@@ -1,11 +1,10 @@
 """`evaluate`: one JSON object of metrics."""
 
-from typing import Any
-
-from lightning_lm.cli.composition import Request
+from lightning_lm.cli.request import Request
 from lightning_lm.cli.trained_model import check_output, require
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import anchored
+from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.viz.figures import save_figure
 
@@ -20,23 +19,27 @@ def run(request: Request) -> None:
         raise UserError(
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
         )
+    config["output"] = request.picture_path()
     check_output(config, [])
     from lightning_lm.run.hardware import on_devices
 
-    on_devices(config["hardware"], lambda: score(config))
+    on_devices(config["hardware"], lambda: score(request))
 
 
-def score(config: dict[str, Any]) -> None:
+def score(request: Request) -> None:
     from lightning_lm.store.loader import open_model
 
+    config = request.config
     model = open_model(config["checkpoint"])
     from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first
-    from lightning_lm.run.run_writer import to_json
 
     module, scores = job.score(config, model)
     if not is_first_rank():
         return
-    print(to_json(scores))
+    request.monitor = Monitor.of(config, module.monitor)
+    if request.monitor.chosen:
+        check_choice("score for monitor", request.monitor.name, scores)
+    request.report(scores)
     if config["output"] is not None:
         if not (figures := module.pictures()):
             raise UserError(f"A model of the family {model.card.family} has no picture of its results.")

@@ -2,7 +2,7 @@
 
 import logging
 
-from lightning_lm.cli.composition import Request
+from lightning_lm.cli.request import Request
 from lightning_lm.cli.trained_model import check_output, load_predictor, options_for, require
 
 log = logging.getLogger(__name__)

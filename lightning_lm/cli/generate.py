@@ -1,6 +1,6 @@
 """`generate`: a prompt and its continuation."""
 
-from lightning_lm.cli.composition import Request
+from lightning_lm.cli.request import Request
 from lightning_lm.cli.trained_model import load_predictor, options_for
 
 

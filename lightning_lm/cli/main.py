@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 from lightning_lm import __version__
-from lightning_lm.cli.logs import show_logs
+from lightning_lm.cli.logs import show_logs, silence, unbreakable_output
 from lightning_lm.cli.verbs import PLAIN_VERBS, VERBS
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.bundled import bundled
@@ -49,15 +49,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"lightning-lm {__version__}" if arguments == ["--version"] else usage())
         return 0
     show_logs()
+    with unbreakable_output(arguments[0]):
+        return _status(arguments[0], arguments[1:])
+
+
+def _status(verb: str, arguments: list[str]) -> int:
     try:
-        _dispatch(arguments[0], arguments[1:])
+        _dispatch(verb, arguments)
         sys.stdout.flush()
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # `| head` has what it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and verb != "train":  # `| head` has what it wants
+            silence(sys.stdout)
+            return 0
         if error.errno is None or os.environ.get("HYDRA_FULL_ERROR"):
             raise
         print(f"error: {error.strerror}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)

@@ -1,21 +1,23 @@
 """The config of a resumed run: the saved one, with the overrides that may change."""
 
 import os
-from contextlib import suppress
+import shlex
 from typing import Any
 
-from lightning_lm.cli.composition import Request
-from lightning_lm.cli.overrides import DATA_PATHS
+from lightning_lm.cli.overrides import DATA_PATHS, key_of
+from lightning_lm.cli.request import Request
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.io.sources import anchored, expand
+from lightning_lm.io.sources import anchored
+from lightning_lm.run.fingerprints import fingerprint, local_paths
 from lightning_lm.run.instantiate import check_trusted
 from lightning_lm.run.objects import OBJECT, described, objects_in
+from lightning_lm.run.process import is_first_rank
 from lightning_lm.store.runs import Run
 
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
 RESUME_KEYS = (
-    *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks"),
+    *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks", "check_data"),
     *(
         "data.train",
         "data.val",
@@ -39,11 +41,16 @@ def data_bytes(config: dict[str, Any]) -> dict[str, int]:
     """The size of each stage's local files: a cheap sign that a resumed run would read other data."""
     sizes = {stage: 0 for stage in ("train", "val", "test") if config["data"].get(stage) is not None}
     for stage in sizes:
-        if isinstance(config["data"][stage], str | list):
-            with suppress(UserError):  # a source that only the family understands
-                paths = [item for item in expand(config["data"][stage]) if isinstance(item, str)]
-                sizes[stage] = sum(map(os.path.getsize, filter(os.path.isfile, paths)))
+        sizes[stage] = sum(map(os.path.getsize, filter(os.path.isfile, local_paths(config["data"][stage]))))
     return sizes
+
+
+def data_digests(config: dict[str, Any]) -> dict[str, str]:
+    """Of the content of each local source. The first rank reads them for all."""
+    if not (config.get("check_data", True) and is_first_rank()):
+        return {}
+    digests = {key: fingerprint(config["data"].get(key)) for key in DATA_PATHS}
+    return {key: digest for key, digest in digests.items() if digest is not None}
 
 
 def _other_data(key: str, folder: str) -> UserError:
@@ -59,6 +66,10 @@ def _check_same_data(config: dict[str, Any], folder: str) -> None:
     for stage in sorted(now.keys() | before.keys()):
         if stage not in now or stage not in before or now[stage] not in (0, before[stage]):
             raise _other_data(f"data.{stage}", folder)
+    for key, digest in data_digests(config).items():  # a run that recorded none is held to today's data
+        if config.setdefault("data_digests", {}).setdefault(key, digest) != digest:
+            advice = "If the change is to files that training does not read, add check_data=false."
+            raise UserError(f"{_other_data(f'data.{key}', folder)} ({advice})")
 
 
 def _check_objects(saved: Run, config: dict[str, Any]) -> None:
@@ -99,21 +110,27 @@ def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
         target.pop(name, None)
 
 
-def resumed_config(request: Request) -> dict[str, Any]:
-    saved, typed = Run(request.config["resume"]), described(request.config)
-    config = saved.config
+def _repeated(request: Request, config: dict[str, Any]) -> set[str]:
+    """The keys that are typed as in the run's first command. An object from Python stands there as null."""
+    first = set(shlex.split(config.get("command", "")))
+    last = {key_of(override): override for override in request.overrides}
+    return {key for key, override in last.items() if override in first and not override.endswith("=null")}
+
+
+def resumed_config(request: Request, saved: Run) -> dict[str, Any]:
+    config, typed = saved.config, described(request.config)
     if not request.config["trust_code"]:
         check_trusted(config, saved.path("config.yaml"), typed)
-    objects = dict(objects_in(typed))
+    objects, repeated = dict(objects_in(typed)), _repeated(request, config)
     for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
-        if key.startswith("hydra"):
+        if key.startswith("hydra") or (key == "output_dir" and request.sweep is not None):
             continue
         if _says_the_same(key, typed, {**config, "output_dir": saved.folder}):
             if key in objects or key.endswith("._target_"):
                 _copy_key(key, request.config, config)
         elif any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUME_KEYS):
             _copy_key(key, request.config, config)
-        else:
+        elif key not in repeated:
             raise UserError(
                 f"{key} cannot change in a resumed run. Only these can: {', '.join(RESUME_KEYS)}. "
                 f"To start a new run from its weights, use init_from={saved.folder}"

@@ -2,30 +2,33 @@
 
 import inspect
 import logging
-import os
 import secrets
 import shlex
-import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from lightning_lm.cli.composition import Request, compose, compose_values
+from lightning_lm.cli.composition import compose, compose_values
 from lightning_lm.cli.logs import show_logs
-from lightning_lm.cli.resume import anchor_sources, data_bytes, resumed_config
+from lightning_lm.cli.request import Request
+from lightning_lm.cli.resume import anchor_sources, data_bytes, data_digests, resumed_config
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import expand
+from lightning_lm.run import slurm
+from lightning_lm.run.monitor import Monitor
+from lightning_lm.run.objects import described, objects_in
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.signatures import keywords
-from lightning_lm.store.families import resolve_class
+from lightning_lm.store.families import FAMILIES, resolve_class
+from lightning_lm.store.locking import locked
 from lightning_lm.store.runs import Run
 
 if TYPE_CHECKING:
     from lightning_lm.store.folder import StoredModel
 
 log = logging.getLogger(__name__)
-
-_SWEEP_START = time.strftime("%Y%m%d-%H%M%S")
+_CLASSIFIER_DATA = "lightning_lm:TextClassificationData"
 
 
 def train(recipe: str | None = None, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Run:
@@ -46,14 +49,46 @@ def train(recipe: str | None = None, overrides: Sequence[str] | Mapping[str, Any
 def run(request: Request) -> None:
     finished = execute(request)
     if is_first_rank():
-        from lightning_lm.run.run_writer import to_json
-
-        print(to_json({"run": finished.folder, **finished.metrics}))
+        metrics = finished.metrics
+        request.monitor = Monitor.of_metrics(metrics)
+        request.report({"run": finished.folder, **metrics})
 
 
 def execute(request: Request) -> Run:
-    resuming = request.config["resume"] is not None
-    config = resumed_config(request) if resuming else _new(request)
+    with slurm.requeue_on_warning():
+        mark = _job_mark(request)
+        folder, resuming = _folder(request, mark)
+        with locked(folder) if is_first_rank() else nullcontext():
+            config = resumed_config(request, Run(folder)) if resuming else _new(request, folder, mark)
+            config.setdefault("run_id", secrets.token_hex(6))
+            return _train(config, request, resuming)
+
+
+def _job_mark(request: Request) -> str | None:
+    """Two calls from Python may differ only in their data in memory."""
+    if not slurm.in_job():
+        return None
+    return slurm.job_mark([request.overrides, *objects_in(described(request.config))])
+
+
+def _folder(request: Request, mark: str | None) -> tuple[str, bool]:
+    """The run's folder, and whether the run in it goes on."""
+    config, sweep = request.config, request.sweep
+    resume = config["resume"] and storage.absolute(config["resume"])
+    if resume and (sweep is None or resume != sweep.folder):
+        return resume, True
+    if sweep is None:
+        found = Run(config["output_dir"] or slurm.default_folder(config["name"], mark))
+    else:
+        found = Run(storage.join(sweep.folder, str(sweep.number)))
+    if not (resume or mark) or not found.is_run():
+        return found.folder, False
+    # SLURM starts a requeued job with its first command, even if that says overwrite=true.
+    wanted = slurm.was_requeued() or not (config["overwrite"] or found.is_finished())
+    return found.folder, bool(resume) or (wanted and found.config.get("slurm_job") == mark)
+
+
+def _train(config: dict[str, Any], request: Request, resuming: bool) -> Run:
     # Lightning takes seconds to import: quick checks come first.
     from lightning_lm.run import hardware, job
     from lightning_lm.run.checkpointing import ResumePoint
@@ -75,7 +110,7 @@ def execute(request: Request) -> Run:
     return Run(config["output_dir"])  # by now the first rank's, on every rank
 
 
-def _new(request: Request) -> dict[str, Any]:
+def _new(request: Request, folder: str, mark: str | None) -> dict[str, Any]:
     config = request.config
     if type(config["seed"]) is not int or not 0 <= config["seed"] < 2**32:
         raise UserError(f"seed must be a whole number from 0 to {2**32 - 1}, not {config['seed']!r}.")
@@ -87,21 +122,23 @@ def _new(request: Request) -> dict[str, Any]:
             and isinstance(config["data"].get(stage), str | list)
         ):
             expand(config["data"][stage])
-    if config["init_from"] and storage.exists(config["init_from"]):
-        config["init_from"] = storage.absolute(config["init_from"])
-    folder = config["output_dir"]
-    if request.sweep_number is not None:
-        folder = storage.join(folder or f"runs/sweep-{_SWEEP_START}-{os.getpid()}", str(request.sweep_number))
-    fresh = f"runs/{config['name']}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    config["output_dir"] = storage.absolute(folder or fresh)
+    for node, key in ((config, "init_from"), (config["data"], "teacher")):
+        if isinstance(node.get(key), str) and storage.exists(node[key]):
+            node[key] = storage.absolute(node[key])
+        if config["overwrite"] and f"{node.get(key)}/".startswith(f"{folder}/"):
+            raise UserError(
+                f"{key} is inside output_dir, and would be overwritten. Choose another output_dir."
+            )
+    config |= {"output_dir": folder, "resume": None, "slurm_job": mark}
+    if request.sweep is not None:
+        config["sweep"] = request.sweep.folder.rpartition("/")[2]
     if is_first_rank():
         Run(config["output_dir"]).check_free(config["overwrite"])
-    if f"{config['init_from']}/".startswith(f"{config['output_dir']}/") and config["overwrite"]:
-        raise UserError(
-            "init_from is inside output_dir, and would be overwritten. Choose another output_dir."
-        )
     config["data_bytes"] = data_bytes(config)
-    shown = [o for o in request.overrides if not o.startswith(("output_dir=", "overwrite="))]
+    config["data_digests"] = data_digests(config)
+    shown = [
+        o for o in request.overrides if not o.startswith(("output_dir=", "overwrite=", "resume=", "hydra"))
+    ]
     config["command"] = shlex.join(["lightning-lm", "train", *shown])
     return config
 
@@ -115,7 +152,9 @@ def _fit_recipe_to_classes(config: dict[str, Any], typed: set[str]) -> None:
         kind = resolve_class(node.get("_target_"))
         if not callable(kind) or (group != "schedule" and f"{group}._target_" not in typed):
             continue
-        accepted = keywords(kind) or set(node)
+        accepted = keywords(kind)
+        if accepted is None:
+            accepted = set(node)
         for key in node.keys() - accepted - {"_target_", "interval"}:
             if f"{group}.{key}" not in typed:
                 del node[key]
@@ -131,6 +170,19 @@ def _fit_recipe_to_classes(config: dict[str, Any], typed: set[str]) -> None:
         )
 
 
+def _choose_student(config: dict[str, Any], family: str, typed: set[str]) -> None:
+    """Where the recipe's student cannot start from `init_from`, take the first classifier that can."""
+    recipes = config["model"]["_target_"]
+    classifiers = [row.module for row in FAMILIES.values() if row.data == _CLASSIFIER_DATA]
+    for name in (recipes, *(module.replace(":", ".") for module in classifiers if isinstance(module, str))):
+        kind = resolve_class(name)
+        if family in (kind.family, *kind.starts_from):
+            if name != recipes:
+                own = {key: value for key, value in config["model"].items() if f"model.{key}" in typed}
+                config["model"] = {"_target_": name, **own}
+            return
+
+
 def _starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | None":
     """Read `init_from`, and let its architecture stand wherever the user did not type another."""
     if config["init_from"] is None:
@@ -139,7 +191,9 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | N
     from lightning_lm.store.loader import open_model
 
     start = open_model(config["init_from"])
-    if "labels" in start.card.arguments and not typed & {"recipe", "model", "model._target_"}:
+    if config.get("distillation") and not typed & {"model", "model._target_"}:
+        _choose_student(config, start.card.family, typed)
+    if "labels" in start.card.arguments and not typed & {"recipe", "experiment", "model", "model._target_"}:
         raise UserError(
             f"{config['init_from']} is a classifier, and the default recipe trains a language model. Add "
             "recipe=few_shot to fit a new head on it; recipe=mlstm_finetune, xlnet_small or text_classifier "

@@ -8,6 +8,7 @@ VERBS = {
     "explain": 'checkpoint=C [text="..."] output=page.html',
     "convert": "input=FOREIGN_FILE output=FOLDER",
     "export": "checkpoint=C format=F output=P",
+    "compare": "input=FOLDER_OR_GLOB [output=page.html]",
     "bench": "suite=S, or recipe=R hardware=H",
     "zoo": "[NAME]: the pretrained models",
     "doctor": "what is installed, and what will be used",

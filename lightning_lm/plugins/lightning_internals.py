@@ -13,7 +13,10 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loops import _EvaluationLoop
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric, _Sync
+from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 from lightning.pytorch.trainer.states import TrainerStatus
 from lightning.pytorch.utilities.data import _update_dataloader
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -50,6 +53,32 @@ def run_hooks_and_clip(module: LightningModule, optimizer: Optimizer) -> None:
 
 def set_default_root_dir(trainer: Trainer, folder: str) -> None:
     trainer._default_root_dir = folder  # type: ignore[attr-defined]
+
+
+class _WithoutHpcCheckpoints(_CheckpointConnector):
+    @property
+    def _hpc_resume_path(self) -> None:
+        return None
+
+
+class _WithoutHandlers(_SignalConnector):
+    def register_signal_handlers(self) -> None:
+        self._original_handlers = self._get_current_signal_handlers()  # which `teardown` puts back
+
+
+def leave_signals_alone(trainer: Trainer) -> None:
+    """Switch off Lightning's answers to signals, for a caller that has its own.
+
+    On SIGTERM it exits with status 0. Under SLURM it saves `hpc_ckpt_N.ckpt` in the middle of a step, and
+    then loads that file in every `fit`, `validate` and `test` that names no checkpoint.
+    """
+    trainer._signal_connector.__class__ = _WithoutHandlers
+    trainer._checkpoint_connector.__class__ = _WithoutHpcCheckpoints
+
+
+def slurm_environment(trainer: Trainer) -> SLURMEnvironment | None:
+    environment = trainer._accelerator_connector.cluster_environment
+    return environment if isinstance(environment, SLURMEnvironment) else None
 
 
 def fresh_train_dataloader(trainer: Trainer) -> Any:

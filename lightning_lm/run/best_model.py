@@ -10,7 +10,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
-from lightning_lm.run.scores import Monitor, stage_scores
+from lightning_lm.run.monitor import Monitor
+from lightning_lm.run.scores import stage_scores
 from lightning_lm.run.trainable import trainable
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import read_folder, set_aside, write_folder

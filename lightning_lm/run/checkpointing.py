@@ -1,8 +1,6 @@
 """Training checkpoints from which a run goes on exactly as if it had never stopped."""
 
 import logging
-import signal
-import threading
 import time
 from dataclasses import dataclass, fields
 from typing import Any
@@ -14,7 +12,9 @@ from lightning.pytorch.strategies import Strategy
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.plugins import ScaledPrecision
-from lightning_lm.plugins.lightning_internals import set_position
+from lightning_lm.plugins.lightning_internals import set_position, slurm_environment
+from lightning_lm.run import slurm
+from lightning_lm.run.signals import STOP_SIGNALS, StopRequest
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
@@ -74,6 +74,10 @@ def _count_votes(strategy: Strategy, votes: list[bool]) -> list[bool]:
 
     if isinstance(strategy, ParameterServerStrategy):
         return strategy.count_votes(votes)
+    return _count_votes_in_step(strategy, votes)
+
+
+def _count_votes_in_step(strategy: Strategy, votes: list[bool]) -> list[bool]:
     totals = strategy.reduce(torch.tensor(votes, device=strategy.root_device).float(), reduce_op="sum")
     return [total > 0 for total in totals.tolist()]
 
@@ -93,7 +97,7 @@ class _Position:
 
 
 class RunCheckpoints(Callback):
-    """Saves every `every_steps` steps or `every_minutes`, at the end, and on Ctrl-C or SIGTERM.
+    """Saves every `every_steps` steps or `every_minutes`, at the end, and on a signal to stop.
 
     It saves just before a step, when all that follows the step before (validation, the end of an epoch) is
     done. `keep` is how many checkpoints stay, null for all. Without `save_optimizer` they are a third of the
@@ -115,33 +119,45 @@ class RunCheckpoints(Callback):
         self.every_seconds = 60 * every_minutes if every_minutes else float("inf")
         self.position = _Position()
         self._saved_steps, self._saved_time = 0, time.monotonic()
-        self._signal, self._signal_time = 0, 0.0
-        self._handlers: dict[int, Any] = {}
+        self._stop = StopRequest()
+        self._signals: list[int] = list(STOP_SIGNALS)
+        self._requeue_signal: int | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+        environment = slurm_environment(trainer)
+        if environment is None:
+            self._requeue_signal = slurm.WARNING
+        elif environment.auto_requeue and environment.requeue_signal:
+            self._requeue_signal = environment.requeue_signal
+            self._signals = sorted({*STOP_SIGNALS, self._requeue_signal})
+        self._stop.listen(self._signals)
 
-    def _on_signal(self, number: int, frame: Any) -> None:
-        # A second Ctrl-C does not wait. One that comes at once is only a launcher passing on the first.
-        if not self._signal:
-            self._signal, self._signal_time = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._signal_time > 0.5:
-            raise KeyboardInterrupt
+    def _agreed_stop(self, votes: list[bool]) -> int:
+        """The signal that some process received, or 0."""
+        return max(number * vote for number, vote in zip(self._signals, votes, strict=True))
+
+    def _stop_votes(self) -> list[bool]:
+        return [number == self._stop.number for number in self._signals]
+
+    def _leave(self, trainer: Trainer, signal_number: int) -> None:
+        if signal_number == self._requeue_signal:
+            if trainer.is_global_zero:
+                slurm.requeue()
+            trainer.strategy.barrier()  # srun may end the whole job as soon as one rank exits
+        raise Stopped(signal_number)
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         if index % trainer.accumulate_grad_batches:
             return
-        stop, late = self._signal, time.monotonic() - self._saved_time > self.every_seconds
+        stop, late = self._stop.number, time.monotonic() - self._saved_time > self.every_seconds
         if trainer.world_size > 1:  # every process must take the same branch
-            votes = [stop == signal.SIGINT, stop == signal.SIGTERM, late]
-            interrupted, terminated, late = _count_votes(trainer.strategy, votes)
-            stop = signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0
+            late, *votes = _count_votes(trainer.strategy, [late, *self._stop_votes()])
+            stop = self._agreed_stop(votes)
         due = self.every_steps and self.position.steps % self.every_steps == 0
         if stop or late or due:
             self.save(trainer)
         if stop:
-            raise Stopped(stop)
+            self._leave(trainer, stop)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         last = index + 1 == trainer.num_training_batches
@@ -157,8 +173,12 @@ class RunCheckpoints(Callback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.save(trainer)
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        stop = self._stop.number  # it came in the last step, and a long test or a whole sweep may follow
+        if trainer.world_size > 1:
+            stop = self._agreed_stop(_count_votes_in_step(trainer.strategy, self._stop_votes()))
+        if stop:
+            self._leave(trainer, stop)
+        self._stop.close()
 
     def save(self, trainer: Trainer) -> None:
         precision = trainer.precision_plugin
@@ -172,10 +192,12 @@ class RunCheckpoints(Callback):
                     f"Training diverged by step {self.position.steps}: {name} is not finite. Earlier "
                     "checkpoints are kept. Start again with a lower optimizer.lr."
                 )
-        trainer.save_checkpoint(self.run.checkpoint_path(self.position.steps), weights_only=False)
+        path = self.run.checkpoint_path(self.position.steps)
+        trainer.save_checkpoint(path, weights_only=False)
         self._saved_steps, self._saved_time = self.position.steps, time.monotonic()
-        if trainer.is_global_zero:
-            for old in self.run.checkpoints()[: -self.keep] if self.keep else ():
+        if trainer.is_global_zero and self.keep:
+            # A later one was passed over as damaged, and does not count.
+            for old in [each for each in self.run.checkpoints() if each <= path][: -self.keep]:
                 storage.remove(old)
 
     def state_dict(self) -> dict[str, Any]:

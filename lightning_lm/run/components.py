@@ -1,17 +1,15 @@
-"""The data module, the module and the loggers that a finished config describes."""
+"""The data module and the module that a finished config describes."""
 
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule
-from lightning.pytorch.loggers import Logger
 
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import start_from
 from lightning_lm.errors import UserError
 from lightning_lm.run.checkpointing import ResumePoint
-from lightning_lm.run.instantiate import build, construct, target_and_arguments
-from lightning_lm.signatures import keywords
+from lightning_lm.run.instantiate import construct, target_and_arguments
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import from_checkpoint, open_model
@@ -49,10 +47,15 @@ def build_module(
         return module
     arguments |= _optimization(config)
     if resumed is None:
-        return kind.for_data(data, start, **arguments)
-    saved = from_checkpoint(resumed.content, resumed.path)
-    others = {name: value for name, value in arguments.items() if name not in saved.card.arguments}
-    return kind.from_stored(saved, resumed.path, **others)
+        module = kind.for_data(data, start, **arguments)
+    else:
+        saved = from_checkpoint(resumed.content, resumed.path)
+        others = {name: value for name, value in arguments.items() if name not in saved.card.arguments}
+        module = kind.from_stored(saved, resumed.path, **others)
+    if not config.get("distillation"):
+        return module
+    kind, arguments = target_and_arguments(config["distillation"], "distillation")
+    return kind.for_student(module, data, untrained=resumed is None and start is None, **arguments)
 
 
 def _optimization(config: dict[str, Any]) -> dict[str, Any]:
@@ -66,13 +69,3 @@ def _optimization(config: dict[str, Any]) -> dict[str, Any]:
         if "_target_" in node:
             node["name"] = resolve_class(node.pop("_target_"))
     return {"optimizer": optimizer, "schedule": schedule}
-
-
-def build_loggers(config: dict[str, Any]) -> list[Logger]:
-    node = dict(config["logger"] or {})
-    if not node:
-        return []
-    if "save_dir" in (keywords(resolve_class(node.get("_target_") or object)) or {"save_dir"}):
-        node.setdefault("save_dir", config["output_dir"])
-    target_and_arguments(node, "logger")
-    return [build(node, "logger")]

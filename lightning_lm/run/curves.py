@@ -2,7 +2,9 @@
 
 import csv
 import io
+import logging
 import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +12,11 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_lm.io import storage
+from lightning_lm.store.curves import read_curves
 from lightning_lm.store.runs import Run
 from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure, save_figure
+
+log = logging.getLogger(__name__)
 
 
 class CurveLogger(Logger):
@@ -29,10 +34,14 @@ class CurveLogger(Logger):
     def start(self, step: int) -> None:
         """Keep the rows up to `step`: those after it are about to be logged again."""
         self.active = True
-        if step and storage.exists(self.run.path("curves.csv")):
-            for row in csv.DictReader(io.StringIO(storage.read_bytes(self.run.path("curves.csv")).decode())):
-                if (at := int(row.pop("step"))) <= step:
-                    self.rows[at] = {name: float(value) for name, value in row.items() if value}
+        if not step:
+            return
+        rows, whole = read_curves(self.run)
+        self.rows = {at: row for at, row in rows.items() if at <= step}
+        if not whole:
+            copy = self.run.path(f"curves-edited-{time.strftime('%Y%m%d-%H%M%S')}.csv")
+            storage.write_bytes(copy, storage.read_bytes(self.run.path("curves.csv")))
+            log.warning("curves.csv holds more than numbers by step. The file as you left it is %s", copy)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """They are in config.yaml."""

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from lightning_lm.plugins.lightning_internals import next_batch_index
+from lightning_lm.run.signals import shield_workers
 
 
 def _seed_host(*place: int) -> int:
@@ -34,6 +35,7 @@ class Reseed(Callback):
             trainer.strategy.process_dataloader = partial(self._resumable, trainer, usual)  # type: ignore[method-assign]
 
     def _resumable(self, trainer: Trainer, usual: Callable[[object], object], loader: object) -> object:
+        shield_workers(loader)
         if trainer.training and type(loader) is DataLoader:  # a subclass may keep its own place, as ours do
             loader = ReplayedLoader(loader, trainer, self.seed)
         return usual(loader)

@@ -40,11 +40,34 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
     return "cuda"
 
 
+def cpu_computes_in(precision: str) -> bool:
+    """Whether this CPU has instructions for a precision. Without them torch emulates it."""
+    if PRECISIONS[precision] is None:
+        return True
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if precision != "bf16":
+        return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    # oneDNN also claims bf16 on older AVX-512 processors, where it converts each number.
+    converts = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and not converts
+
+
+def warn_of_emulation(accelerator: str, precision: str) -> None:
+    if accelerator == "cpu" and not cpu_computes_in(precision):
+        log.warning(
+            "This CPU has no %s instructions, so that precision can be ten times slower here. For speed, "
+            "set hardware.precision=fp32.",
+            precision.removesuffix("_master"),
+        )
+
+
 def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]:
     """Predicting uses one device, whatever the count."""
     if (accelerator := find_accelerator(hardware)) == "tpu":
         log.info("A TPU trains and evaluates. This runs on its host's CPU.")
         return "cpu", None
+    warn_of_emulation(accelerator, hardware["precision"])
     return accelerator, PRECISIONS[hardware["precision"]]
 
 

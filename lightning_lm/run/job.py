@@ -1,10 +1,12 @@
 """Training or evaluating what a finished config describes, on every process."""
 
+import errno
 import logging
 import os
 import pickle
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,12 @@ from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
-from lightning_lm.run.components import build_data, build_loggers, build_module
+from lightning_lm.run.components import build_data, build_module
+from lightning_lm.run.hardware import find_accelerator, warn_of_emulation
 from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching, memory_advice
+from lightning_lm.run.loggers import open_loggers
+from lightning_lm.run.monitoring import reset_peak_memory
 from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
 from lightning_lm.run.scores import evaluate
@@ -30,6 +35,7 @@ from lightning_lm.store.families import family_of, resolve_class
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.pickles import read_pickle
+from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +56,7 @@ def replay() -> None:
 
 
 def _check_hardware(config: dict[str, Any], module: LightningModule) -> None:
+    warn_of_emulation(find_accelerator(config["hardware"]), config["hardware"]["precision"])
     name = type(module).__name__
     if config["hardware"]["accelerator"] == "tpu" and not trainable(module).few_shapes:
         raise UserError(
@@ -76,7 +83,9 @@ def fit(
     """Train, from `resumed` if there is a checkpoint. `start` is `init_from`, where it was already read."""
     path = None if resumed is None else resumed.path
     job = {"verb": "train", "config": config, "checkpoint": path, "resuming": resuming}
-    with launching(job if config["derived"]["processes"] > 1 else None):
+    if config.get("sweep"):
+        reset_peak_memory()
+    with launching(job if config["derived"]["processes"] > 1 else None), open_loggers(config) as loggers:
         seed_everything(config["seed"], verbose=False)
         data = build_data(config)
         module = build_module(config, data, resumed, start)
@@ -87,7 +96,7 @@ def fit(
         trainer = make_trainer(
             config,
             callbacks=[*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())],
-            logger=[writer.curves, *build_loggers(config)],
+            logger=[writer.curves, *loggers],
             accumulate_grad_batches=config["derived"]["accumulation"],
             default_root_dir=config["output_dir"],
         )
@@ -98,16 +107,27 @@ def fit(
         smaller = "Lower data.batch_size."
         if total := config["derived"]["global_batch_size"]:
             smaller = f"Lower data.batch_size, and set global_batch_size={total} to accumulate gradients."
-        try:
-            with memory_advice(smaller, trainable(module).memory_remedies(training=True)):
-                writer.fit(trainer, module, data, path)
-            config["output_dir"] = writer.run.folder  # by now the first rank's, on every rank
-        except Stopped as stop:
-            raise Interrupted(writer.run, stop.signal_number) from None
-        except JobFailed as error:
-            if not storage.exists(writer.run.path("config.yaml")):
-                raise
-            raise UserError(f"{error} To go on: lightning-lm train resume={writer.run.folder}") from error
+        with _way_on(writer.run), memory_advice(smaller, trainable(module).memory_remedies(training=True)):
+            writer.fit(trainer, module, data, path)
+        config["output_dir"] = writer.run.folder  # by now the first rank's, on every rank
+
+
+@contextmanager
+def _way_on(run: Run) -> Iterator[None]:
+    """Where a signal, a full disk or a lost worker ends a run, say how to go on."""
+    try:
+        yield
+    except Stopped as stop:
+        raise Interrupted(run, stop.signal_number) from None
+    except (JobFailed, UserError, OSError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        no_room = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not (no_room or isinstance(error, JobFailed)) or not storage.exists(run.path("config.yaml")):
+            raise
+        problem = str(error)
+        if isinstance(error, OSError):
+            problem = f"Cannot write to the disk of {run.folder}: {error.strerror}."
+        raise UserError(f"{problem} To go on: lightning-lm train resume={run.folder}") from error
 
 
 def score(config: dict[str, Any], model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:

@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_lm.errors import UserError
 from lightning_lm.paramserver import JobFailed
-from lightning_lm.run import ranks
+from lightning_lm.run import ranks, slurm
 from lightning_lm.run.process import JOB_VARIABLE, process_state
 
 _NOISE = (
@@ -64,6 +64,7 @@ def launching(job: dict[str, Any] | None = None) -> Iterator[None]:
             process_state(sys.argv) if job is None else _replayable(job),
             warnings.catch_warnings(),
             ranks.supervised(),
+            slurm.requeue_on_warning(),
         ):
             for logger in loggers:
                 logger.setLevel(logging.WARNING)

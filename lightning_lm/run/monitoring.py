@@ -1,9 +1,11 @@
 """Throughput, memory and progress."""
 
+import gc
 import math
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,15 @@ def peak_memory_mb(device: torch.device) -> float:
     return (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     )
+
+
+def reset_peak_memory() -> None:
+    """So that a job of a sweep does not report the peak of the one before it."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Linux's code for the peak resident size
 
 
 class Throughput(Callback):

@@ -1,8 +1,6 @@
 """One training run from start to finish: the run folder, the fit, the best weights and their scores."""
 
-import json
 import logging
-import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -11,8 +9,9 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_lm.core.arguments import made_plain
 from lightning_lm.core.data import BaseData
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
 from lightning_lm.plugins.lightning_internals import has_validation_data, set_default_root_dir
@@ -20,18 +19,31 @@ from lightning_lm.run.best_model import BestModel
 from lightning_lm.run.checkpointing import RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
 from lightning_lm.run.exact_resume import Reseed
+from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.run.objects import described
-from lightning_lm.run.scores import Monitor, evaluate
+from lightning_lm.run.scores import evaluate
 from lightning_lm.run.trainable import Trainable, trainable
+from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
-from lightning_lm.store.runs import Run
+from lightning_lm.store.runs import Run, to_json
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
 #: What loggers get of the config, beside the module's own hyperparameters.
-_LOGGED_KEYS = ("name", "seed", "init_from", "data", "trainer", "hardware", "derived")
+_LOGGED_KEYS: tuple[str, ...] = (
+    "name",
+    "seed",
+    "init_from",
+    "data",
+    "trainer",
+    "hardware",
+    "derived",
+    "model",
+)
+_LOGGED_KEYS += ("monitor", "global_batch_size", "lr_scaling", "early_stopping", "output_dir", "command")
+_TRAIN_SCORES = "lightning_lm_train_scores"
 
 
 class RunWriter(Callback):
@@ -46,6 +58,8 @@ class RunWriter(Callback):
         self.best = BestModel(self.run, Monitor.of(config, monitor))
         self.throughput, self.curves = Throughput(), CurveLogger(self.run)
         self._earlier_seconds, self._started = 0.0, time.monotonic()
+        self._train_scores: dict[str, Any] = {}  # of the checkpoint that is resumed
+        self._trained = self._has_results = False
 
     def callbacks(self) -> list[Callback]:
         callbacks = [self, self.throughput, self.best, self.checkpoints, Reseed(self.config["seed"])]
@@ -73,6 +87,7 @@ class RunWriter(Callback):
             if not self.resuming:
                 self.run.check_free(self.config["overwrite"])
                 self.run.clear()
+            self._has_results = self.resuming and self._results_stand()
             self.run.write_config(self.config)
             self.run.sweep()
             for logger in trainer.loggers:
@@ -80,11 +95,31 @@ class RunWriter(Callback):
             self.curves.start(self.checkpoints.position.steps)
         if self.resuming:
             self.best.best = trainer.strategy.broadcast(self.best.recall() if trainer.is_global_zero else {})
+            self._has_results = trainer.strategy.broadcast(self._has_results)
+
+    def _results_stand(self) -> bool:
+        """Whether the folder holds the results of the checkpoint that is resumed, scored as they would be."""
+        if not (self.run.is_finished() and storage.exists(storage.join(self.run.model, CARD))):
+            return False
+        before, now = self.run.config["trainer"], self.config["trainer"]
+        same_limits = all(
+            before.get(key) == now.get(key) for key in ("limit_val_batches", "limit_test_batches")
+        )
+        return same_limits and self.run.metrics["steps"] == self.checkpoints.position.steps
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._trained = True
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        checkpoint[_TRAIN_SCORES] = made_plain(trainable(module).scores.get("train", {}))
         self.curves.write()
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._train_scores = checkpoint.get(_TRAIN_SCORES, {})
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}
@@ -101,13 +136,19 @@ class RunWriter(Callback):
     ) -> None:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
         position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
-        if _has(module, data, "val") and trainer.limit_val_batches and not position.just_validated:
+        if self._has_results and not self._trained:
+            log.info("This run has finished already, and stays as it is.")
+            return
+        validated = self._trained and position.just_validated  # in this process, which then has the figures
+        if _has(module, data, "val") and trainer.limit_val_batches and not validated:
             scores = evaluate(trainer, module, data, "val")
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
         own, best = trainable(module), self.best.best
-        results = {"train": own.scores["train"]} if "train" in own.scores else {}
+        results = {}
+        if train_scores := own.scores.get("train", self._train_scores):
+            results["train"] = train_scores
         if best:
             results["val"] = best["scores"]
         went_back = bool(best) and best["step"] != trainer.global_step
@@ -138,13 +179,21 @@ class RunWriter(Callback):
         if self.best.best:
             metrics["best_step"] = self.best.best["step"]
         metrics |= {**extra, **self.config["derived"], **self.throughput.summary}
-        storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())
+        monitor = self.best.monitor
+        if f"val_{monitor.name}" in metrics:
+            metrics |= {"monitor": f"val_{monitor.name}", "monitor_mode": monitor.mode}
         if not self.curves.rows:  # a run shorter than the logging interval
             self.curves.rows[self.checkpoints.position.steps] = self.throughput.summary
         self.curves.write()
         self.curves.draw()
         for name, figure in module.pictures().items():
             save_figure(figure, self.run.path(name))
+        # It comes last, as it marks the run as finished.
+        storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())
+        if monitor.chosen and "val" in results:  # cross-validation has no loop that would have checked it
+            check_choice("score for monitor", monitor.name, results["val"])
+        elif monitor.chosen:
+            log.warning("Nothing was validated, so monitor=%s had no effect.", monitor.name)
         if (sample := module.sample()) is not None:
             log.info("Sample:\n%s", sample)
 
@@ -165,17 +214,6 @@ def _source_name(data: LightningDataModule | None, stage: str) -> str:
     if data.sources["train"] is None:
         return "held out from the built-in data"
     return f"held out from {describe(data.sources['train'])}"
-
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON has no NaN, so an undefined score is null."""
-
-    def finite(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: finite(inner) for key, inner in item.items()}
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(finite(value), indent=indent, ensure_ascii=False)
 
 
 def _duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """The layout of a run folder."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -14,6 +15,17 @@ RUN_FORMAT_VERSION = 1
 CARD_KEY = "lightning_lm_card"
 #: True in a checkpoint that can be resumed, but holds no usable model yet.
 UNFINISHED_KEY = "lightning_lm_unfinished"
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN, so an undefined score is null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(inner) for key, inner in item.items()}
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, ensure_ascii=False)
 
 
 class Run:
@@ -40,6 +52,16 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         return json.loads(storage.read_bytes(self.path("metrics.json")))
 
+    def is_finished(self) -> bool:
+        """Whether it has its results, and no checkpoint has been saved since."""
+        if not storage.exists(self.path("metrics.json")):
+            return False
+        try:
+            last = self.checkpoint_path(self.metrics["steps"])
+        except (ValueError, KeyError):
+            return False
+        return all(path <= last for path in self.checkpoints())
+
     @property
     def config(self) -> dict[str, Any]:
         where = self.path("config.yaml")
@@ -64,7 +86,7 @@ class Run:
         names = [n for n in storage.names_in(self.path("checkpoints")) if re.fullmatch(r"step-\d+\.ckpt", n)]
         return [self.path("checkpoints", name) for name in sorted(names, key=lambda n: (len(n), n))]
 
-    def _is_run(self) -> bool:
+    def is_run(self) -> bool:
         try:
             return "model" in self.config
         except UserError:
@@ -80,7 +102,7 @@ class Run:
         if storage.exists(self.folder) and not storage.is_folder(self.folder):
             raise UserError(f"output_dir {self.folder} is a file. Give a folder.")
         taken = self._outputs()
-        if taken and not self._is_run():
+        if taken and not self.is_run():
             raise UserError(f"{self.folder} is not a run, yet holds {taken[0]}. Choose another output_dir.")
         if taken and not overwrite:
             raise UserError(
