@@ -19,6 +19,8 @@ _HOMES = {
     "SceneTextData": "models.scene_text.data",
     "SceneTextHead": "models.scene_text.heads",
     "SceneTextRecognizer": "models.scene_text.module",
+    "TfidfClassifier": "models.linear.module",
+    "FewShotClassifier": "models.linear.module",
     "TextClassifier": "models.hub_encoder.module",
     "XLNetClassifier": "models.xlnet.module",
     "TopicModel": "models.lda.module",
@@ -26,9 +28,13 @@ _HOMES = {
     "Word2Vec": "models.embeddings.module",
     "MultiSenseEmbedding": "models.embeddings.multisense",
     "WordVectorData": "models.embeddings.data",
+    "Distillation": "tasks.distillation.module",
+    "TeacherData": "tasks.distillation.data",
+    "UnitDistillation": "models.mlstm.unit_distillation",
     "MLSTMDistillation": "models.mlstm.distillation",
     "DistillationData": "models.mlstm.distillation",
     "UserError": "errors",
+    "from_pretrained": "core.pretrained",
     "load": "core.loading",
     "register_family": "store.families",
     "train": "cli.train",
@@ -42,6 +48,7 @@ if TYPE_CHECKING:
     from lightning_lm.core.module import BaseModule as BaseModule
     from lightning_lm.core.predictor import Prediction as Prediction
     from lightning_lm.core.predictor import Predictor as Predictor
+    from lightning_lm.core.pretrained import from_pretrained as from_pretrained
     from lightning_lm.errors import UserError as UserError
     from lightning_lm.models.embeddings.data import WordVectorData as WordVectorData
     from lightning_lm.models.embeddings.module import Word2Vec as Word2Vec
@@ -49,6 +56,8 @@ if TYPE_CHECKING:
     from lightning_lm.models.hub_encoder.module import TextClassifier as TextClassifier
     from lightning_lm.models.lda.data import TopicData as TopicData
     from lightning_lm.models.lda.module import TopicModel as TopicModel
+    from lightning_lm.models.linear.module import FewShotClassifier as FewShotClassifier
+    from lightning_lm.models.linear.module import TfidfClassifier as TfidfClassifier
     from lightning_lm.models.mlstm.classifier import MLSTMClassifier as MLSTMClassifier
     from lightning_lm.models.mlstm.data import LanguageModelData as LanguageModelData
     from lightning_lm.models.mlstm.distillation import DistillationData as DistillationData
@@ -56,12 +65,15 @@ if TYPE_CHECKING:
     from lightning_lm.models.mlstm.layer import MLSTM as MLSTM
     from lightning_lm.models.mlstm.module import MLSTMLanguageModel as MLSTMLanguageModel
     from lightning_lm.models.mlstm.transfer import MLSTMTransfer as MLSTMTransfer
+    from lightning_lm.models.mlstm.unit_distillation import UnitDistillation as UnitDistillation
     from lightning_lm.models.scene_text.data import SceneTextData as SceneTextData
     from lightning_lm.models.scene_text.heads import SceneTextHead as SceneTextHead
     from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
     from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
     from lightning_lm.tasks.classification.data import TextClassificationData as TextClassificationData
+    from lightning_lm.tasks.distillation.data import TeacherData as TeacherData
+    from lightning_lm.tasks.distillation.module import Distillation as Distillation
 
 
 def __getattr__(name: str) -> Any:

@@ -8,3 +8,4 @@ lm_loss_weight: 0.0
 task: null            # found from the labels
 class_weights: null   # balanced, or a list
 tune_thresholds: false
+calibrate: true       # fit a temperature on the validation rows

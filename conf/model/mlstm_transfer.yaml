@@ -6,3 +6,4 @@ top_units: 1
 task: null     # found from the labels
 class_weights: null
 tune_thresholds: false
+calibrate: true  # fit a temperature on the validation rows

@@ -6,3 +6,4 @@ activation_checkpointing: false
 task: null                       # found from the labels
 class_weights: null              # balanced, or a list
 tune_thresholds: false
+calibrate: true                  # fit a temperature on the validation rows

@@ -9,3 +9,4 @@ activation_checkpointing: false  # a third more time for a small share of the me
 task: null                       # found from the labels
 class_weights: null              # balanced, or a list
 tune_thresholds: false
+calibrate: true                  # fit a temperature on the validation rows

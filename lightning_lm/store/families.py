@@ -61,6 +61,16 @@ FAMILIES = {
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.hub_encoder.convert:convert",
     ),
+    "tfidf": Family(
+        module="lightning_lm:TfidfClassifier",
+        predictor="lightning_lm.models.linear.predictor:LinearPredictor",
+        data="lightning_lm:TextClassificationData",
+    ),
+    "few_shot": Family(
+        module="lightning_lm:FewShotClassifier",
+        predictor="lightning_lm.models.linear.predictor:LinearPredictor",
+        data="lightning_lm:TextClassificationData",
+    ),
     "lda": Family(
         module="lightning_lm:TopicModel",
         predictor="lightning_lm.models.lda.predictor:TopicPredictor",

@@ -7,7 +7,7 @@ import safetensors.torch
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
-from lightning_lm.models.hub_encoder.network import HubNetwork, position_limit
+from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer, position_limit
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
 from lightning_lm.store import huggingface
 from lightning_lm.tasks.classification.labels import Labels
@@ -34,7 +34,7 @@ class HubPredictor(TransformerPredictor):
         arguments, model = self.card.arguments, self.network.model
         tokenizer = self.build_tokenizer(arguments)
         segmented = getattr(model.config, "type_vocab_size", 0) > 1
-        weights = {name: tensor.cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
+        weights = self.calibrated_weights(model, output_layer(model))
         config = {"architectures": [type(model).__name__], **huggingface.task_config(arguments)}
         files = {
             huggingface.CONFIG: json.loads(arguments["config"]) | config,

@@ -22,6 +22,7 @@ class MLSTMClassifier(ClassificationModule):
     """A head on the mLSTM's state. Other arguments are the language model's and the task's.
 
     Args:
+        word_rows: The size of a hashed table of words, which adds to each byte's embedding. 0 is none.
         state: Whether the features are the cell state "c" or the output "h".
         pooling: Any of "last", "mean", "max" and "min" over the bytes, joined in that list's order.
         all_layers: Join the features of every layer, not only the top one's.
@@ -36,7 +37,7 @@ class MLSTMClassifier(ClassificationModule):
 
     family = "mlstm_classifier"
     starts_from = ("mlstm_lm",)
-    architecture: ClassVar[tuple[str, ...]] = (*BODY, *HEAD, "cleaning", "skip_last_byte")
+    architecture: ClassVar[tuple[str, ...]] = (*BODY, *HEAD, "cleaning", "skip_last_byte", "word_rows")
     network: ClassifierNetwork
 
     def __init__(
@@ -48,6 +49,7 @@ class MLSTMClassifier(ClassificationModule):
         dropout: float = 0.0,
         weight_norm: bool = True,
         vocab_size: int = 256,
+        word_rows: int = 0,
         cleaning: str = "none",
         state: str = "h",
         pooling: str | Sequence[str] = "last",
@@ -75,6 +77,7 @@ class MLSTMClassifier(ClassificationModule):
             dropout=dropout,
             weight_norm=weight_norm,
             vocab_size=vocab_size,
+            word_rows=word_rows,
             cleaning=cleaning,
             state=state,
             pooling=pooling,
@@ -95,7 +98,8 @@ class MLSTMClassifier(ClassificationModule):
             )
         self.lm_loss_weight = lm_loss_weight
         network = ClassifierPredictor.build_network(dict(self.hparams))
-        self.use_network(network, backbone=[network.embedding, network.rnn])
+        backbone = [network.embedding, network.words, network.rnn]
+        self.use_network(network, backbone=[part for part in backbone if part is not None])
         if decoder:
             self.network.decoder.requires_grad_(lm_loss_weight > 0)  # DDP refuses weights without gradients
 

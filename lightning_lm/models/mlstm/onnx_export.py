@@ -84,15 +84,23 @@ def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str
     return [g.Where("live", new[name], name) for name in carried]
 
 
-def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str) -> str:
+def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str, temperature: float) -> str:
     for depth, linear in enumerate(network.head):
         x = g.Gemm(g.PRelu(x, network.slope.weight) if depth else x, linear.weight, linear.bias, transB=1)
     x = g.Reshape(x, [0, -1, network.heads])
-    if task != "regression":
-        x = g.Sigmoid(x) if task == "multilabel" else g.Softmax(x, axis=1)
-    return g.ReduceMean(
-        x, axes=[2], keepdims=0, outputs="values" if task == "regression" else "probabilities"
-    )
+    if task == "regression":
+        return g.ReduceMean(x, axes=[2], keepdims=0, outputs="values")
+    if network.heads == 1:
+        logits = g.Squeeze(x, [2])
+    elif task == "multilabel":  # the heads' probabilities are averaged
+        on, off = (g.ReduceMean(g.Sigmoid(side), axes=[2], keepdims=0) for side in (x, g.Neg(x)))
+        logits = g.Log(g.Div(on, off))
+    else:
+        logits = g.ReduceLogSumExp(g.LogSoftmax(x, axis=1), axes=[2], keepdims=0)
+    logits = g.Div(logits, float(temperature))
+    if task == "multilabel":
+        return g.Sigmoid(logits, outputs="probabilities")
+    return g.Softmax(logits, axis=1, outputs="probabilities")
 
 
 @torch.no_grad()
@@ -136,7 +144,8 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     features = g.Where(
         g.Greater(lengths, 0), g.Concat(*(final[name] for name in options["pooling"]), axis=1), 0.0
     )
-    answer = info(_head(g, network, features, labels.task), types.FLOAT, ["batch", len(labels.names)])
+    result = _head(g, network, features, labels.task, arguments.get("temperature", 1.0))
+    answer = info(result, types.FLOAT, ["batch", len(labels.names)])
 
     inputs = [info("bytes", types.INT64, ["batch", "length"]), info("lengths", types.INT64, ["batch"])]
     graph = onnx.helper.make_graph(g.nodes, "mlstm_classifier", inputs, [answer], constants)

@@ -140,7 +140,7 @@ class LanguageModelPredictor(_BytePredictor):
 class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
-        labels = Labels.checked(arguments["labels"], arguments["task"])
+        labels = Labels.checked(arguments.get("labels"), arguments.get("task"))
         names = (*BODY, *HEAD, "word_rows", "dropout", "head_dropout")
         options = {k: arguments[k] for k in names if k in arguments}
         return ClassifierNetwork(len(labels.names), exclusive=labels.task != "multilabel", **options)
@@ -161,6 +161,30 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
         weights = weights.view(pools, -1, self.network.rnn.hidden_size)[:, -1].flatten()
         strongest = int(weights.abs().argmax())
         return strongest % self.network.rnn.hidden_size, 1 if weights[strongest] >= 0 else -1
+
+    def explain(  # type: ignore[override]
+        self,
+        output: Location,
+        *,
+        text: str = EXAMPLE,
+        label: str | None = None,
+        spans: int = 128,
+        unit: int | None = None,
+        state: str | None = None,
+    ) -> None:
+        """A heatmap of the words that drove the class `label`, or of one `unit`.
+
+        With neither, it shows the model's own unit where the classes lie on one scale, and otherwise the
+        words behind the likeliest class.
+        """
+        wants_unit = unit is not None or state is not None
+        if wants_unit and label is not None:
+            raise UserError("Give label= to see the words behind a class, or unit= and state= to see a unit.")
+        one_scale = len(self.labels.names) <= 2 or self.labels.poles is not None
+        if wants_unit or (one_scale and label is None):
+            _BytePredictor.explain(self, output, text=text, unit=unit, state=state)
+        else:
+            TextClassifierPredictor.explain(self, output, text=text, label=label, spans=spans)
 
     def _ends(self) -> tuple[str, str]:
         first, last = self.labels.names[0], self.labels.names[-1]

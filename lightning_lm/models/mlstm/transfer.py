@@ -3,13 +3,13 @@
 import hashlib
 import io
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from lightning_lm.core.callbacks import ModuleCallback
@@ -19,11 +19,11 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.predictor import BODY
-from lightning_lm.models.mlstm.probe import Probe, fit_probe, unit_figure, weights_figure
-from lightning_lm.plugins.lightning_internals import training_source
+from lightning_lm.models.mlstm.probe_figures import unit_figure, weights_figure
 from lightning_lm.store.card import Card
 from lightning_lm.store.runs import UNFINISHED_KEY
-from lightning_lm.tasks.classification.data import TextClassificationData
+from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches, checked_c_values
+from lightning_lm.tasks.classification.probe import Probe, fit_probe
 
 log = logging.getLogger(__name__)
 _C_VALUES = tuple(2.0**n for n in range(-8, 1))
@@ -39,7 +39,7 @@ class MLSTMTransfer(MLSTMClassifier):
         top_units: How many of the strongest units the second fit may use.
     """
 
-    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte")
+    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte", "word_rows")
     distributable = False
 
     def __init__(
@@ -59,9 +59,8 @@ class MLSTMTransfer(MLSTMClassifier):
         }
         super().__init__(state=state, **classifier)
         self.record_arguments(c_values=c_values, top_units=top_units)
-        self.c_values: list[Any] = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
+        self.c_values = checked_c_values(c_values)
         check_at_least(1, top_units=top_units)
-        check_at_least(1e-12, **{"each of c_values": min(self.c_values, default=0)})
         self.top_units, self.automatic_optimization = top_units, False
         self.requires_grad_(False)
         # The second fit: its feature `columns`, `weight` and `bias`; and the C of both fits.
@@ -91,7 +90,7 @@ class MLSTMTransfer(MLSTMClassifier):
     @cached_property
     def _fingerprint(self) -> Any:
         digest = hashlib.sha256(repr(self.network.feature_options).encode())
-        for part in (self.network.embedding, self.network.rnn):
+        for part in filter(None, (self.network.embedding, self.network.words, self.network.rnn)):
             for tensor in part.state_dict().values():
                 digest.update(tensor.float().cpu().numpy().tobytes())
         return digest
@@ -107,10 +106,8 @@ class MLSTMTransfer(MLSTMClassifier):
         try:
             return torch.from_numpy(np.load(path))
         except (OSError, ValueError, EOFError):
-            values, lengths = inputs["bytes"].to(self.device), inputs["lengths"].to(self.device)
-            features = (
-                self.network.read(values, lengths, **self.network.feature_options).features.float().cpu()
-            )
+            batch = {name: value.to(self.device) for name, value in inputs.items()}
+            features = self.network.features(batch).float().cpu()
             np.save(content := io.BytesIO(), features.numpy())
             storage.write_bytes(path, content.getvalue())
             return features
@@ -119,15 +116,17 @@ class MLSTMTransfer(MLSTMClassifier):
         self.features(*batch_values(batch, "inputs"))
 
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
-        return [*super().required_callbacks(), _HeadFit(self)]
+        return [*super().required_callbacks(), HeadFit(self)]
 
-    def _all_features(self, batches: Iterable[dict[str, Any]]) -> tuple[Tensor, Tensor]:
+    @property
+    def _fitted(self) -> bool:
+        return bool(self._top)
+
+    def _all_features(self, batches: LabelledBatches) -> tuple[Tensor, Tensor]:
         features, targets = zip(*((self.features(b["inputs"]), b["targets"]) for b in batches), strict=True)
         return torch.cat(features), torch.cat(targets)
 
-    def fit_head(
-        self, train_batches: Iterable[dict[str, Any]], val_batches: Iterable[dict[str, Any]] | None
-    ) -> None:
+    def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:
         train = self._all_features(train_batches)
         val = self._all_features(val_batches) if val_batches else train
         whole = fit_probe(self.labels, train, val, self.c_values, self._class_weights)
@@ -163,9 +162,9 @@ class MLSTMTransfer(MLSTMClassifier):
         scores = super().evaluation_results(stage)
         if not self._top and self.trainer.state.fn == "fit":
             return {}  # an unfitted head must not become the run's best model
-        if not (self._top and scores and self._latest):
+        if not (self._top and scores):
             return scores
-        features, targets = self.seen_top_features.gather(self), self._latest[1]
+        features, targets = self.seen_top_features.gather(self), self.seen_targets.gather(self)
         self._shown = features[:, 0], targets, stage
         top = Probe(self.labels, self._top["weight"], self._top["bias"], self._top["top_c"])
         scores[f"top_units_{self.monitor[0]}"] = top.score(features, targets)
@@ -187,24 +186,3 @@ class MLSTMTransfer(MLSTMClassifier):
             "top_unit.png": unit_figure(whole, column, *self._shown),
         }
         return {**super().figures(), **figures}
-
-
-class _HeadFit(ModuleCallback[MLSTMTransfer]):
-    """Fits the head once the last training batch has its features, and ends the run."""
-
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if batch_idx + 1 != trainer.num_training_batches:
-            return
-        data = training_source(trainer)
-        if isinstance(data, TextClassificationData):
-            self.module.fit_head(data.stage_loader("train"), data.val_dataloader())
-        else:
-            val = trainer.val_dataloaders
-            self.module.fit_head(trainer.train_dataloader, val[0] if isinstance(val, list) and val else val)  # type: ignore[arg-type]
-        trainer.should_stop = True
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.module._top:
-            raise UserError("Training stopped before the last batch, so no head was fitted. Resume the run.")

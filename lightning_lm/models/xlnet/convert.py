@@ -126,11 +126,12 @@ def _read_weights(source: Foreign) -> dict[str, Tensor]:
     raise UserError(f"{source.location} has neither model.safetensors nor pytorch_model.bin.")
 
 
-def exported_files(network: Any, tokenizer: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def exported_files(
+    network: Any, weights: dict[str, Tensor], tokenizer: Any, arguments: Mapping[str, Any]
+) -> dict[str, Any]:
     """What `XLNetForSequenceClassification` and `AutoTokenizer` need."""
     layer = network.layers[0]
     layers, heads = len(network.layers), layer.attention.heads
-    weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
     sizes = (*network.embedding.weight.shape, layers, heads, layer.expand.out_features)
     config = {
         "model_type": "xlnet",

@@ -36,4 +36,5 @@ class XLNetPredictor(TransformerPredictor):
     def export_huggingface(self, output: Location) -> None:
         """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""
         self._require_head()
-        write_export(output, exported_files(self.network, self.tokenizer, self.card.arguments))
+        weights = self.calibrated_weights(self.network, "output")
+        write_export(output, exported_files(self.network, weights, self.tokenizer, self.card.arguments))

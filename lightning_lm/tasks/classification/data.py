@@ -1,7 +1,8 @@
 """Labelled texts, for any text classifier."""
 
 import logging
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,8 +18,9 @@ from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, describe
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder, TextCollator
-from lightning_lm.tasks.classification.labels import Labels, key_of, unlabelled_marks
+from lightning_lm.tasks.classification.labels import Labels, key_of, relabelled, unlabelled_marks
 from lightning_lm.tasks.classification.predictor import Text, text_length
+from lightning_lm.tasks.classification.splits import strata, stratified_split
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,9 @@ class Examples:
         row, pairs = int(self.rows[number]), self.file.pairs
         return self.file.texts[row] if pairs is None else (self.file.texts[row], pairs[row])
 
+    def texts(self) -> list[Text]:
+        return [self.text(number) for number in range(len(self))]
+
     def lengths(self) -> np.ndarray:
         return np.array([text_length(self.text(number)) for number in range(len(self))])
 
@@ -49,8 +54,11 @@ class TextClassificationData(BaseData[TextCollator]):
     Until there is a module, `inputs` are the texts themselves.
 
     Args:
-        unlabelled: The values that mean "no label", beside an empty cell. By default NaN, and -1 unless it is
-            plainly a class or a value. Such rows are counted and left out.
+        unlabelled: The values that mean "no label", beside an empty cell. By default the usual spellings of a
+            missing value, and -1 unless it is a class or a score. Such rows are counted and left out.
+        label_map: Renames the labels of every source, as in `{1: "negative", 3: None, 5: "positive"}`. None
+            leaves the rows out.
+        stratify: Whether `split` gives each stage its share of every class. The recipes set it.
         shuffle: Whether training batches are drawn anew in every epoch.
         exclude: A source whose texts are kept out of `train`, such as a test set that overlaps it.
     """
@@ -62,6 +70,8 @@ class TextClassificationData(BaseData[TextCollator]):
         test: Source | None = None,
         *,
         unlabelled: list[Any] | None = None,
+        label_map: Mapping[Any, Any] | None = None,
+        stratify: bool = False,
         shuffle: bool = True,
         exclude: Source | None = None,
         **common: Any,
@@ -70,7 +80,10 @@ class TextClassificationData(BaseData[TextCollator]):
         listed = unlabelled if isinstance(unlabelled, list | tuple) else [unlabelled]
         self.marks = None if unlabelled is None else {"", *map(key_of, listed)}
         self.shuffle, self.exclude = shuffle, exclude
+        self.label_map, self.stratify = label_map, stratify
         self.examples: dict[str, Examples] = {}
+        #: How many rows of "val" and "test" have the text of a training row.
+        self.repeated: dict[str, int] = {}
         self._files: dict[str, Texts] = {}
         self._encoded_for: Labels | None = None
 
@@ -88,15 +101,15 @@ class TextClassificationData(BaseData[TextCollator]):
         if self.sources[stage] is None:
             raise UserError(f"This needs labelled texts. Set data.{stage} to a file that has them.")
         if stage not in self._files:
-            self._files[stage] = read_texts(self.sources[stage], self.read_options, pairs=pairs)
+            file = read_texts(self.sources[stage], self.read_options, pairs=pairs)
+            self._files[stage] = relabelled(file, self.label_map)
         return self._files[stage]
 
     def find_labels(self, task: str | None = None, pairs: bool | None = False) -> Labels:
         """The task and the label names that the training rows show."""
         file = self.file("train", pairs)
-        labels = Labels.find(
-            file.labels, file.columns.labels, self.marks or unlabelled_marks(file.labels), task
-        )
+        marks = self.marks or unlabelled_marks(file.labels)
+        labels = Labels.find(file.labels, file.columns.labels, marks, task, file.places)
         log.info(
             "Task: %s, with %s",
             labels.task,
@@ -122,11 +135,36 @@ class TextClassificationData(BaseData[TextCollator]):
                 self.sources[name] = None
         if "train" in self.examples:
             whole = self._without_excluded(self.examples["train"])
-            for name, part in self.split_rows(len(whole)).items():
+            for name, part in self._split(whole, labels).items():
                 unlabelled = whole.unlabelled if name == "train" else 0
                 self.examples[name] = Examples(whole.file, whole.rows[part], whole.targets[part], unlabelled)
             log.info("Rows: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in self.examples.items()))
+            for name in sorted(self.examples.keys() - {"train"}):
+                self._count_repeats(name)
         self._encoded_for = labels
+
+    def _split(self, whole: Examples, labels: Labels) -> dict[str, np.ndarray]:
+        parts = self.split_rows(len(whole))
+        sizes = {name: len(rows) for name, rows in parts.items() if name != "train"}
+        if not (self.stratify and sizes):
+            return parts
+        classes = strata(labels, whole.targets, min(sizes.values()))
+        stratified = stratified_split(classes, sizes, self.random("split"))
+        if all(map(len, stratified.values())):  # or the classes have no row to spare
+            return stratified
+        return parts
+
+    def _count_repeats(self, stage: str) -> None:
+        train, examples = self.examples["train"], self.examples[stage]
+        counts = Counter(map(_plain, examples.texts()))
+        self.repeated[stage] = sum(counts.pop(_plain(train.text(row)), 0) for row in range(len(train)))
+        if self.repeated[stage]:
+            log.warning(
+                "%s of the %s %s rows repeat a training text, so their scores are optimistic.",
+                f"{self.repeated[stage]:,}",
+                f"{len(examples):,}",
+                stage,
+            )
 
     def _without_excluded(self, whole: Examples) -> Examples:
         if self.exclude is None:
@@ -141,19 +179,12 @@ class TextClassificationData(BaseData[TextCollator]):
         if file.pairs is not None and self.collator.pairs is False:
             raise UserError("This model reads one text a row: leave out data.pair_column.")
         marks = self.marks or unlabelled_marks(file.labels, labels)
-        rows, targets = labels.encode(file.labels, file.columns.labels, marks, where)
+        rows, targets = labels.encode(file.labels, file.columns.labels, marks, where, file.places)
         if not len(rows):
             raise UserError(f"None of the {len(file):,} rows of {where} has a label.")
         if unlabelled := len(file) - len(rows):
-            hint = " If -1 is a label, set data.unlabelled=[]" * any(
-                "-1" in map(key_of, r) for r in set(file.labels)
-            )
             log.warning(
-                "%s: %s unlabelled rows of %s are left out.%s",
-                where,
-                f"{unlabelled:,}",
-                f"{len(file):,}",
-                hint,
+                "%s: %s unlabelled rows of %s are left out.", where, f"{unlabelled:,}", f"{len(file):,}"
             )
         return Examples(file, rows, targets, unlabelled)
 
@@ -179,6 +210,13 @@ class TextClassificationData(BaseData[TextCollator]):
     def predict_inputs(self, source: Source) -> list[Any]:
         pairs = None if self._collator is None else self._collator.pairs
         return [text for _, text in text_inputs(source, self.read_options, pairs).rows]
+
+
+def _plain(text: Text) -> str:
+    """Without the differences of case and spacing that a copy may have."""
+    if isinstance(text, str):
+        return " ".join(text.casefold().split())
+    return "\n".join(" ".join(part.casefold().split()) for part in text)
 
 
 def _batch(examples: Examples, encode: Encoder, key: tuple[np.ndarray, float]) -> dict[str, Any]:

@@ -3,51 +3,104 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torchmetrics import functional as metrics
 
+from lightning_lm.tasks.classification.calibration import calibration_error
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.viz.figures import BLUE, literal, new_figure
 
 MONITORS = {"binary": "accuracy", "multiclass": "accuracy", "multilabel": "f1_macro", "regression": "pearson"}
+#: Probabilities are worked out for this many logits at a time.
+CHUNK = 1_000_000
+#: With more classes than the first number, a confusion matrix shows only the worst.
+MAX_DRAWN_CLASSES, WORST_CLASSES = 100, 30
+
+Thresholds = Sequence[float] | None
 
 
-def _shape(labels: Labels) -> dict[str, Any]:
-    if labels.task == "multilabel" and len(labels.names) == 1:
-        return {"task": "binary"}
-    if labels.task == "multilabel":
-        return {"task": "multilabel", "num_labels": len(labels.names)}
-    return {"task": "multiclass", "num_classes": len(labels.names)}
+class ScoredRows(NamedTuple):
+    """The arguments of `class_scores`, kept for `results_figure`."""
+
+    labels: Labels
+    logits: Tensor
+    targets: Tensor
+    thresholds: Thresholds
 
 
-def class_scores(labels: Labels, outputs: Tensor, targets: Tensor, thresholds: Any) -> dict[str, Any]:
-    """`outputs` are probabilities, or a regression's values."""
+def decisions(labels: Labels, logits: Tensor, thresholds: Thresholds = None) -> tuple[Tensor, Tensor]:
+    """Class numbers [N], or flags [N, labels], and the probability that the model gives each."""
+    decided, confidences = [], []
+    for chunk in logits.split(max(1, CHUNK // logits.shape[1])):
+        probabilities = labels.probabilities(chunk)
+        choice = labels.decide(probabilities, thresholds)
+        decided.append(choice.long())
+        if labels.task == "multilabel":
+            confidences.append(probabilities.where(choice, 1 - probabilities))
+        else:
+            confidences.append(probabilities.gather(1, choice.unsqueeze(1)).squeeze(1))
+    return torch.cat(decided), torch.cat(confidences)
+
+
+def two_way(labels: Labels, logits: Tensor, targets: Tensor, stage: str) -> tuple[Labels, Tensor, Tensor]:
+    """On test rows that are all negative or positive, a model with a neutral class is held to those two."""
+    poles = list(labels.poles or ())
+    if not (poles and stage.startswith("test") and torch.isin(targets, torch.tensor(poles)).all()):
+        return labels, logits, targets
+    return Labels("binary", [labels.names[n] for n in poles]), logits[:, poles], (targets == poles[1]).long()
+
+
+def class_scores(
+    labels: Labels, logits: Tensor, targets: Tensor, thresholds: Thresholds = None
+) -> dict[str, Any]:
+    """The task's scores from calibrated logits [N, outputs], or from a regression's values."""
     if labels.task == "regression":
-        values, truth = outputs[:, 0], targets.double()
-        varied = len(truth) > 1 and values.std() > 0 and truth.std() > 0
+        return _regression_scores(logits[:, 0].double(), targets.double())
+    decided, confidences = decisions(labels, logits, thresholds)
+    truth = targets.long()
+    correct = decided == truth
+    if labels.task == "multilabel":
+        hits, said, true = (flags.sum(0).double() for flags in (decided * truth, decided, truth))
+    else:  # counts for each class, where a confusion matrix would have one for each pair of classes
+        count = len(labels.names)
+        hits, said, true = (
+            ids.bincount(minlength=count).double() for ids in (truth[correct], decided, truth)
+        )
+    # A class with no row scores 0, since nothing shows that it was learnt.
+    f1 = 2 * hits / (said + true).clamp(min=1)
+
+    # For several labels, a row is right only if all of them are.
+    scores: dict[str, Any] = {"accuracy": correct.view(len(truth), -1).all(1).double().mean().item()}
+    scores["f1_macro"] = f1.mean().item()
+    if labels.task == "multilabel":
+        scores["f1_micro"] = (2 * hits.sum() / (said + true).sum().clamp(min=1)).item()
+    else:
+        scores["mcc"] = _matthews(hits, said, true)
+    scores["calibration_error"] = calibration_error(confidences, correct)
+    scores["f1_by_class"] = dict(zip(labels.names, f1.tolist(), strict=True))
+    if absent := [name for name, rows in zip(labels.names, true.tolist(), strict=True) if not rows]:
+        scores["absent_classes"] = absent
+    return scores
+
+
+def _matthews(hits: Tensor, said: Tensor, true: Tensor) -> float:
+    """Gorodkin's correlation for several classes. It is 0 where either side has only one."""
+    rows = true.sum()
+    spread = ((rows**2 - said @ said) * (rows**2 - true @ true)).sqrt()
+    return ((hits.sum() * rows - said @ true) / spread).item() if spread else 0.0
+
+
+def _regression_scores(values: Tensor, truth: Tensor) -> dict[str, Any]:
+    scores = {"pearson": math.nan, "spearman": math.nan}
+    if len(truth) > 1 and values.std() > 0 and truth.std() > 0:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return {
-                "pearson": metrics.pearson_corrcoef(values, truth).item() if varied else math.nan,
-                "spearman": metrics.spearman_corrcoef(values, truth).item() if varied else math.nan,
-                "mean_squared_error": metrics.mean_squared_error(values, truth).item(),
-            }
-    decided, truth, shape = labels.decide(outputs, thresholds).long(), targets.long(), _shape(labels)
-    # For several labels, a row is right only if all of them are.
-    scores: dict[str, Any] = {
-        "accuracy": (decided == truth).view(len(truth), -1).all(1).double().mean().item()
-    }
-    scores["f1_macro"] = metrics.f1_score(decided, truth, average="macro", **shape).item()
-    if labels.task == "multilabel":
-        scores["f1_micro"] = metrics.f1_score(decided, truth, average="micro", **shape).item()
-    else:
-        constant = len(decided.unique()) == 1 or len(truth.unique()) == 1  # torchmetrics would not say 0
-        scores["mcc"] = 0.0 if constant else float(metrics.matthews_corrcoef(decided, truth, **shape))
-    each = metrics.f1_score(decided, truth, average="none", **shape).view(-1).tolist()
-    return {**scores, "f1_by_class": dict(zip(labels.names, each, strict=True))}
+            scores["pearson"] = metrics.pearson_corrcoef(values, truth).item()
+            scores["spearman"] = metrics.spearman_corrcoef(values, truth).item()
+    return {**scores, "mean_squared_error": metrics.mean_squared_error(values, truth).item()}
 
 
 def best_thresholds(labels: Labels, probabilities: Tensor, targets: Tensor) -> list[float]:
@@ -65,32 +118,49 @@ def best_thresholds(labels: Labels, probabilities: Tensor, targets: Tensor) -> l
     return chosen
 
 
-def results_figure(labels: Labels, outputs: Tensor, targets: Tensor, thresholds: Any, stage: str) -> Any:
+def results_figure(
+    labels: Labels, logits: Tensor, targets: Tensor, thresholds: Thresholds, stage: str
+) -> Any:
     """A confusion matrix; one for each label of a multi-label task; a scatter plot for regression."""
     if labels.task == "regression":
         figure = new_figure(5, 5)
         axes = figure.add_subplot(
             xlabel="true", ylabel="predicted", title=literal(f"{labels.names[0]} ({stage})")
         )
-        axes.scatter(targets, outputs[:, 0], s=8, alpha=0.4, color=BLUE)
+        axes.scatter(targets, logits[:, 0], s=8, alpha=0.4, color=BLUE)
         axes.axline((float(targets[0]),) * 2, slope=1, color="grey", linewidth=1)
         return figure
-    decided = labels.decide(outputs, thresholds).long()
-    counts = metrics.confusion_matrix(decided, targets.long(), **_shape(labels))
+    decided, truth = decisions(labels, logits, thresholds)[0], targets.long()
     if labels.task != "multilabel":
-        side = min(14, 3.5 + 0.45 * len(labels.names))
-        figure = new_figure(side + 0.5, side)
-        _draw_matrix(figure.add_subplot(), counts, labels.names, f"Confusion matrix ({stage})")
-        return figure
-    shown = counts.view(-1, 2, 2)[:48]
-    columns = min(len(shown), 4 if len(shown) <= 16 else 8)
-    rows = math.ceil(len(shown) / columns)
+        return _confusion_figure(labels.names, decided, truth, stage)
+    shown = min(len(labels.names), 48)
+    columns = min(shown, 4 if shown <= 16 else 8)
+    rows = math.ceil(shown / columns)
     figure = new_figure(2.6 * columns, 2.9 * rows + 0.3)
-    figure.suptitle(f"Confusion matrices of {len(shown)} of {len(labels.names)} labels ({stage})")
-    for number, matrix in enumerate(shown):
-        _draw_matrix(
-            figure.add_subplot(rows, columns, number + 1), matrix, ["no", "yes"], labels.names[number]
-        )
+    figure.suptitle(f"Confusion matrices of {shown} of {len(labels.names)} labels ({stage})")
+    for number, name in enumerate(labels.names[:shown]):
+        counts = _confusion(decided[:, number], truth[:, number], 2)
+        _draw_matrix(figure.add_subplot(rows, columns, number + 1), counts, ["no", "yes"], name)
+    return figure
+
+
+def _confusion(decided: Tensor, truth: Tensor, classes: int) -> Tensor:
+    return (truth * classes + decided).bincount(minlength=classes**2).view(classes, classes)
+
+
+def _confusion_figure(names: list[str], decided: Tensor, truth: Tensor, stage: str) -> Any:
+    title = f"Confusion matrix ({stage})"
+    if len(names) > MAX_DRAWN_CLASSES:
+        title = f"The {WORST_CLASSES} of {len(names):,} classes with the most errors ({stage})"
+        errors = truth[decided != truth].bincount(minlength=len(names))
+        worst = errors.argsort(descending=True, stable=True)[:WORST_CLASSES]
+        places = torch.full((len(names),), WORST_CLASSES)
+        places[worst] = torch.arange(WORST_CLASSES)
+        names = [*(names[number] for number in worst), "(others)"]
+        decided, truth = places[decided], places[truth]
+    side = min(14, 3.5 + 0.45 * len(names))
+    figure = new_figure(side + 0.5, side)
+    _draw_matrix(figure.add_subplot(), _confusion(decided, truth, len(names)), names, title)
     return figure
 
 
@@ -98,8 +168,8 @@ def _draw_matrix(axes: Any, counts: Tensor, names: Sequence[str], title: str) ->
     shares = counts / counts.sum(1, keepdim=True).clamp(min=1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set(xlabel="predicted", ylabel="true", title=literal(title))
-    if len(names) > 60:
-        return
+    if len(names) > 40:
+        axes.tick_params(labelsize=7)
     ticks = [literal(name[:24]) for name in names]
     crowded = len(names) > 2 and max(map(len, ticks)) > 4
     axes.set_xticks(range(len(names)), ticks, **({"rotation": 45, "ha": "right"} if crowded else {}))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence, Sized
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,20 +15,36 @@ from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
+from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import Encoder, TextCollator
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import MONITORS, best_thresholds, class_scores, results_figure
+from lightning_lm.tasks.classification.metrics import (
+    MONITORS,
+    ScoredRows,
+    best_thresholds,
+    class_scores,
+    results_figure,
+    two_way,
+)
 from lightning_lm.tasks.classification.predictor import Text
+from lightning_lm.tasks.classification.report import (
+    Results,
+    add_baseline,
+    baseline_results,
+    warn_of_absent_classes,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
+#: A network that starts untrained needs more labelled rows than this to beat a linear model.
+FEW_ROWS = 5000
 
 
 class ClassificationModule(BaseModule):
@@ -42,11 +58,15 @@ class ClassificationModule(BaseModule):
         class_weights: One for each class, or "balanced". For several labels, the weight of a positive.
         tune_thresholds: Choose `thresholds` at each validation.
         thresholds: The probability above which a row is positive: one, or one for each of several labels.
+        calibrate: Fit `temperature` at each validation.
+        temperature: What the logits are divided by before they become probabilities.
         freeze_backbone: Train only the head.
     """
 
     #: Whether a row is a pair of texts; None takes a second text where the file has one.
     pairs: bool | None = False
+    #: Whether training holds out rows of its own, and so needs no validation rows.
+    cross_validates: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -56,6 +76,8 @@ class ClassificationModule(BaseModule):
         class_weights: Sequence[float] | str | None = None,
         tune_thresholds: bool = False,
         thresholds: Sequence[float] | None = None,
+        calibrate: bool = False,
+        temperature: float = 1.0,
         freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
@@ -66,8 +88,11 @@ class ClassificationModule(BaseModule):
             class_weights=class_weights,
             tune_thresholds=tune_thresholds,
             thresholds=thresholds,
+            calibrate=calibrate,
+            temperature=temperature,
             freeze_backbone=freeze_backbone,
         )
+        check_at_least(1e-6, temperature=temperature)
         labels, class_weights = self.hparams["labels"], self.hparams["class_weights"]
         thresholds = self.hparams["thresholds"]
         self.labels = Labels.checked(labels, task)
@@ -92,7 +117,8 @@ class ClassificationModule(BaseModule):
         self.seen_logits = RowMetric(count)
         self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
         self._unlabelled_rows = 0
-        self._latest: tuple[Tensor, Tensor, str] | None = None
+        self._latest: ScoredRows | None = None
+        self._latest_stage = ""
 
     def use_network(self, network: nn.Module, backbone: Sequence[nn.Module]) -> None:
         self.network = network
@@ -128,12 +154,20 @@ class ClassificationModule(BaseModule):
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
         """Labels come from the data, unless they are given or the starting model's own already fit."""
+        arguments = {"temperature": 1.0, **arguments}  # the starting model's was fitted to other weights
         if arguments.get("labels") is not None:
             return {"task": None, "thresholds": None, **arguments}
         if not isinstance(data, TextClassificationData):
             log.info("model.labels is not set, so the classes are the starting model's, or else two.")
             return {name: value for name, value in arguments.items() if name != "task" or value is not None}
         found = data.find_labels(arguments.get("task"), cls.pairs)
+        rows = len(data.file("train", cls.pairs))
+        if start is None and not cls.cross_validates and rows < FEW_ROWS:
+            log.warning(
+                "%s rows are few for a network that starts untrained. recipe=few_shot, which starts from a "
+                "pretrained model, should score far better.",
+                f"{rows:,}",
+            )
         if start and start.family == cls.family and start.arguments.get("task") == found.task:
             known = Labels.checked(start.arguments["labels"], found.task)
             found = known if known.same_classes(found) else found
@@ -149,8 +183,9 @@ class ClassificationModule(BaseModule):
     def restore(self, model: StoredModel) -> None:
         super().restore(model)
         self.hparams["thresholds"] = model.card.arguments.get("thresholds")
+        self.hparams["temperature"] = model.card.arguments.get("temperature", 1.0)
 
-    def balance_classes(self, targets: Tensor) -> None:
+    def _balance_classes(self, targets: Tensor) -> None:
         """Weigh each class by its rarity among the training `targets`."""
         if self.labels.task == "multilabel":
             self._class_weights = (len(targets) - targets.sum(0)) / targets.sum(0).clamp(min=1)
@@ -178,7 +213,8 @@ class ClassificationModule(BaseModule):
         if not (isinstance(batch, dict) and "inputs" in batch):
             return super().predict_step(batch, batch_idx, dataloader_idx)
         thresholds, neutral = self.hparams.get("thresholds"), self.hparams.get("neutral", False)
-        return self.labels.predictions(self(batch["inputs"]), thresholds, neutral)
+        logits = self(batch["inputs"]).float() / self.hparams["temperature"]
+        return self.labels.predictions(logits, thresholds, neutral)
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         inputs, targets = batch_values(batch, "inputs", "targets")
@@ -197,20 +233,48 @@ class ClassificationModule(BaseModule):
         if not len(targets):
             return {}
         targets = targets.long() if labels.task in ("binary", "multiclass") else targets
-        outputs = labels.probabilities(logits)
-        if stage == "val" and self.hparams.get("tune_thresholds"):
-            self.hparams["thresholds"] = best_thresholds(labels, outputs, targets)
-        self._latest = outputs, targets, stage
-        scores = class_scores(labels, outputs, targets, self.hparams.get("thresholds"))
-        scores |= {"loss": self.loss(logits, targets, weighted=False).item(), "rows": len(targets)}
+        if stage == "val" and self.hparams["calibrate"]:
+            self.hparams["temperature"] = fit_temperature(labels, logits, targets)
+        scores = self._score(logits, targets, stage)
+        if self.trainer.is_global_zero and self.trainer.state.fn == "test":
+            warn_of_absent_classes(scores, "test")
         return {**scores, "unlabelled_rows": self._unlabelled_rows}
+
+    def _score(self, logits: Tensor, targets: Tensor, stage: str) -> dict[str, Any]:
+        """The scores of all of a stage's rows. `loss` is the network's own, before the temperature."""
+        scores: dict[str, Any] = {}
+        labels, kept_logits, targets = two_way(self.labels, logits, targets, stage)
+        if labels != self.labels:
+            neutral = logits.amax(1) > kept_logits.amax(1)
+            scores["neutral_share"] = neutral.double().mean().item()
+        loss = self.loss(kept_logits, targets, weighted=False).item()
+        calibrated = kept_logits / self.hparams["temperature"]
+        if stage == "val" and self.hparams["tune_thresholds"]:
+            self.hparams["thresholds"] = best_thresholds(labels, labels.probabilities(calibrated), targets)
+        self._latest = ScoredRows(labels, calibrated, targets, self.hparams["thresholds"])
+        self._latest_stage = stage
+        return {**class_scores(*self._latest), **scores, "loss": loss, "rows": len(targets)}
+
+    def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
+        """Adds the baseline's scores, and how many of a stage's texts are also training texts."""
+        stages = [stage for stage in ("val", "test") if MONITORS[self.labels.task] in results.get(stage, {})]
+        if not (stages and isinstance(data, TextClassificationData)):
+            return {}
+        warn_of_absent_classes(results.get("val", {}), "validation")
+        for stage in data.repeated.keys() & stages:
+            results[stage] = {**results[stage], "repeated_rows": data.repeated[stage]}
+        baseline, rows = self._baseline(data, {stage: results[stage] for stage in stages})
+        return add_baseline(self.labels, results, baseline, rows, len(data.examples["train"]))
+
+    def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
+        """TF-IDF's scores for the stages of `results`, and how many rows it learnt from."""
+        return baseline_results(self.labels, data, list(results))
 
     def figures(self) -> dict[str, "Figure"]:
         if self._latest is None:
             return {}
-        outputs, targets, stage = self._latest
         name = "scatter.png" if self.labels.task == "regression" else "confusion_matrix.png"
-        return {name: results_figure(self.labels, outputs, targets, self.hparams.get("thresholds"), stage)}
+        return {name: results_figure(*self._latest, self._latest_stage)}
 
 
 class _ClassStatistics(ModuleCallback[ClassificationModule]):
@@ -218,10 +282,11 @@ class _ClassStatistics(ModuleCallback[ClassificationModule]):
 
     def setup_fit(self, trainer: Trainer) -> None:
         settings = self.module.hparams
-        if settings.get("tune_thresholds") and not lightning_internals.has_validation_data(trainer):
+        validates = self.module.cross_validates or lightning_internals.has_validation_data(trainer)
+        if settings.get("tune_thresholds") and not validates:
             raise UserError("tune_thresholds needs validation rows. Set data.val or data.split.")
         if settings.get("class_weights") == "balanced":
-            self.module.balance_classes(_training_targets(trainer))
+            self.module._balance_classes(_training_targets(trainer))
 
 
 def _training_targets(trainer: Trainer) -> Tensor:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.predictor import Prediction, Predictor
+from lightning_lm.core.sizes import bounded
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import as_texts
+from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.viz.heatmap import write_heatmap
 
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 Text = str | tuple[str, str]
 #: A word, after the number of the text of a pair that it is in.
 Word = tuple[int, str]
+PROBABILITIES_PER_CALL = 1_000_000
 EXAMPLE = "The plot is thin and the first hour drags, but the acting is superb and I loved the ending."
 
 
@@ -59,8 +62,12 @@ class TextPredictor(Predictor):
         for rows in batches:
             batch = self.encode([texts[row] for row in rows] if texts else [""])
             with self.autocast():
-                parts.append(compute({name: value.to(self.device) for name, value in batch.items()}).cpu())
+                parts.append(compute(self._on_device(batch)).cpu())
         return torch.cat(parts)[np.argsort(np.concatenate(batches))][: len(texts)]
+
+    def _on_device(self, batch: dict[str, Any]) -> dict[str, Any]:
+        tensors = {name: value.to(self.device) for name, value in batch.items() if torch.is_tensor(value)}
+        return {**batch, **tensors}
 
     def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
         """Features [texts, F]: what a classifier's head reads."""
@@ -68,14 +75,31 @@ class TextPredictor(Predictor):
 
 
 class TextClassifierPredictor(TextPredictor):
-    """The network maps an encoded batch to logits."""
+    """The network maps an encoded batch to logits. A card without labels has no trained head."""
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
         check_at_least(1e-6, temperature=self.temperature)
         self.labels = Labels.checked(self.card.arguments.get("labels"), self.card.arguments.get("task"))
+        self.rows_per_call = min(self.rows_per_call, 1 + PROBABILITIES_PER_CALL // len(self.labels.names))
         if self.labels.task != "regression":
             self.fields = (*self.fields, "probabilities")
+
+    @classmethod
+    def from_stored(cls, model: StoredModel) -> Self:
+        if "labels" in model.card.arguments:
+            return super().from_stored(model)
+        with bounded(cls, model.card.arguments, model.weights):
+            network = cls.build_network(model.card.arguments)
+        network.load_state_dict(model.network_weights, strict=False)
+        return cls(network.eval(), model.card)
+
+    def _require_head(self) -> None:
+        if "labels" not in self.card.arguments:
+            raise UserError(
+                "This model is pretrained only, and has no classes yet. Train it with init_from=THIS_MODEL "
+                "and data.train=LABELLED_FILE."
+            )
 
     @property
     def temperature(self) -> float:
@@ -84,6 +108,7 @@ class TextClassifierPredictor(TextPredictor):
 
     def logits(self, texts: Any, *, batch_size: int | None = None) -> Tensor:
         """Calibrated logits [texts, outputs]; for a regression, its values."""
+        self._require_head()
         return self.over_batches(self.forward, texts, batch_size).double() / self.temperature
 
     def predict(self, texts: Any, *, batch_size: int | None = None) -> list[Prediction]:

@@ -12,9 +12,10 @@ from torch import nn
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.metrics import RowMetric
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
+from lightning_lm.store.folder import NETWORK, uncompiled
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
@@ -38,6 +39,7 @@ class TransformerModule(ClassificationModule):
         truncation: What stays of a longer row: its "head", its "tail", or "both" ends.
         pairs: Whether a row is two texts. `for_data` finds it from the columns.
         layer_decay: Each stage learns at this share of the rate of the one above it.
+        head_lr_scale: The output layer, which starts untrained, learns at this many times the rate.
         activation_checkpointing: Keep only each layer's input, and compute the rest again for its gradient.
     """
 
@@ -53,17 +55,20 @@ class TransformerModule(ClassificationModule):
         truncation: str = "head",
         pairs: bool | None = None,
         layer_decay: float = 1.0,
+        head_lr_scale: float = 1.0,
         activation_checkpointing: bool = False,
         **task: Any,
     ) -> None:
         super().__init__(**task)
         if not (isinstance(layer_decay, int | float) and 0 < layer_decay <= 1):
             raise UserError(f"layer_decay must be above 0 and at most 1, not {layer_decay!r}.")
+        check_at_least(0.0, head_lr_scale=head_lr_scale)
         self.record_arguments(
             max_length=max_length,
             truncation=truncation,
             pairs=pairs,
             layer_decay=layer_decay,
+            head_lr_scale=head_lr_scale,
             activation_checkpointing=activation_checkpointing,
         )
         self.pairs = pairs
@@ -91,17 +96,21 @@ class TransformerModule(ClassificationModule):
         return remedies
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """The top layer and the head learn at the full rate. Biases and norms have no weight decay."""
+        """The top layer learns at the full rate. Biases and norms have no weight decay."""
         stages = self.network.stages()
         depths = {id(p): len(stages) - 1 - n for n, stage in enumerate(stages) for p in stage.parameters()}
         groups = defaultdict(list)
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
-                groups[depths.get(id(parameter), 0), parameter.ndim < 2 or "bias" in name].append(parameter)
+                scale = 1.0
+                if uncompiled(name).startswith(NETWORK + self.output_layer()):
+                    scale = self.hparams["head_lr_scale"]
+                exempt = parameter.ndim < 2 or "bias" in name
+                groups[depths.get(id(parameter), 0), scale, exempt].append(parameter)
         return [
-            {"params": parameters, "lr_scale": self.hparams["layer_decay"] ** depth}
+            {"params": parameters, "lr_scale": scale * self.hparams["layer_decay"] ** depth}
             | ({"weight_decay": 0.0} if exempt else {})
-            for (depth, exempt), parameters in groups.items()
+            for (depth, scale, exempt), parameters in groups.items()
         ]
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:

@@ -2,20 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
-from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
-from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, Word, is_blank
 from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, check_pairs, kept_places
 
@@ -25,7 +23,7 @@ _HOOK_LOCK = threading.Lock()
 
 
 class TransformerPredictor(TextClassifierPredictor):
-    """A family supplies `build_network` and `build_tokenizer`. A card without labels has no trained head."""
+    """A family supplies `build_network` and `build_tokenizer`."""
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
@@ -36,21 +34,6 @@ class TransformerPredictor(TextClassifierPredictor):
     @staticmethod
     def build_tokenizer(arguments: dict[str, Any]) -> Tokenizer:
         raise NotImplementedError
-
-    @classmethod
-    def from_stored(cls, model: StoredModel) -> Self:
-        if "labels" in model.card.arguments:
-            return super().from_stored(model)
-        network = cls.build_network(model.card.arguments)
-        network.load_state_dict(model.network_weights, strict=False)
-        return cls(network.eval(), model.card)
-
-    def _require_head(self) -> None:
-        if "labels" not in self.card.arguments:
-            raise UserError(
-                "This model is pretrained only, and has no classes yet. Train it with init_from=THIS_MODEL "
-                "and data.train=LABELLED_FILE."
-            )
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         return text_inputs(source, options, self.pairs)
@@ -72,7 +55,6 @@ class TransformerPredictor(TextClassifierPredictor):
             )
 
     def predict(self, texts: Any, *, batch_size: int | None = None) -> list[Prediction]:
-        self._require_head()
         texts, self._truncated = as_texts(texts, pairs=self.pairs), 0
         check_pairs([text for text in texts if not is_blank(text)], self.pairs)
         results = super().predict(texts, batch_size=batch_size)
@@ -85,21 +67,26 @@ class TransformerPredictor(TextClassifierPredictor):
         self._report_truncation(len(texts))
         return features
 
-    def layer_features(self, batch: dict[str, Tensor]) -> Tensor:
-        """`features`, then the mean and the maximum over the tokens of each stage's output [B, F + ...]."""
-        pooled: list[Tensor] = []
+    def embed_with_layers(self, texts: Sequence[Text]) -> dict[str, Tensor]:
+        """The `embedding` that `embed` gives, and `layers`: each stage's mean and maximum over the tokens."""
+        width = 0
 
-        def pool(stage: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
-            states = (output[0] if isinstance(output, tuple) else output).float()  # [B, L, W]
-            padding = ~batch["mask"][:, -states.shape[1] :, None]  # XLNet's top layer gives one position
-            pooled.append(states.masked_fill(padding, 0).sum(1) / (~padding).sum(1).clamp(min=1))
-            pooled.append(states.masked_fill(padding, -1e4).amax(1))
+        def joined(batch: dict[str, Tensor]) -> Tensor:
+            nonlocal width
+            with _pooled_stages(self.network.stages(), batch["mask"]) as pooled:
+                embedding = self.features(batch).float()
+            width = embedding.shape[1]
+            return torch.cat([embedding, *pooled], dim=1)
 
-        with _HOOK_LOCK, ExitStack() as hooks:
-            for stage in self.network.stages():
-                hooks.enter_context(stage.register_forward_hook(pool))
-            features = self.features(batch).float()
-        return torch.cat([features, *pooled], dim=1)
+        features = self.over_batches(joined, texts, None)
+        return {"embedding": features[:, :width], "layers": features[:, width:]}
+
+    def calibrated_weights(self, module: nn.Module, output_layer: str) -> dict[str, Tensor]:
+        """For a format that has no temperature: the module's weights, with the output layer divided by it."""
+        weights = {name: tensor.cpu().clone().contiguous() for name, tensor in module.state_dict().items()}
+        for name in weights.keys() & {f"{output_layer}.weight", f"{output_layer}.bias"}:
+            weights[name] /= self.temperature
+        return weights
 
     def _words_read(self, words: list[Word], sides: int) -> tuple[np.ndarray, int]:
         tokenizer = self.tokenizer
@@ -109,3 +96,22 @@ class TransformerPredictor(TextClassifierPredictor):
         owner_sides = np.array([side for side, _ in words], dtype=np.int64)[owners]
         read = np.unique(owners[kept_places(owner_sides, room, tokenizer.truncation)])
         return read, len(np.unique(owners)) - len(read)
+
+
+@contextmanager
+def _pooled_stages(stages: Sequence[nn.Module], mask: Tensor) -> Iterator[list[Tensor]]:
+    """A list that gains each stage's mean and maximum [B, W] as a batch passes through it."""
+    pooled: list[Tensor] = []
+
+    def pool(stage: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+        if isinstance(output, tuple):
+            output = output[0]
+        states = output[:, : mask.shape[1]].float()  # [B, L, W]
+        padding = ~mask[:, -states.shape[1] :, None]  # XLNet's top layer gives only the last position
+        pooled.append(states.masked_fill(padding, 0).sum(1) / (~padding).sum(1).clamp(min=1))
+        pooled.append(states.masked_fill(padding, -1e4).amax(1))
+
+    with _HOOK_LOCK, ExitStack() as hooks:
+        for stage in stages:
+            hooks.enter_context(stage.register_forward_hook(pool))
+        yield pooled

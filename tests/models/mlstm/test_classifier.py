@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 import lightning_lm
 from lightning_lm import MLSTMClassifier
 from lightning_lm.models.mlstm.network import ByteNetwork
-from lightning_lm.models.mlstm.probe import fit_probe
 from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.probe import fit_probe
 
 TEXTS = ["The film is good", "!", "I found it very very awful", "é" * 70]
 
@@ -138,9 +138,11 @@ def test_heatmap(cli, classifier, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"state": "c"},
+        {"state": "c", "temperature": 0.1},
         {"labels": list("abc"), "pooling": ["mean", "min", "last", "max"], "vocab_size": 257, "heads": 2},
         {"labels": list("ab"), "task": "multilabel", "num_layers": 2, "all_layers": True, "head_sizes": [4]},
+        {"labels": list("abc"), "heads": 2, "temperature": 0.1},
+        {"labels": list("ab"), "task": "multilabel", "heads": 2, "temperature": 0.1},
         {"task": "regression", "cleaning": "tweet", "pooling": "max"},
     ],
 )

@@ -21,7 +21,7 @@ def test_scores_match_scikit_learn():
     assert scores["accuracy"] == metrics.accuracy_score(classes, outputs.argmax(1))
     assert scores["f1_macro"] == pytest.approx(metrics.f1_score(classes, outputs.argmax(1), average="macro"))
     assert scores["mcc"] == pytest.approx(metrics.matthews_corrcoef(classes, outputs.argmax(1)), abs=1e-6)
-    scores = class_scores(Labels("multilabel", list("abc")), outputs, flags, [0.2, 0.5, 0.7])
+    scores = class_scores(Labels("multilabel", list("abc")), outputs.logit(), flags, [0.2, 0.5, 0.7])
     said = outputs > torch.tensor([0.2, 0.5, 0.7])
     assert scores["f1_macro"] == pytest.approx(metrics.f1_score(flags, said, average="macro"))
     assert scores["accuracy"] == metrics.accuracy_score(flags, said)
@@ -44,6 +44,7 @@ def test_unlabelled_rows_are_counted_and_labels_are_mapped(cli, classifier, tmp_
         "evaluate",
         f"checkpoint={classifier.folder}",
         f"data.test={tmp_path / 't.csv'}",
+        "data.unlabelled=[-1]",
         f"output={tmp_path / 'c.png'}",
     )
     assert [result.json[name] for name in ("accuracy", "rows", "unlabelled_rows")] == [1, 2, 2]
