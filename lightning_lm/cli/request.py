@@ -37,7 +37,7 @@ class Request:
         """Print one JSON line."""
         self.results.append(result)
         swept = {} if self.sweep is None else self.sweep.values
-        print(to_json({**swept, **result}), flush=True)
+        print(to_json({**swept, **result}) + "\n", end="", flush=True)  # one write, as jobs run side by side
 
     def picture_path(self) -> str | None:
         """`output`, with the job's number where the jobs of a sweep would draw over each other."""

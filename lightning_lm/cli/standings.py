@@ -23,14 +23,14 @@ def shown(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
     if isinstance(value, list):
         return "[" + ",".join(map(shown, value)) + "]"
     return str(value).removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def _score(value: float | None) -> str:
-    return f"{value:.4f}" if isinstance(value, float) and 0.01 <= abs(value) < 100 else shown(value)
+    return f"{value:.4f}" if isinstance(value, float) and 0.001 <= abs(value) < 100 else shown(value)
 
 
 def _cost(value: float | None) -> str:
@@ -54,7 +54,7 @@ def run_grid(comparison: Comparison) -> Grid:
 def _mean_and_spread(group: Group, key: str) -> str:
     if group.spread(key) is None:
         return _score(group.mean(key))
-    return f"{_score(group.mean(key))} ± {group.spread(key):.2g}"
+    return f"{_score(group.mean(key))} ± {_score(group.spread(key))}"
 
 
 def seed_grid(comparison: Comparison) -> Grid:

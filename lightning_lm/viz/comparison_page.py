@@ -68,7 +68,9 @@ def _panel(name: str, panel: int, runs: list[RunCurves]) -> str:
             xs, ys = zip(*_thinned(points), strict=True)
             axes.plot(xs, ys, color=_colour(run.group), linewidth=1.3, marker=marker, markersize=3, gid=mark)
     low, high = axes.dataLim.intervaly
-    if low > 0 and high > 30 * low:  # or one run that went astray would flatten all the others
+    if name == "peak_memory_mb" or name.endswith("_per_second"):
+        axes.set_ylim(0, 1.1 * high)
+    elif low > 0 and high > 30 * low:  # or one run that went astray would flatten all the others
         axes.set_yscale("log")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
