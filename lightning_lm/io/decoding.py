@@ -98,6 +98,8 @@ def _detect(source: Input) -> str:
     with source.open() as file:
         blocks = (block for block in iter(partial(file.read, 1024), b"") if not block.isascii())
         sample = b"".join(islice(blocks, 64)) or source.head
+    if sample.isascii() and b"\0" not in sample:  # The call would take longer than reading a small file.
+        return "utf-8"
     result = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
     encoding = result["encoding"]
     if encoding is None or encoding in ("ascii", "utf-8"):
