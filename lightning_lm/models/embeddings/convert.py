@@ -20,7 +20,7 @@ from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-MAX_SIZE = 100_000  # numbers in a vector
+MAX_SIZE = 65_536  # numbers in a vector
 MAX_LINE = 4_000_000  # bytes in a line of a text file
 MAX_WORD = 10_000  # bytes in a word
 #: A word as the file spells it, and its vector.
@@ -39,7 +39,7 @@ def convert(source: Foreign, *, max_words: int | None = None, encoding: str = "u
         return None
     file, where = Input(source.location), source.location
     head = file.head.removeprefix(_BOM)
-    _refuse_whole_models(head, where)
+    _refuse_other_forms(head, where)
     header = _HEADER.match(head)
     if not header and not _starts_as_text(head, numbers=2):
         return None
@@ -75,7 +75,9 @@ def convert(source: Foreign, *, max_words: int | None = None, encoding: str = "u
     return StoredModel.of_network(card, {"vectors.values": torch.from_numpy(vectors)})
 
 
-def _refuse_whole_models(head: bytes, where: str) -> None:
+def _refuse_other_forms(head: bytes, where: str) -> None:
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")) and _starts_as_text(head.replace(b"\0", b""), numbers=1):
+        raise UserError(f"{where} is in UTF-16. Save it as UTF-8.")
     if head.startswith(_FASTTEXT_MAGIC):
         raise UserError(
             f"{where} is a whole fastText model, and only its word vectors can be used here. Give the .vec "
@@ -113,6 +115,8 @@ def _size_of_first_vector(file: Input) -> int:
     """GloVe's files have no header, so the numbers that end the first line are counted."""
     with file.open() as stream:
         _, line = next(_lines(stream, file.name))
+    if b"\r" in line.strip():
+        raise UserError(f"The lines of {file.name} end in carriage returns. Save it with LF or CRLF.")
     cells = line.split()
     if not line[:1].isspace():
         del cells[0]  # The word may be a number.

@@ -149,7 +149,8 @@ def mmocr_rows(part: Part) -> Iterator[Row]:
 
 def label_files(files: list[str], endings: tuple[str, ...]) -> dict[str, str]:
     """For each image that has one, its label's file: a.gt.txt for a.png, or for tesstrain's a.bin.png."""
-    present, pairs = set(files), {}
+    present = set(files)
+    pairs: dict[str, str] = {}
     for image in filter(is_image_name, files):
         stem = re.sub(r"\.(bin|nrm|raw)$", "", os.path.splitext(image)[0])
         for label_file in (base + ending for ending in endings for base in (stem, image)):

@@ -17,6 +17,7 @@ from lightning_lm.io.memory import is_instance
 from lightning_lm.io.sources import STDIN, Source, expand, is_hub, listing, walk
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.arrow_rows import HubSet
+from lightning_lm.io.tables.cells import cell_text
 from lightning_lm.io.tables.column_names import plain, words
 from lightning_lm.io.tables.delimited import DelimitedFile
 from lightning_lm.io.tables.folders import is_folder
@@ -144,8 +145,10 @@ def _open_index(location: str, options: ReadOptions, labelled: bool) -> ImageSet
         raise UserError("Standard input is no plain list of images. Name its layout with data.format=.")
     if layout is None:
         try:
-            images = _from_table(location, replace(options, format="csv"))
+            images = _from_table(location, _as_csv(options, lines))
         except UserError as error:
+            if not any("," in line for line in lines.values()):
+                raise
             raise UserError(
                 f"{error} If all that follows a path and a comma is the label, set data.format=easyocr."
             ) from error
@@ -157,6 +160,13 @@ def _open_index(location: str, options: ReadOptions, labelled: bool) -> ImageSet
             location, rows, "image", label_column, options.image_folder or os.path.dirname(location)
         )
     return _checked(images, labelled)
+
+
+def _as_csv(options: ReadOptions, lines: layouts.Lines) -> ReadOptions:
+    """A comma after an image's name is a separator, even with a space after it, as in prose."""
+    second = next(islice(lines.values(), 1, None), "")
+    has_comma = is_image_name(second.partition(",")[0]) and "," in second
+    return replace(options, format="csv", separator="," if has_comma else None)
 
 
 def _from_table(source: Source, options: ReadOptions) -> ImageSet:
@@ -182,6 +192,8 @@ def _from_table(source: Source, options: ReadOptions) -> ImageSet:
         return DatasetImages(part.name, part.dataset, image, label, folder)
     if isinstance(part, DatasetPart) and part.data.format["type"] != "custom":
         return DatasetImages(part.name, part.data, image, label, folder)
+    if isinstance(part, DelimitedFile | Sheet):
+        _refuse_title(part, image, folder)
     rows = [row for _, row in part.records()]
     for row in rows:
         if isinstance(row.get(image), Readable):  # An open file cannot be sent to a loader's worker.
@@ -197,6 +209,16 @@ def _header_is_data(part: Part, image: str) -> bool:
         return True
     numbered = [re.fullmatch(r"(column_)?\d+", name) for name in part.columns]  # by the reader, or by pandas
     return not all(numbered) and any(map(str.isdigit, image))
+
+
+def _refuse_title(part: Part, image: str, folder: str) -> None:
+    """With no header below it, the table reader takes a title for a row."""
+    number, row = next(part.records(), (0, {}))
+    path = cell_text(row.get(image)).strip()
+    if not path or is_image_name(path) or storage.is_url(path) or storage.exists(os.path.join(folder, path)):
+        return
+    if any(_is_path(other[image]) for other in part.sample()):
+        raise UserError(f"{part.place(number)}: {path[:60]!r} is not an image. If it is a title, delete it.")
 
 
 def _own_folder(part: Part) -> str:

@@ -69,8 +69,11 @@ def _kind_of(location: str) -> str | None:
     if _UCI_START.match("\n".join(lines)):
         return "uci"
 
-    # A line of libsvm may start with any label. Its last cell may be cut here.
-    cells = [cell for line in lines for cell in line.split()[1:] or re.findall(r"^\d+:\S+", line)]
+    cells = []
+    for line in lines:
+        first, *others = line.split()
+        is_label = re.fullmatch(r"[\w.+-]+|[\d,]+|\|\w*", first, re.ASCII) is not None
+        cells += others if is_label else [first, *others]
     if sum(_PAIR.fullmatch(cell) is not None for cell in cells) > 0.6 * len(cells):
         return "libsvm"
     named_counts = sum(re.fullmatch(r"[^:]+:[\d.]+", cell) is not None for cell in cells) > 0.6 * len(cells)
@@ -94,9 +97,11 @@ def _content(line: str) -> str:
     return "" if line.startswith("%") else line.partition("#")[0].strip()
 
 
-def prepare_bag(source: Source, kind: str, vocabulary: str | None, encoding: str | None) -> WordCorpus:
+def prepare_bag(source: Source, kind: str, vocabulary: Source | None, encoding: str | None) -> WordCorpus:
     files = [Input(location) for location in expand_paths(source)]
-    word_file = expand_paths(vocabulary or word_list_beside(files[0].location, kind))[0]
+    if vocabulary is None:
+        vocabulary = word_list_beside(files[0].location, kind)
+    word_file = expand_paths(vocabulary)[0]
     log.info("Reading %s as a bag of words (%s), with the words of %s.", describe(source), kind, word_file)
 
     def documents() -> Iterator[bytes]:

@@ -43,6 +43,8 @@ def test_odd_words(tmp_path, caplog, content, words, warning):
         ("2 2\na \0\0\0\0\0\0\0\0\nb \0\0\0", "middle of a vector"),
         (b"2 2\ncaf\xe9 1 2\n\xe9t\xe9 1 2\n", "encoding=latin-1"),
         (b"2 2\nice cream " + ONE + b"\ntea " + ONE + b"\n", "holds a space|middle of a vector"),
+        ("2 2\ra 1 2\rb 1 2\r", "carriage returns"),
+        ("1 2\na 1 2\n".encode("utf-16"), "UTF-16"),
         ("1 99999999999\na 1 2", "limits are"),
         (gzip.compress(b"2 2\na 1 2\nb" + b" 1" * 3_000_000), "line 3: .* limit"),
         (gzip.compress(b"a" + b" 1" * 3_000_000), "line 1: .* limit"),

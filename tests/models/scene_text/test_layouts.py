@@ -50,6 +50,7 @@ MMOCR = [{"img_path": f"{n}.png", "instances": [{"text": word}]} for n, word in 
         ("labels.csv", "csv", "filename,words\n" + lines('{n}.png,"{word}"')),
         ("labels.csv", "csv", lines('{n}.png,"{word}"')),
         ("labels.csv", "csv", lines('"{word}";"{n}.png"')),
+        ("labels.csv", "csv", "file, words\n" + lines('{n}.png, "{word}"')),
         ("gt.txt", "icdar", lines('{n}.png, "{word}" ')),
         ("gt.txt", "mlt", lines("{n}.png,Latin,{word}")),
         ("gt.txt", "tsv", "path\tlabel\n" + lines("{n}.png\t{word}")),
@@ -97,10 +98,11 @@ def test_a_label_file_for_each_image(folder, check, ending, format):
         ),
         (lines("{n}.png Latin {word}"), "line 1: .* script", None),
         (lines('{n}.png\t[{{"transcription": "{word}", "points": [[0, 0]]}}]'), "list or JSON", None),
+        ("My report\t\n" + lines("{n}.png\t{word}"), "line 1: .* title", None),
         ("image,score\n" + lines("{n}.png,0.{n}"), "no labels", None),
         ("image,text\n" + lines("{n}.png,{word}"), "line 3: .*data.format=easyocr", {"format": "easyocr"}),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_follows_a_path_is_not_always_its_label(folder, check, content, message, options):
     (folder / "gt.txt").write_text(content)

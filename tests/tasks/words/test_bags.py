@@ -117,6 +117,7 @@ def test_what_gensim_writes(tmp_path):
         ("sport 0:-3 1:2\n", "libsvm"),
         ("% made by hand\n1\n2\n1\n1 1 3.0\n", "uci"),
         ("10:30\nWe met at 10:30 and left at 11:00.\n", None),
+        ("1,很好,2020-01-01 10:30\n2,不好,2020-01-02 11:30\n", None),
         ("Matthew 5:3 Blessed are the poor\n", None),
         ("17 4 9 4\n8 15\n3 3 4 8 9\n4 17 2\n", None),
         ("1 1 3\n1 2 2\n2 1 1\n2 2 5\n", UserError),
