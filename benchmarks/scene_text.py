@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_lm.models.scene_text.charset import ALPHANUMERIC, Charset
 from lightning_lm.models.scene_text.convert import rename
 from lightning_lm.models.scene_text.fonts import bundled_fonts
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
 from lightning_lm.models.scene_text.preprocess import to_batch
 from lightning_lm.models.scene_text.synthetic import SyntheticWords
@@ -52,7 +52,9 @@ def _pair(name: str, settings: Settings) -> tuple[SceneTextNetwork, Baseline]:
     channels, hidden = (16, 8) if settings.quick else (512, 256)
     peer = Baseline(ALPHANUMERIC, trba=name == "trba", channels=channels, hidden=hidden)
     ours = SceneTextNetwork(
-        ALPHANUMERIC, **MODELS[name], sequence="bilstm", channels=channels, hidden_size=hidden, width=100
+        SceneTextConfig(
+            ALPHANUMERIC, **MODELS[name], sequence="bilstm", channels=channels, hidden_size=hidden, width=100
+        )
     )
     ours.load_state_dict(rename(peer.state_dict(), MODELS[name]["extractor"]))
     return ours, peer

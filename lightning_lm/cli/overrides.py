@@ -15,7 +15,7 @@ TEXT_KEYS = {"text", "pair", "prompt", "word", "allow", "charset", "model.charse
 #: The same, except that `null` is none.
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
-    *("tokenizer", "model.tokenizer", "label", "vocabulary"),
+    *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher"),
     *("card.description", "card.license", "card.data_credit"),
     *(f"data.{name}" for name in DATA_PATHS),
     *(
@@ -32,7 +32,7 @@ WORD_LIST_KEYS = {"data.stop_words", "model.sense_words"}
 #: Under these, any argument of the class can be set with no `+`. The job checks the names.
 OPEN_NODES = {
     *("model", "data", "optimizer", "schedule", "trainer", "logger", "callbacks"),
-    *("hardware.loss_scale", "hardware.strategy"),
+    *("hardware.loss_scale", "hardware.strategy", "distillation"),
 }
 #: These verbs hand their other keys to the model's predictor or converter.
 OPEN_VERBS = ("predict", "generate", "explain", "export", "convert")

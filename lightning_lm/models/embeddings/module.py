@@ -1,6 +1,6 @@
 """word2vec."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from lightning_lm.errors import check_at_least, check_choice
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.huffman import no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, train_words
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
+from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorConfig, VectorNetwork
+from lightning_lm.models.embeddings.predictor import VectorPredictor
 from lightning_lm.models.embeddings.training import Block, VectorModule
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.kernels import in_threads
@@ -45,8 +46,9 @@ class Word2Vec(VectorModule):
         check_choice("method", method, ("skipgram", "cbow"))
         check_choice("loss", loss, ("negative_sampling", "hierarchical_softmax"))
         check_at_least(1, negatives=negatives)
+        config = VectorConfig(embedding_size)
         self.record_arguments(
-            embedding_size=embedding_size,
+            **vars(config),
             method=method,
             loss=loss,
             negatives=negatives,
@@ -54,7 +56,7 @@ class Word2Vec(VectorModule):
         )
         self.cbow = method == "cbow"
         self.negatives = negatives if loss == "negative_sampling" else 0
-        self.use_network(VectorNetwork(self.vocabulary, embedding_size, seed=torch.initial_seed() % 2**32))
+        self.use_network(VectorNetwork(config, self.vocabulary, seed=torch.initial_seed() % 2**32))
 
     def train_texts(
         self, block: Block, vectors: Rows, outputs: Rows, rates: tuple[float, float]
@@ -87,6 +89,6 @@ class Word2Vec(VectorModule):
         return model
 
     def sample(self) -> str:
-        predictor, words = self.predictor(), self.vocabulary.words
+        predictor, words = cast(VectorPredictor, self.predictor()), self.vocabulary.words
         shown = dict.fromkeys(words[len(words) // part] for part in (200, 100, 50, 25))
         return "\n".join(f"{word}: {', '.join(predictor.neighbours(word, top=6))}" for word in shown)

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 
-from lightning_lm.errors import UserError, check_choice
+from lightning_lm.errors import check_choice
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, Senses, train_senses
-from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts
+from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
+from lightning_lm.models.embeddings.sense_predictor import SensePredictor
 from lightning_lm.models.embeddings.training import Block, VectorModule
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.words.corpus import WordTokenizer
@@ -50,20 +51,12 @@ class MultiSenseEmbedding(VectorModule):
     ) -> None:
         super().__init__(**common)
         check_choice("assignment", assignment, ("window", "pair"))
-        if isinstance(sense_words, str):
-            raise UserError("sense_words must be a list here. To read it from a file, build with for_data.")
-        self.record_arguments(
-            embedding_size=embedding_size,
-            senses=senses,
-            top_words=top_words,
-            sense_words=sense_words,
-            assignment=assignment,
-        )
-        counts = sense_counts(self.vocabulary, senses, top_words, list(sense_words or ()))
+        config = SenseConfig(embedding_size, senses=senses, top_words=top_words, sense_words=sense_words)
+        self.record_arguments(**vars(config), assignment=assignment)
         if absent := [word for word in sense_words or () if word not in self.vocabulary.index]:
             log.warning("%d sense words are not in the vocabulary: %s", len(absent), ", ".join(absent[:10]))
         seed = torch.initial_seed() % 2**32
-        self.use_network(VectorNetwork(self.vocabulary, embedding_size, senses=counts, seed=seed))
+        self.use_network(VectorNetwork(config, self.vocabulary, seed=seed))
         self._prior_rates = 1 / (50 + _PRIOR_MEMORY * self.vocabulary.counts * self.keep).astype(np.float32)
 
     @classmethod
@@ -95,5 +88,5 @@ class MultiSenseEmbedding(VectorModule):
     def sample(self) -> str:
         several = np.flatnonzero(self.network.senses == self.network.senses.max())
         word = self.vocabulary.words[several[len(several) // 5]]
-        senses = self.predictor().senses(word, top=6)
+        senses = cast(SensePredictor, self.predictor()).senses(word, top=6)
         return "\n".join(f"{word} {s.number} ({s.prior:.0%}): {', '.join(s.neighbours)}" for s in senses)

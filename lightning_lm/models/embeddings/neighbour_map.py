@@ -59,7 +59,10 @@ def _figure(groups: list[Group]) -> Any:
     figure = new_figure(_WIDTH, _HEIGHT + 0.3)
     axes, centre = figure.subplots(), places[0]
     for (text, _, number, main), place in zip(points, places, strict=True):
-        colour, centre = PALETTE[number % len(PALETTE)], place if main else centre
+        colour = PALETTE[number % len(PALETTE)]
+        style: dict[str, Any] = {"size": 10}
+        if main:
+            centre, style = place, {"size": 12, "weight": "bold", "zorder": 4}
         axes.plot(*zip(centre, place, strict=True), color=colour, alpha=0.3, linewidth=0.8)
         box = {
             "boxstyle": "round,pad=0.15",
@@ -67,9 +70,16 @@ def _figure(groups: list[Group]) -> Any:
             "edgecolor": colour,
             "linewidth": 0.8 + main,
         }
-        style = {"size": 12, "weight": "bold", "zorder": 4} if main else {"size": 10}
         axes.text(
-            *place, text, ha="center", va="center", bbox=box, parse_math=False, in_layout=False, **style
+            place[0],
+            place[1],
+            text,
+            ha="center",
+            va="center",
+            bbox=box,
+            parse_math=False,
+            in_layout=False,
+            **style,
         )
     axes.set(xlim=(0, _WIDTH), ylim=(0, _HEIGHT))
     axes.set_title("Nearest words by cosine. Distances on the page are approximate.", loc="left", size=11)

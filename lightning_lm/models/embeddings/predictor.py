@@ -16,7 +16,8 @@ from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
 from lightning_lm.models.embeddings.formats import write_word2vec
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork
+from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorConfig, VectorNetwork
+from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.predictor import WordPredictor, as_documents
 from lightning_lm.tasks.words.vocabulary import Vocabulary
@@ -37,10 +38,12 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 class VectorPredictor(WordPredictor):
     fields: tuple[str, ...] = ("prediction", "confidence", "neighbours", "error")
+    network: VectorNetwork
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> VectorNetwork:
-        return VectorNetwork(Vocabulary.from_bytes(arguments["vocabulary"]), arguments["embedding_size"])
+        vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
+        return VectorNetwork(from_arguments(VectorConfig, arguments), vocabulary)
 
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:

@@ -12,8 +12,9 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
-from lightning_lm.models.embeddings.network import VectorNetwork, sense_counts
+from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
 from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction, unit
+from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 _LEAST_PRIOR = 0.05  # a sense below this is too little trained to be anyone's neighbour
@@ -38,10 +39,7 @@ class SensePredictor(VectorPredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> VectorNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
-        counts = sense_counts(
-            vocabulary, arguments["senses"], arguments["top_words"], arguments["sense_words"]
-        )
-        return VectorNetwork(vocabulary, arguments["embedding_size"], senses=counts)
+        return VectorNetwork(from_arguments(SenseConfig, arguments), vocabulary)
 
     @cached_property
     def sense_vectors(self) -> np.ndarray:

@@ -108,7 +108,8 @@ class VectorModule(TableModule):
                     getattr(self.network, name).prefetch(np.flatnonzero(uses))
             loss = np.sum(self.train_texts(block, rows[0], rows[1], rates), 0)
         for table in self.network.children():
-            table.clock()
+            if isinstance(table, Table):
+                table.clock()
         if not math.isfinite(loss[0]):
             raise UserError(
                 f"Training diverged in step {self.global_step}. Start again with a lower optimizer.lr."
@@ -155,7 +156,7 @@ class VectorModule(TableModule):
                 squares, _ = stack.enter_context(getattr(self.network, f"updater_state_{name}").edit(ids))
             yield Rows(as_rows(values), as_rows(squares), places)
 
-    def end_epoch(self) -> None:
+    def _end_epoch(self) -> None:
         loss, predictions = self.summed(self._epoch_loss)
         self.scores["train"], self._epoch_loss = {"loss": float(loss / max(predictions, 1))}, np.zeros(2)
 
@@ -176,4 +177,4 @@ class _EpochLoss(ModuleCallback[VectorModule]):
         self.module._next = None  # a block that the last fit had prepared
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.module.end_epoch()
+        self.module._end_epoch()

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from lightning_lm.models.lda.examples import typical_documents
 from lightning_lm.models.lda.folding import Topics
 from lightning_lm.models.lda.gibbs import GibbsSampler
 from lightning_lm.models.lda.metropolis import MetropolisSampler
-from lightning_lm.models.lda.network import TopicNetwork
+from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
+from lightning_lm.models.lda.predictor import TopicPredictor
 from lightning_lm.models.lda.scoring import Scores
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.plugins.lightning_internals import training_source
@@ -75,17 +76,16 @@ class TopicModel(TableModule):
         check_choice("sampler", sampler, ("auto", "gibbs", "metropolis"))
         check_at_least(1, mh_steps=mh_steps)
         check_at_least(0, examples=examples)
+        config = TopicConfig(num_topics=num_topics, alpha=alpha, beta=beta)
         self.record_arguments(
-            num_topics=num_topics,
-            alpha=alpha,
-            beta=beta,
+            **vars(config),
             learn_alpha=learn_alpha,
             sampler=sampler,
             mh_steps=mh_steps,
             examples=examples,
             example_texts=example_texts,
         )
-        self.network = TopicNetwork(self.vocabulary, num_topics, alpha, beta)
+        self.network = TopicNetwork(config, self.vocabulary)
         self.new_sampler: Any = partial(MetropolisSampler, topics=num_topics, steps=mh_steps)
         if sampler == "gibbs" or (sampler == "auto" and num_topics <= GIBBS_UP_TO):
             self.new_sampler = partial(GibbsSampler, topics=num_topics)
@@ -119,7 +119,7 @@ class TopicModel(TableModule):
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
         return [*super().required_callbacks(), _Sampling(self)]
 
-    def start_sampling(self, whole: Block, own: list[Block], seed: int) -> None:
+    def _start_sampling(self, whole: Block, own: list[Block], seed: int) -> None:
         """Give the tokens of this worker's blocks their topics: a checkpoint's, or else random ones."""
         self._blocks, self._corpus = [block for block in own if len(block)], whole.corpus
         self._text, self._tokens, self._seed = zlib.crc32(whole.starts.data), len(whole), seed
@@ -203,7 +203,7 @@ class TopicModel(TableModule):
         words += likelihood.topic_terms(totals, len(self.vocabulary) * network.beta)
         return float(words / totals.sum() + documents / self._tokens)  # the two differ only after init_from
 
-    def end_sweep(self) -> None:
+    def _end_sweep(self) -> None:
         if (self.current_epoch + 1) % _EVERY:
             return
         learns_alpha = self.hparams["learn_alpha"] and self.current_epoch > _EVERY
@@ -215,7 +215,7 @@ class TopicModel(TableModule):
             self.network.alpha.copy_(torch.from_numpy(np.maximum(alpha * terms[:-1] / terms[-1], 1e-6)))
         self.log("train_log_likelihood_per_token", self.log_likelihood(), prog_bar=True)
 
-    def end_sampling(self) -> None:
+    def _end_sampling(self) -> None:
         self.scores["train"] = {"log_likelihood_per_token": self.log_likelihood()}
         if self.hparams["examples"]:
             own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
@@ -241,7 +241,7 @@ class TopicModel(TableModule):
         return scores.results() if scores.sums[0] else {}
 
     def sample(self) -> str:
-        topics = self.predictor().topics(count=8, top=8)
+        topics = cast(TopicPredictor, self.predictor()).topics(count=8, top=8)
         return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)
 
 
@@ -253,10 +253,10 @@ class _Sampling(ModuleCallback[TopicModel]):
                 "A topic model holds a topic for each token of the whole corpus, so the Trainer needs the "
                 "TopicData itself. For texts in memory, use TopicData.from_texts."
             )
-        self.module.start_sampling(data.stages["train"], data.own_blocks(), data.seed)
+        self.module._start_sampling(data.stages["train"], data.own_blocks(), data.seed)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.module.end_sweep()
+        self.module._end_sweep()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.module.end_sampling()
+        self.module._end_sampling()

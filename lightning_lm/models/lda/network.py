@@ -1,5 +1,7 @@
 """A topic model's counts."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import nn
@@ -11,23 +13,33 @@ from lightning_lm.tasks.words.vocabulary import Vocabulary
 MAX_TOPICS = 20_000_000
 
 
+@dataclass(frozen=True)
+class TopicConfig:
+    num_topics: int
+    alpha: float
+    beta: float
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_topics=self.num_topics)
+        if self.num_topics > MAX_TOPICS:
+            raise UserError(f"num_topics may be at most {MAX_TOPICS:,}, not {self.num_topics:,}.")
+        for name, prior in {"alpha": self.alpha, "beta": self.beta}.items():
+            if not (type(prior) in (int, float) and 1e-12 <= prior < np.inf):
+                raise UserError(f"{name} must be a number above 0, not {prior!r}.")
+
+
 class TopicNetwork(nn.Module):
     """`counts` holds n_wk, `totals` n_k, and `alpha` each topic's prior weight in a document."""
 
     alpha: torch.Tensor
 
-    def __init__(self, vocabulary: Vocabulary, topics: int, alpha: float, beta: float) -> None:
+    def __init__(self, config: TopicConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
-        check_at_least(1, num_topics=topics)
-        if topics > MAX_TOPICS:
-            raise UserError(f"num_topics is {topics:,}, which is over the limit of {MAX_TOPICS:,}.")
-        for name, prior in {"alpha": alpha, "beta": beta}.items():
-            if not (type(prior) in (int, float) and 1e-12 <= prior < np.inf):
-                raise UserError(f"{name} must be a number above 0, not {prior!r}.")
-        self.vocabulary, self.beta = vocabulary, float(beta)
+        topics = config.num_topics
+        self.vocabulary, self.beta = vocabulary, float(config.beta)
         self.counts = Table(len(vocabulary), topics, "int32", sparse=True)
         self.totals = Table(1, topics, "int64")
-        self.register_buffer("alpha", torch.full((topics,), float(alpha), dtype=torch.float32))
+        self.register_buffer("alpha", torch.full((topics,), float(config.alpha), dtype=torch.float32))
 
     @property
     def prior(self) -> np.ndarray:

@@ -20,9 +20,10 @@ from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.folding import Fit, Topics, fold_in
-from lightning_lm.models.lda.network import TopicNetwork
+from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics, top_entries
 from lightning_lm.models.lda.topic_page import Topic, write_topics
+from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.predictor import WordPredictor, as_documents, documents_of
 from lightning_lm.tasks.words.vocabulary import Vocabulary
@@ -46,11 +47,12 @@ class TopicPredictor(WordPredictor):
     """A document is a text, or a list of its words."""
 
     fields = ("prediction", "confidence", "topic_words", "probabilities", "unknown_words", "error")
+    network: TopicNetwork
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> TopicNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
-        return TopicNetwork(vocabulary, arguments["num_topics"], arguments["alpha"], arguments["beta"])
+        return TopicNetwork(from_arguments(TopicConfig, arguments), vocabulary)
 
     @cached_property
     def _model(self) -> Topics:
@@ -112,9 +114,12 @@ class TopicPredictor(WordPredictor):
             best = np.arange(len(mixture)) if top >= len(mixture) else np.argpartition(-mixture, top)[:top]
             best = best[np.argsort(-mixture[best], kind="stable")]
             shares = dict(zip(map(str, best.tolist()), mixture[best].tolist(), strict=True))
-            main, share = (int(best[0]), float(mixture[best[0]])) if len(fit.topics) else (None, None)
-            error = None if len(fit.topics) else "No word of this document is in the model's vocabulary."
-            results.append(TopicPrediction(main, share, shares, error, unknown_words=unknown))
+            result = TopicPrediction(None, probabilities=shares, unknown_words=unknown)
+            if len(fit.topics):
+                result.prediction, result.confidence = int(best[0]), float(mixture[best[0]])
+            else:
+                result.error = "No word of this document is in the model's vocabulary."
+            results.append(result)
         main_topics = np.array(sorted({result.prediction for result in results} - {None}), np.int64)
         names = {topic.number: " ".join(topic.words) for topic in self._described(main_topics, 5)}
         for result in results:
@@ -137,10 +142,8 @@ class TopicPredictor(WordPredictor):
         top: int = 10,
     ) -> None:
         """The largest topics, or those of `text`. Typical documents are from `input` or from training."""
-        topics, title = (
-            self.topics(count=count or MOST_TOPICS, top=top),
-            "Topics, by their share of the training text",
-        )
+        topics = self.topics(count=count or MOST_TOPICS, top=top)
+        title = "Topics, by their share of the training text"
         if text is not None:
             if not len((fit := self._fits([text], None)[0][0]).topics):
                 raise UserError("No word of this text is in the model's vocabulary.")
@@ -148,18 +151,19 @@ class TopicPredictor(WordPredictor):
             topics = self._described(np.argsort(-mixture, kind="stable")[: count or 6], top)
             for topic in topics:
                 topic.share = float(mixture[topic.number])
-        examples = (
-            self._typical(input, data)
-            if input
-            else json.loads(self.card.arguments.get("example_texts") or "[]")
-        )
+        if input is None:
+            examples = json.loads(self.card.arguments.get("example_texts") or "[]")
+        else:
+            examples = self._typical(input, data)
         write_topics(output, title, topics, len(self._model.alpha), examples)
 
     def _typical(self, source: Source, data: dict[str, Any] | None) -> list[dict[str, Any]]:
         best: dict[int, list[Any]] = defaultdict(list)
         for number, (document, fit) in enumerate(self._fits_of_file(source, data), 1):
-            words, length = document.split() if isinstance(document, str) else document, fit.counts.sum()
-            opening = " ".join(words[:OPENING_WORDS]) + " …" * (len(words) > OPENING_WORDS)
+            words = document.split() if isinstance(document, str) else document
+            opening, length = " ".join(words[:OPENING_WORDS]), fit.counts.sum()
+            if len(words) > OPENING_WORDS:
+                opening += " …"
             for place in np.argsort(-fit.counts)[:10]:
                 entry = typicality(fit.counts[place], length), number, fit.counts[place] / length, opening
                 best[int(fit.topics[place])] = heapq.nlargest(3, [*best[int(fit.topics[place])], entry])

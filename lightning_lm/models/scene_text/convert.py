@@ -9,7 +9,7 @@ import torch
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import ALPHANUMERIC, CASE_SENSITIVE
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -92,7 +92,7 @@ def convert(
         assumed = {k: v for k, v in _defaults(arguments, characters).items() if k not in given}
         arguments |= assumed | given
         _check_settings(source.location, arguments, characters, original)
-        SceneTextNetwork(**arguments).load_state_dict(weights)
+        SceneTextNetwork(SceneTextConfig(**arguments)).load_state_dict(weights)
     except (KeyError, RuntimeError, AttributeError) as error:
         detail = " ".join(str(error).split())[:300]
         raise UserError(f"{source.location} is not a whole four-stage recognizer: {detail}") from error

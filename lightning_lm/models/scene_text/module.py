@@ -16,8 +16,8 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import PRINTABLE, read_charset
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.data import SceneTextData
-from lightning_lm.models.scene_text.network import SceneTextNetwork, Stage
-from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import SUMS, counts, summary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
@@ -78,23 +78,23 @@ class SceneTextRecognizer(BaseModule):
         super().__init__(optimizer, schedule)
         if charset == "auto":
             raise UserError("charset=auto needs labels: give data.train, or in Python pass data.charset().")
-        architecture: dict[str, Any] = {
-            "charset": charset,
-            "rectifier": rectifier,
-            "extractor": extractor,
-            "sequence": sequence,
-            "head": head,
-            "channels": channels,
-            "hidden_size": hidden_size,
-            "control_points": control_points,
-            "max_length": max_length,
-            "height": height,
-            "width": width,
-            "in_channels": in_channels,
-            "resize": resize,
-        }
-        self.record_arguments(**architecture, freeze_backbone=freeze_backbone)
-        self.network = SceneTextNetwork(**architecture)
+        config = SceneTextConfig(
+            charset=charset,
+            rectifier=rectifier,
+            extractor=extractor,
+            sequence=sequence,
+            head=head,
+            channels=channels,
+            hidden_size=hidden_size,
+            control_points=control_points,
+            max_length=max_length,
+            height=height,
+            width=width,
+            in_channels=in_channels,
+            resize=resize,
+        )
+        self.record_arguments(**vars(config), freeze_backbone=freeze_backbone)
+        self.network = SceneTextNetwork(config)
         if freeze_backbone:
             self.network.rectifier.eval().requires_grad_(False)
             self.network.extractor.eval().requires_grad_(False)
@@ -181,7 +181,7 @@ class SceneTextRecognizer(BaseModule):
                 )
             elif not self.network.fits(text):
                 self._problems["labels are too long for the model, and are scored anyway"].append(repr(text))
-        protocol = Protocol(charset, batch.get("case_sensitive", False))
+        protocol = ScoringProtocol(charset, batch.get("case_sensitive", False))
         sums = torch.tensor([counts(protocol, *pair) for pair in pairs], dtype=torch.float64).sum(0)
         self.seen_sums.update(torch.tensor([[batch.get("set", 0), *sums]]))
         self._set_names = batch.get("set_names", [])

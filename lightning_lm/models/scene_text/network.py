@@ -1,6 +1,7 @@
 """The four-stage word recognizer of Baek et al. (2019): rectifier, extractor, sequence stage and head."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,7 @@ from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
 
 Stage = str | nn.Module | None
+MAX_LENGTH = 2000  # characters; the attention head takes a step for each
 
 
 class BiLSTM(nn.Module):
@@ -50,51 +52,57 @@ class ResidualLSTM(nn.Module):
         return frames + self.projection(self.lstm(frames)[0])
 
 
-class SceneTextNetwork(nn.Module):
-    """Images [batch, in_channels, height, width] from -1 to 1, to logits [batch, steps, classes].
+@dataclass(frozen=True)
+class SceneTextConfig:
+    """`SceneTextRecognizer` describes the fields."""
 
-    `SceneTextRecognizer` describes the arguments.
-    """
+    charset: str = PRINTABLE
+    rectifier: Stage = "none"
+    extractor: Stage = "compact"
+    sequence: Stage = "residual_lstm"
+    head: Stage = "ctc"
+    channels: int = 192
+    hidden_size: int = 128
+    control_points: int = 20
+    max_length: int = 25
+    height: int = 32
+    width: int = 128
+    in_channels: int = 1
+    resize: str = "stretch"
 
-    def __init__(
-        self,
-        charset: str = PRINTABLE,
-        *,
-        rectifier: Stage = "none",
-        extractor: Stage = "compact",
-        sequence: Stage = "residual_lstm",
-        head: Stage = "ctc",
-        channels: int = 192,
-        hidden_size: int = 128,
-        control_points: int = 20,
-        max_length: int = 25,
-        height: int = 32,
-        width: int = 128,
-        in_channels: int = 1,
-        resize: str = "stretch",
-    ) -> None:
-        super().__init__()
-        check_at_least(16, **{"model.channels": channels})
-        check_at_least(4, **{"model.control_points": control_points})
-        check_at_least(1, **{"model.hidden_size": hidden_size, "model.max_length": max_length})
-        if control_points % 2:
+    def __post_init__(self) -> None:
+        check_at_least(16, **{"model.channels": self.channels})
+        check_at_least(4, **{"model.control_points": self.control_points})
+        check_at_least(1, **{"model.hidden_size": self.hidden_size, "model.max_length": self.max_length})
+        if self.control_points % 2:
             raise UserError(
-                f"model.control_points must be even, for two rows of points, not {control_points}."
+                f"model.control_points must be even, for two rows of points, not {self.control_points}."
             )
-        self.charset = Charset(charset)
-        self.preprocess = Preprocess(height, width, in_channels, resize)
+        if self.max_length > MAX_LENGTH:
+            raise UserError(f"model.max_length may be at most {MAX_LENGTH:,}, not {self.max_length:,}.")
+
+
+class SceneTextNetwork(nn.Module):
+    """Images [batch, in_channels, height, width] from -1 to 1, to logits [batch, steps, classes]."""
+
+    def __init__(self, config: SceneTextConfig) -> None:
+        super().__init__()
+        height, width, in_channels = config.height, config.width, config.in_channels
+        channels, hidden_size = config.channels, config.hidden_size
+        self.charset = Charset(config.charset)
+        self.preprocess = Preprocess(height, width, in_channels, config.resize)
 
         self.rectifier = _build(
             "rectifier",
-            rectifier,
+            config.rectifier,
             none=nn.Identity,
-            tps=lambda: ThinPlateSpline(in_channels, height, width, control_points),
+            tps=lambda: ThinPlateSpline(in_channels, height, width, config.control_points),
         )
         if self.preprocess.any_width and isinstance(self.rectifier, ThinPlateSpline):
             raise UserError("The TPS rectifier needs images of one width. Set model.resize=pad.")
         self.extractor = _build(
             "extractor",
-            extractor,
+            config.extractor,
             compact=lambda: Compact(in_channels, channels),
             vgg=lambda: VGG(in_channels, channels),
             rcnn=lambda: RCNN(in_channels, channels),
@@ -105,7 +113,7 @@ class SceneTextNetwork(nn.Module):
         frames = _as_frames(_probe("extractor", self.extractor, images, 4))
         self.sequence = _build(
             "sequence",
-            sequence,
+            config.sequence,
             none=nn.Identity,
             bilstm=lambda: BiLSTM(frames.shape[2], hidden_size),
             residual_lstm=lambda: ResidualLSTM(frames.shape[2], hidden_size),
@@ -113,11 +121,11 @@ class SceneTextNetwork(nn.Module):
         _, self.frames, features = _probe("sequence", self.sequence, frames, 3).shape
         self.head: SceneTextHead = _build(
             "head",
-            head,
-            ctc=lambda: CTCHead(features, len(charset)),
-            attention=lambda: AttentionHead(features, len(charset), hidden_size, max_length),
+            config.head,
+            ctc=lambda: CTCHead(features, len(self.charset)),
+            attention=lambda: AttentionHead(features, len(self.charset), hidden_size, config.max_length),
         )
-        if isinstance(head, nn.Module):
+        if isinstance(config.head, nn.Module):
             self._check_head(torch.zeros(1, self.frames, features))
         for unit in self.modules():
             if isinstance(unit, ConvUnit):

@@ -20,12 +20,13 @@ from lightning_lm.io.memory import Data, is_data
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.scene_text.heads import AttentionHead
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch
-from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
 from lightning_lm.models.scene_text.sources import open_sets
+from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.viz.figures import is_page
 
@@ -37,7 +38,7 @@ class SceneTextPredictor(Predictor):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> SceneTextNetwork:
-        return SceneTextNetwork(**arguments)
+        return SceneTextNetwork(from_arguments(SceneTextConfig, arguments))
 
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:
@@ -145,7 +146,7 @@ class SceneTextPredictor(Predictor):
         check_at_least(1, limit=limit)
         if input is None:
             raise UserError("Say which images to show: input= an image, a folder or a gt.txt.")
-        protocol = Protocol(self.network.charset, case_sensitive)
+        protocol = ScoringProtocol(self.network.charset, case_sensitive)
         found = []
         for images in open_sets(input, ReadOptions(**data or {}), labelled=False):
             sources = map(images.source, range(len(images)))
@@ -205,9 +206,9 @@ def _each(images: Any) -> Iterable[ImageSource]:
         name = os.fspath(images)
         if is_image_name(name) and not glob.has_magic(name) and not storage.is_folder(name):
             return [name]
-    elif isinstance(images, np.ndarray | Tensor):
-        is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
-        return [images] if is_one or not images.ndim else images  # type: ignore[return-value]
+    elif isinstance(images, np.ndarray):
+        is_one = images.ndim in (0, 2) or (images.ndim == 3 and images.shape[2] <= 4)
+        return [images] if is_one else images
     elif not is_data(images):
         return images if isinstance(images, Iterable) and not isinstance(images, single) else [images]
     return (each.source(i) for each in open_sets(images, labelled=False) for i in range(len(each)))

@@ -9,7 +9,7 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-class Protocol:
+class ScoringProtocol:
     """What counts when a reading is compared with its label.
 
     By default that is the field's usual 36 characters, 0-9 and a-z in either case, and also any letters of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchmetrics.functional.text import char_error_rate
 
-from lightning_lm.models.scene_text.protocol import Protocol, composed
+from lightning_lm.models.scene_text.protocol import ScoringProtocol, composed
 
 SUMS = 7
 
@@ -16,7 +16,7 @@ def edit_distance(a: str, b: str) -> int:
     return round(float(char_error_rate(a, b)) * len(b))
 
 
-def counts(protocol: Protocol, reading: str | None, label: str) -> list[float]:
+def counts(protocol: ScoringProtocol, reading: str | None, label: str) -> list[float]:
     """One image's part of the sums that `summary` takes. An unreadable image has no reading."""
     ours, true = protocol.pair(reading or "", label)
     distance = 0 if ours == true else edit_distance(ours, true)

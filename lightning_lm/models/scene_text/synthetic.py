@@ -15,7 +15,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.augment import BILINEAR, bounds, degrade, photograph, random_view, texture
 from lightning_lm.models.scene_text.charset import Charset
 from lightning_lm.models.scene_text.fonts import Font, Fonts
-from lightning_lm.models.scene_text.vocabulary import Vocabulary
+from lightning_lm.models.scene_text.vocabulary import TextSampler
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class SyntheticWords:
             log.warning(
                 "No font draws %d characters (%s); add some with data.fonts.", len(undrawn), undrawn[:40]
             )
-        self.vocabulary = Vocabulary(Charset("".join(drawn)), words or Counter(), drawn)
+        self.vocabulary = TextSampler(Charset("".join(drawn)), words or Counter(), drawn)
 
     def sample(self, rng: random.Random) -> tuple[Image.Image, str]:
         for _ in range(1000):

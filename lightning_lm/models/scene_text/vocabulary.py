@@ -43,7 +43,7 @@ def count_words(source: Source | None) -> Counter[str]:
     return Counter(itertools.chain.from_iterable(map(str.split, lines)))
 
 
-class Vocabulary:
+class TextSampler:
     """Random texts within a charset. A word's chance grows with its count, but more slowly."""
 
     def __init__(self, charset: Charset, counts: Counter[str], characters: Iterable[str]) -> None:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
 from lightning_lm.store.card import Card
 
@@ -40,7 +40,9 @@ def make_predictor():
 
     def make_predictor(**arguments):
         torch.manual_seed(0)
-        network = SceneTextNetwork(**{"charset": "abcd12", "channels": 16, "hidden_size": 8, **arguments})
+        network = SceneTextNetwork(
+            SceneTextConfig(**{"charset": "abcd12", "channels": 16, "hidden_size": 8, **arguments})
+        )
         with torch.no_grad():
             network.head.output.weight.normal_(std=3)
             for _ in range(20):

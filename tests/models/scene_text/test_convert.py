@@ -10,7 +10,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.io.images import read_image
 from lightning_lm.models.scene_text.charset import ALPHANUMERIC
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
-from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
 from lightning_lm.models.scene_text.preprocess import to_batch
 from lightning_lm.store.foreign import Foreign
@@ -48,7 +48,7 @@ def test_loss_and_gradient_match_the_plain_model(tmp_path, trba):
     torch.manual_seed(0)
     baseline, images = Baseline("abc", trba=trba, channels=16, hidden=8), torch.randn(2, 1, 32, 100)
     model = convert(saved(tmp_path, baseline.state_dict()), charset="abc")
-    network = SceneTextNetwork(**model.card.arguments)
+    network = SceneTextNetwork(SceneTextConfig(**model.card.arguments))
     network.load_state_dict(model.network_weights)
     labels = torch.tensor([[0, 0, 2], [1, -1, -1]])
     losses = network.head.loss(network(images, labels), labels), baseline.loss(images, ["aac", "b"])

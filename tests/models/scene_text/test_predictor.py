@@ -8,7 +8,7 @@ from PIL import Image
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
 from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
-from lightning_lm.models.scene_text.protocol import Protocol
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import counts, edit_distance, summary
 
 
@@ -133,7 +133,7 @@ def test_edit_distance_is_its_definition(a, b):
 
 def test_scores():
     pairs = [("Cafe!", "CAFE"), ("cat", "cart"), (None, "dog"), ("", "дом")]
-    assert summary(np.sum([counts(Protocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0)) == {
+    assert summary(np.sum([counts(ScoringProtocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0)) == {
         "word_accuracy": 1 / 4,
         "exact_accuracy": 0,
         "normalized_edit_distance": (1 + 3 / 4) / 4,
@@ -141,13 +141,13 @@ def test_scores():
         "images": 4,
         "unreadable_images": 1,
     }
-    assert Protocol(Charset(PRINTABLE), case_sensitive=True).pair("Cafe!", "CAFE") == ("Cafe!", "CAFE")
-    assert Protocol(Charset("дом1")).pair("мод-1", "ДОМ 1") == ("мод1", "дом1")
+    assert ScoringProtocol(Charset(PRINTABLE), case_sensitive=True).pair("Cafe!", "CAFE") == ("Cafe!", "CAFE")
+    assert ScoringProtocol(Charset("дом1")).pair("мод-1", "ДОМ 1") == ("мод1", "дом1")
 
 
 def test_exact_accuracy_sees_signs_and_points():
     pairs = [("1250", "12.50"), ("40", "-40"), ("100", "100")]
-    scores = summary(np.sum([counts(Protocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0))
+    scores = summary(np.sum([counts(ScoringProtocol(Charset(PRINTABLE)), *pair) for pair in pairs], 0))
     assert (scores["word_accuracy"], scores["exact_accuracy"]) == (1, 1 / 3)
 
 
