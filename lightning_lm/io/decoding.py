@@ -86,9 +86,6 @@ class TextFile:
         return number
 
 
-Text = TextFile
-
-
 def too_long(place: str, limit: int = MAX_RECORD) -> UserError:
     return UserError(f"{place}: this record is longer than the limit of {limit:,} characters. Split it.")
 

@@ -81,9 +81,6 @@ class TableReader:
         return part.place(number)
 
 
-Table = TableReader
-
-
 class PlainText(FilePart):
     """One row a line. Blank lines between texts are kept, so that results line up with the input."""
 

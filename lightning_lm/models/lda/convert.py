@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.streams import Input
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.store.card import Card
@@ -34,7 +34,7 @@ def convert(
         raise UserError(f"Name the dictionary of {source.location}, as vocabulary=FILE.")
     words, entries = read_word_list(vocabulary or found[0], None), array("q")
     for path in (storage.join(source.location, name) for name in tables):
-        for number, line in enumerate(Text(Input(path), None).lines(MAX_LINE), 1):
+        for number, line in enumerate(TextFile(Input(path), None).lines(MAX_LINE), 1):
             if not re.fullmatch(r"\s*(\d{1,9}(\s+\d{1,9}:\d{1,9})*\s*)?", line, re.ASCII):
                 raise UserError(f"{path}, line {number}: expected a word's id, then topic:count pairs.")
             word, *pairs = line.split() or ["0"]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.decoding import Text
+from lightning_lm.io.decoding import TextFile
 from lightning_lm.io.streams import Input
 
 ALPHANUMERIC = string.digits + string.ascii_lowercase
@@ -60,7 +60,7 @@ def read_charset(charset: str) -> str:
         if charset.endswith(".txt"):
             raise UserError(f"model.charset names the file {charset}, which does not exist.")
         return charset
-    lines = [line.rstrip("\r\n") for line in Text(Input(charset), None).lines()]
+    lines = [line.rstrip("\r\n") for line in TextFile(Input(charset), None).lines()]
     if len(list(filter(None, lines))) > 1:
         for number, line in enumerate(lines, 1):
             if len(line) > 1:

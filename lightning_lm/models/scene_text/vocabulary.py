@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from lightning_lm.io.decoding import MAX_LINE, Text
+from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.streams import Input
 from lightning_lm.models.scene_text.charset import Charset
@@ -39,7 +39,7 @@ def count_words(source: Source | None) -> Counter[str]:
         if os.path.exists(SYSTEM_WORDS):
             counts.update({word: 1 for word in count_words(SYSTEM_WORDS) if word.isalpha()})
         return counts
-    lines = (line for path in expand_paths(source) for line in Text(Input(path), None).lines(MAX_LINE))
+    lines = (line for path in expand_paths(source) for line in TextFile(Input(path), None).lines(MAX_LINE))
     return Counter(itertools.chain.from_iterable(map(str.split, lines)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.corpus import cached_corpus
-from lightning_lm.io.decoding import Text
+from lightning_lm.io.decoding import TextFile
 from lightning_lm.io.sources import STDIN, Source, anchored, describe, expand, expand_paths, is_hub, walk
 from lightning_lm.io.streams import Input
 from lightning_lm.io.tables.column_names import is_number
@@ -107,7 +107,7 @@ def prepare_bag(source: Source, kind: str, vocabulary: Source | None, encoding: 
     def documents() -> Iterator[bytes]:
         words = read_word_list(word_file, encoding)
         for file in files:
-            yield from _Bag(Text(file, encoding), len(words)).documents(kind)
+            yield from _Bag(TextFile(file, encoding), len(words)).documents(kind)
         yield "\n".join(words).encode()
 
     settings = [anchored(source), kind, anchored(word_file), encoding]
@@ -117,7 +117,7 @@ def prepare_bag(source: Source, kind: str, vocabulary: Source | None, encoding: 
 class _Bag:
     """One pass over one file, whose word list has `words` words."""
 
-    def __init__(self, text: Text, words: int) -> None:
+    def __init__(self, text: TextFile, words: int) -> None:
         self.text, self.words = text, words
         self.line = self.entries = self.tokens = 0
 

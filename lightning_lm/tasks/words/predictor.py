@@ -11,7 +11,7 @@ from lightning_lm.io.memory import is_data
 from lightning_lm.io.tables.cells import cell_text, string_list
 from lightning_lm.io.tables.columns import columns_by_part
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
-from lightning_lm.io.tables.reader import Table, open_table
+from lightning_lm.io.tables.reader import TableReader, open_table
 from lightning_lm.io.tables.rows import Row
 from lightning_lm.io.texts import as_texts
 from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
@@ -20,7 +20,7 @@ from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
 Document = str | list[str]
 
 
-def documents_of(table: Table, options: ReadOptions = NO_OPTIONS) -> Iterator[tuple[Row, Document]]:
+def documents_of(table: TableReader, options: ReadOptions = NO_OPTIONS) -> Iterator[tuple[Row, Document]]:
     """Each row with its document. The columns are chosen at once, and the rows read later."""
     chosen = columns_by_part(table, options, labels=False, pairs=False, tokens=True)
     return ((row, _document(row.get(columns.text))) for part, columns in chosen for _, row in part.records())

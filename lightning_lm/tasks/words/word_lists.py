@@ -6,7 +6,7 @@ from collections import Counter
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.io.decoding import Text
+from lightning_lm.io.decoding import TextFile
 from lightning_lm.io.sources import expand_paths, listing
 from lightning_lm.io.streams import Input
 
@@ -45,7 +45,7 @@ def read_word_list(location: str, encoding: str | None) -> list[str]:
             f"{location} is a pickle that gensim saved, and loading it could run code. Write the dictionary "
             "with its save_as_text(), and name that file with data.vocabulary=FILE."
         )
-    lines = [line.strip() for line in Text(file, encoding).lines()]
+    lines = [line.strip() for line in TextFile(file, encoding).lines()]
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
