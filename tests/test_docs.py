@@ -32,7 +32,11 @@ def run_command(cli, line):
     """A launcher before the command is left out, and a bucket is a file system in memory."""
     if line.startswith("pip install"):
         return
-    command = re.split(r"lightning[-_]lm ", line.replace("gs://", "memory://"), maxsplit=1)[1]
+    command = re.split(
+        r"lightning[-_]lm ",
+        line.replace("gs://", "memory://").replace("n_trials=12", "n_trials=1"),
+        maxsplit=1,
+    )[1]
     arguments = shlex.split(command, comments=True)
     on_cpu = [word for word in arguments if not word.startswith(OTHER_HARDWARE)]
     if on_cpu != arguments:

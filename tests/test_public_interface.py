@@ -62,7 +62,9 @@ def interface():
     for path in bundled("conf").rglob("*.yaml"):
         name = path.relative_to(bundled("conf")).with_suffix("").as_posix()
         found[f"conf/{name}"] = (
-            set() if "recipe" in name else set(keys(yaml.safe_load(path.read_text("utf-8")) or {}))
+            set()
+            if name.startswith(("recipe", "experiment"))
+            else set(keys(yaml.safe_load(path.read_text("utf-8")) or {}))
         )
     return found
 
