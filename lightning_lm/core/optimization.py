@@ -70,13 +70,13 @@ class Schedule:
         check_at_least(1, **{"schedule.total_steps": 1 if self.total_steps is None else self.total_steps})
         check_at_least(0.0, **{"schedule.warmup": self.warmup, "schedule.final_ratio": self.final_ratio})
 
-    def factor(self, run_steps: float) -> Callable[[int], float]:
+    def factor(self, run_steps: float) -> Callable[[float], float]:
         total = self.total_steps or run_steps
         if not 0 < total < math.inf and (self.name != "constant" or 0 < self.warmup < 1):
             raise UserError("This schedule needs an end. Set trainer.max_steps or schedule.total_steps.")
         warmup = round(self.warmup * total if 0 < self.warmup < 1 else self.warmup)
 
-        def at(step: int) -> float:
+        def at(step: float) -> float:
             if step < warmup:
                 return (step + 1) / warmup
             done = min(1.0, (step - warmup) / max(1, total - warmup))

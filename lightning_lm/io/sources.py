@@ -5,13 +5,17 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 from contextlib import suppress
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.memory import Data, data_name, is_data
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Data] | Data
+if TYPE_CHECKING:
+    Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Data] | Data
+else:  # LightningCLI reads a path as a config file where the annotation has classes in it
+    Source = str | list[str]
 STDIN = "-"
 _FROM_TEXTS = 'For texts in memory, use the data module\'s from_texts(texts, labels), or {"text": texts}.'
 
