@@ -1,7 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from datasets import Dataset
+from scipy.special import logit
 
 import lightning_lm
 
@@ -27,3 +31,15 @@ def test_a_table_is_scored_by_its_text_column(model, table):
     data = table({"id": [7, 8, 9], "text": TEXTS})
     assert model.predict(data) == model.predict(TEXTS)
     np.testing.assert_array_equal(model.embed(data), model.embed(TEXTS))
+
+
+def test_an_mlstm_explains_a_class_by_its_words(tmp_path):
+    torch.manual_seed(0)
+    model = lightning_lm.MLSTMClassifier(8, labels=["anger", "joy", "sadness", "surprise"]).predictor()
+    model.explain(tmp_path / "a.html", text="so very sad", label="sadness")
+    page = (tmp_path / "a.html").read_text("utf-8")
+    whole, cut = (result.probabilities["sadness"] for result in model.predict(["so very sad", "so very"]))
+    shown = float(re.search(r'title="([^"]+)">sad<', page)[1])
+    assert shown == pytest.approx(logit(whole) - logit(cut), abs=1e-3) and "more sadness" in page
+    model.explain(tmp_path / "a.html", text="so very sad")
+    assert f"more {model.predict('so very sad')[0].prediction}" in (tmp_path / "a.html").read_text("utf-8")

@@ -1,0 +1,110 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
+
+import lightning_lm
+from lightning_lm import FewShotClassifier, TextClassificationData, TfidfClassifier, UserError
+
+STORED = Path(__file__).parents[2] / "formats/1"
+TOPICS = {"food": "soup bread rice", "sport": "goal match team", "money": "bank loan price"}
+ROWS = [
+    (f"{start} {word} {end}", topic)
+    for topic, words in TOPICS.items()
+    for word in words.split()
+    for start in ("the", "a good")
+    for end in ("today", "again")
+]
+TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
+NEW = ["my soup", "what a goal", "bank"]
+
+
+def fitted(module, data=None, **loaders):
+    trainer = Trainer(logger=False, enable_checkpointing=False, enable_progress_bar=False, max_epochs=1)
+    trainer.fit(module, datamodule=data, **loaders)
+    return module
+
+
+@pytest.fixture(scope="module")
+def few_shot(tmp_path_factory):
+    """A run whose encoder is gone by the time that it is used."""
+    folder = tmp_path_factory.mktemp("few_shot")
+    shutil.copytree(STORED / "xlnet/model", folder / "encoder")
+    settings = {"data.train": {"text": TEXTS, "label": LABELS}, "init_from": str(folder / "encoder")}
+    run = lightning_lm.train("few_shot", {**settings, "output_dir": str(folder / "run")})
+    shutil.rmtree(folder / "encoder")
+    return run
+
+
+def test_few_shot_needs_no_validation_rows_and_keeps_its_encoder(few_shot):
+    metrics, model = few_shot.metrics, lightning_lm.load(few_shot)
+    assert (metrics["val_rows"], metrics["val_folds"], metrics["baseline_accuracy"]) == (36, 5, 1)
+    assert metrics["feature_shares"]["tfidf"] > 0.8  # the encoder is all but untrained
+    assert [result.prediction for result in model.predict(NEW)] == list(TOPICS)
+    assert set(os.listdir(few_shot.model)) == {"card.yaml", "model.safetensors", "terms.json", "encoder.zip"}
+    np.testing.assert_array_equal(model.embed(NEW), lightning_lm.load(STORED / "xlnet").embed(NEW))
+
+
+@pytest.mark.parametrize("family", ["xlnet", "text_classifier"])
+def test_layer_features_ignore_padding(family):
+    pytest.importorskip("transformers")
+    model, texts = lightning_lm.load(STORED / family), ["a very very good film plot", "bad"]
+    together, alone = model.embed_with_layers(texts), model.embed_with_layers(texts[1:])
+    torch.testing.assert_close(together["layers"][1:], alone["layers"], atol=1e-5, rtol=0)
+    np.testing.assert_array_equal(together["embedding"], model.embed(texts))
+
+
+@pytest.mark.parametrize("family", ["mlstm_lm", "word2vec", "few_shot"])
+def test_any_model_of_texts_is_an_encoder(family, few_shot, tmp_path):
+    start = few_shot if family == "few_shot" else STORED / family
+    data = TextClassificationData.from_texts(TEXTS, ["good" in text for text in TEXTS])
+    module = fitted(FewShotClassifier.for_data(data, start, c_values=[10]), data)
+    module.save_pretrained(tmp_path / "model")
+    model = lightning_lm.load(tmp_path / "model")
+    assert model.predict(["a good day", "the day"]) == module.predictor().predict(["a good day", "the day"])
+    assert model.predict("a good day")[0].prediction.lower() == "true"
+    np.testing.assert_allclose(model.embed(TEXTS), lightning_lm.load(start).embed(TEXTS), atol=1e-6)
+
+
+def test_a_recognizer_is_no_encoder():
+    with pytest.raises(UserError, match="features of texts"):
+        FewShotClassifier.from_pretrained(STORED / "scene_text")
+
+
+def test_tfidf_is_the_baseline_of_other_runs(cli, reviews, tmp_path):
+    settings = [f"data.train={reviews}", "data.split=[1,9]"]
+    own = cli("train", "recipe=tfidf", *settings, f"output_dir={tmp_path / 'a'}").json
+    tiny = ["model.hidden_size=2", "trainer.max_steps=1", f"output_dir={tmp_path / 'b'}"]
+    other = cli("train", "recipe=mlstm_finetune", *settings, *tiny)
+    assert other.json["baseline_accuracy"] == other.json["val_baseline_accuracy"] == own["val_accuracy"] > 0.7
+    assert "loses to the baseline" in other.err and "recipe=few_shot" in other.err
+    assert "good" in json.loads((tmp_path / "a/model/terms.json").read_text())["words"]
+    assert cli("train", f"resume={tmp_path / 'a'}").json["val_accuracy"] == own["val_accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "label_of", "expected"),
+    [
+        ("multilabel", ["good", "soup"], lambda text: ["good" in text, "soup" in text], ["good", "soup"]),
+        ("regression", ["y"], lambda text: 100 + 10 * ("good" in text), pytest.approx(110, abs=3)),
+    ],
+)
+def test_other_tasks_from_a_plain_loader(task, labels, label_of, expected):
+    module = TfidfClassifier(labels=labels, task=task)
+    loader = DataLoader([(text, label_of(text)) for text in TEXTS], 8, collate_fn=module.collator())
+    assert (
+        fitted(module, train_dataloaders=loader).predictor().predict("a good soup")[0].prediction == expected
+    )
+
+
+@pytest.mark.parametrize("rows", [ROWS[::12], ROWS[::6], [*ROWS[:24], ROWS[-1]]])
+def test_classes_of_one_or_two_rows_are_learnt(rows):
+    data = TextClassificationData.from_texts(*zip(*rows, strict=True))
+    text, label = rows[-1]
+    assert fitted(TfidfClassifier.for_data(data), data).predictor().predict(text)[0].prediction == label
