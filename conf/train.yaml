@@ -18,6 +18,7 @@ seed: 0
 monitor: null          # the validation score behind the best model, early stopping and a sweep; by default the family's
 monitor_mode: null     # min or max, where the score's name does not tell
 
+min_steps: null          # a small file gets more epochs, up to 20, to reach this many steps
 global_batch_size: null  # gradients accumulate until they cover this many rows
 lr_scaling:
   rule: null             # linear or sqrt

@@ -6,6 +6,9 @@ defaults:
 
 name: text_classifier
 init_from: hf:distilbert/distilbert-base-uncased
+min_steps: 300
+model:
+  head_lr_scale: 50
 data:
   batch_size: 16
 optimizer:

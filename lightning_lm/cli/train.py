@@ -102,6 +102,8 @@ def _train(config: dict[str, Any], request: Request, resuming: bool) -> Run:
         given = f"trainer.{first}" in request.typed and config["trainer"].get(first) not in (None, -1)
         if given and f"trainer.{second}" not in request.typed:
             config["trainer"][second] = unset  # a length that the user gives replaces the recipe's
+        if given and "min_steps" not in request.typed:
+            config["min_steps"] = None
     resolve_batch_size(config, fixed_batch_size="data.batch_size" in request.typed)
     finished = Run(config["output_dir"])
     resumed = ResumePoint.last_of(finished) if resuming else None

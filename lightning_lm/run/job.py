@@ -24,6 +24,7 @@ from lightning_lm.run.hardware import find_accelerator, warn_of_emulation
 from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching, memory_advice
 from lightning_lm.run.loggers import open_loggers
+from lightning_lm.run.min_steps import MinSteps
 from lightning_lm.run.monitoring import reset_peak_memory
 from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
@@ -93,9 +94,12 @@ def fit(
         if parameters := sum(parameter.numel() for parameter in module.parameters()):
             log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
         writer = RunWriter(config, resuming, trainable(module).monitor)
+        callbacks = [*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())]
+        if config.get("min_steps") is not None:
+            callbacks.insert(0, MinSteps(config["min_steps"]))
         trainer = make_trainer(
             config,
-            callbacks=[*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())],
+            callbacks=callbacks,
             logger=[writer.curves, *loggers],
             accumulate_grad_batches=config["derived"]["accumulation"],
             default_root_dir=config["output_dir"],
