@@ -1,6 +1,7 @@
-"""Writes the run folders of a new format version: python tests/formats/make.py NEW_FOLDER
+"""Writes the run folders of a new format version: python tests/formats/make.py NEW_FOLDER [FAMILY ...]
 
 Released folders are never written again. The runs name their data in that folder, so choose a neutral path.
+A family that is added to a released version goes in a folder of its own, such as 1-linear.
 """
 
 import json
@@ -20,6 +21,8 @@ RUNS = {
     "mlstm_classifier": ["mlstm_finetune", *MLSTM],
     "xlnet": ["xlnet_small", "model.hidden_size=4", "model.num_layers=1", "model.vocab_size=40"],
     "text_classifier": ["text_classifier", "init_from=encoder", "model.max_length=16"],
+    "tfidf": ["tfidf", "data.batch_size=12"],
+    "few_shot": ["few_shot", "init_from=encoder", "data.batch_size=12"],
     "scene_text": ["scene_text", "model.channels=16", "model.hidden_size=4", "model.charset=abdgo"],
     "lda": ["lda", "model.num_topics=3"],
     "word2vec": ["word2vec", "model.embedding_size=21", "model.subsample=0"],
@@ -32,6 +35,8 @@ def answer(family):
     models = map(lightning_lm.load, (family, f"{family}/checkpoints/step-00000002.ckpt"))
     if family == "scene_text":
         return [model.predict(["crops/good.png"])[0].confidence for model in models]
+    if family in ("tfidf", "few_shot"):
+        return [number for model in models for number in model.logits(["A very good film"])[0].tolist()]
     return [number for model in models for number in model.embed(["A very good film"])[0].tolist()]
 
 
@@ -61,11 +66,13 @@ if __name__ == "__main__":
     os.makedirs(sys.argv[1])
     os.chdir(sys.argv[1])
     write_data()
-    for family, (recipe, *settings) in RUNS.items():
+    families = sys.argv[2:] or list(RUNS)
+    for family in families:
+        recipe, *settings = RUNS[family]
         data = "crops" if family == "scene_text" else "texts.csv"
         common = [f"data.train={data}", "trainer.max_steps=2", "hardware=cpu", f"output_dir={family}"]
         lightning_lm.train(recipe, [*settings, *common])
-    Path("answers.json").write_text(json.dumps({family: answer(family) for family in RUNS}) + "\n")
+    Path("answers.json").write_text(json.dumps({family: answer(family) for family in families}) + "\n")
     for unneeded in [
         *Path().glob("*/curves.png"),
         *Path().glob("*/confusion*.png"),

@@ -9,6 +9,7 @@ import pytest
 
 from lightning_lm.store.card import FORMAT_VERSION
 from lightning_lm.store.families import FAMILIES
+from lightning_lm.store.loader import open_model
 
 HERE = Path(__file__).parent
 RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml"))
@@ -16,7 +17,8 @@ RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml"))
 
 def test_every_family_has_a_run_of_the_present_version():
     built_in = {name for name, family in FAMILIES.items() if isinstance(family.module, str)}
-    assert {run.name for run in RUNS if run.parent.name == str(FORMAT_VERSION)} == built_in
+    present = {run.name for run in RUNS if run.parent.name.partition("-")[0] == str(FORMAT_VERSION)}
+    assert present == built_in
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -27,4 +29,10 @@ def test_a_stored_run(run, cli, tmp_path, monkeypatch):
     expected = json.loads(Path("answers.json").read_text())[family]
     assert answer(family) == pytest.approx(expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7)
     data = "crops" if family == "scene_text" else "texts.csv"
-    assert cli("train", f"resume={family}", f"data.train={data}", "trainer.max_steps=3").json["steps"] == 3
+    resume = ["train", f"resume={family}", f"data.train={data}"]
+    if family in ("tfidf", "few_shot"):  # one pass is all that they take
+        assert cli(*resume).json["val_accuracy"] == 1
+    else:
+        assert cli(*resume, "trainer.max_steps=3").json["steps"] == 3
+    if run.parent.name == "1":
+        assert open_model(family).card.arguments.get("temperature", 1) == 1

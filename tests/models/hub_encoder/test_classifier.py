@@ -64,7 +64,8 @@ def test_the_recipe_learns_and_its_model_stands_alone(tmp_path, cli):
     assert [result.prediction for result in model.predict(TEXTS[:2])] == ["pos", "neg"]
     model.export("huggingface", tmp_path / "export")
     torch.testing.assert_close(probabilities(model, TEXTS), their_probabilities(tmp_path / "export", TEXTS))
-    assert lightning_lm.load(tmp_path / "export").predict(TEXTS) == model.predict(TEXTS)
+    exported = lightning_lm.load(tmp_path / "export")  # its output layer has taken in the temperature
+    torch.testing.assert_close(exported.logits(TEXTS), model.logits(TEXTS), atol=1e-5, rtol=0)
 
 
 def test_new_labels_replace_the_output_layer_alone_and_rates_decay(tmp_path):
