@@ -8,6 +8,8 @@ from numba import njit, types
 from numba.extending import intrinsic
 from torch import Tensor
 
+from lightning_lm.io.kernel_cache import cached_njit
+
 f32 = np.float32
 # Fused multiply-adds only: infinities and NaNs must get through, for the loss scaler to see them.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
@@ -49,7 +51,7 @@ def _tanh(x: Any) -> Any:
     return (f32(1) - e) / (f32(1) + e)
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def _advance(gates: Any, c_before: Any, c: Any, h: Any) -> None:
     units = c.shape[1]
     for row in range(len(c)):
@@ -61,7 +63,7 @@ def _advance(gates: Any, c_before: Any, c: Any, h: Any) -> None:
             h_row[j] = o[j] * _tanh(c_row[j])
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def _forward(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, h: Any) -> None:
     units = c.shape[1]
     for row in range(len(c)):
@@ -77,7 +79,7 @@ def _forward(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, 
     _advance(gates, c_before, c, h)
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def _backward(gates: Any, c_before: Any, c: Any, dh: Any, dc: Any) -> None:
     units, one = c.shape[1], f32(1)
     for row in range(len(c)):
@@ -97,7 +99,7 @@ def _backward(gates: Any, c_before: Any, c: Any, dh: Any, dc: Any) -> None:
             dc_row[j] = total * f_j
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def _mix(u: Any, table: Any, index: Any, m: Any) -> None:
     for row in range(len(u)):
         u_row, factor, m_row = u[row], table[index[row]], m[row]
@@ -105,7 +107,7 @@ def _mix(u: Any, table: Any, index: Any, m: Any) -> None:
             m_row[j] = u_row[j] * factor[j]
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def _unmix(dm: Any, u: Any, table: Any, index: Any, du: Any, d_table: Any) -> None:
     for row in range(len(u)):
         dm_row, u_row, du_row, factor, d_factor = (
