@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.io.texts import read_texts
-from lightning_lm.models.mlstm.network import ByteNetwork
+from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
 from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.store.card import Card
 
@@ -27,7 +27,7 @@ def run(settings: Settings) -> Iterator[Result]:
     texts = _sentences(settings)
     for size in (32,) if settings.quick else (512, 1024):
         torch.manual_seed(0)
-        network = ByteNetwork(size).to(device)
+        network = ByteNetwork(ByteConfig(size)).to(device)
         values = torch.randint(256, (9 if settings.quick else 129, BATCH), device=device)
         yield from _training(settings, network, values)
         if settings.wants(f"featurize_h{size}"):

@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.hub_encoder.convert import FILES
-from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer
-from lightning_lm.models.hub_encoder.predictor import HubPredictor
+from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
+from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
+from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
 
@@ -29,8 +30,8 @@ class TextClassifier(TransformerModule):
                 "TextClassifier starts from an encoder. Set init_from=hf:OWNER/NAME, or a folder."
             )
         self.record_arguments(config=config, tokenizer=tokenizer)
-        self.tokenizer = HubPredictor.build_tokenizer(dict(self.hparams))
-        network = HubPredictor.build_network(dict(self.hparams))
+        self.tokenizer = HubTokenizer.from_arguments(self.hparams)
+        network = HubNetwork(from_arguments(HubConfig, self.hparams), len(self.labels.names))
         self.use_network(network, backbone=[network.model.base_model])
 
     def on_fit_start(self) -> None:

@@ -1,6 +1,7 @@
 """A sequence classifier of the transformers library, built from its config alone."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -50,16 +51,25 @@ def output_layer(model: nn.Module) -> str:
     return [name for name, part in model.named_modules() if isinstance(part, nn.Linear)][-1]
 
 
+@dataclass(frozen=True)
+class HubConfig:
+    config: bytes  # the content of the encoder's config.json
+    max_length: int
+    activation_checkpointing: bool = False
+
+
 class HubNetwork(nn.Module):
-    def __init__(self, config: bytes, outputs: int, activation_checkpointing: bool = False) -> None:
+    def __init__(self, config: HubConfig, outputs: int) -> None:
         super().__init__()
-        stored = json.loads(config)
+        stored = json.loads(config.config)
         self.pooling = stored.get(POOLING_KEY, {})
         settings = build_config(stored)
         settings.num_labels = outputs
         classifier = import_extra("transformers", "hf").AutoModelForSequenceClassification
         self.model = classifier.from_config(settings, trust_remote_code=False, dtype=torch.float32)
-        if activation_checkpointing:
+        if (limit := position_limit(self.model)) and config.max_length > limit:
+            raise UserError(f"This encoder reads at most {limit} tokens. Set model.max_length={limit}.")
+        if config.activation_checkpointing:
             if not self.model.supports_gradient_checkpointing:
                 raise UserError(f"{settings.model_type} models have no activation_checkpointing.")
             self.model.gradient_checkpointing_enable({"use_reentrant": False})

@@ -5,28 +5,26 @@ from typing import Any
 
 import safetensors.torch
 
-from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
-from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer, position_limit
+from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
+from lightning_lm.signatures import from_arguments
 from lightning_lm.store import huggingface
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
 
 class HubPredictor(TransformerPredictor):
+    network: HubNetwork
+
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> HubNetwork:
         outputs = len(Labels.checked(arguments.get("labels"), arguments.get("task")).names)
-        network = HubNetwork(arguments["config"], outputs, arguments.get("activation_checkpointing", False))
-        if (limit := position_limit(network.model)) and arguments["max_length"] > limit:
-            raise UserError(f"This encoder reads at most {limit} tokens. Set model.max_length={limit}.")
-        return network
+        return HubNetwork(from_arguments(HubConfig, arguments), outputs)
 
     @staticmethod
     def build_tokenizer(arguments: dict[str, Any]) -> HubTokenizer:
-        limits = {name: arguments[name] for name in ("max_length", "truncation") if name in arguments}
-        return HubTokenizer(arguments["tokenizer"], json.loads(arguments["config"])["pad_token_id"], **limits)
+        return HubTokenizer.from_arguments(arguments)
 
     def export_huggingface(self, output: Location) -> None:
         """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""

@@ -10,8 +10,8 @@ from torch import Tensor
 from lightning_lm.core.loader import batch_values
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.models.mlstm.cleaning import cleaning_named
-from lightning_lm.models.mlstm.network import ClassifierNetwork
-from lightning_lm.models.mlstm.predictor import BODY, HEAD, ClassifierPredictor, encode_texts
+from lightning_lm.models.mlstm.network import BODY, HEAD, ClassifierConfig, ClassifierNetwork
+from lightning_lm.models.mlstm.predictor import encode_texts
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.tasks.classification.collator import Encoder
@@ -22,7 +22,7 @@ class MLSTMClassifier(ClassificationModule):
     """A head on the mLSTM's state. Other arguments are the language model's and the task's.
 
     Args:
-        word_rows: The size of a hashed table of words, which adds to each byte's embedding. 0 is none.
+        word_rows: The size of a hashed table of words and word pairs that adds to the logits. 0 is none.
         state: Whether the features are the cell state "c" or the output "h".
         pooling: Any of "last", "mean", "max" and "min" over the bytes, joined in that list's order.
         all_layers: Join the features of every layer, not only the top one's.
@@ -70,7 +70,7 @@ class MLSTMClassifier(ClassificationModule):
         check_at_least(0.0, lm_loss_weight=lm_loss_weight)
         if decoder is None:
             decoder = lm_loss_weight > 0
-        self.record_arguments(
+        config = ClassifierConfig(
             hidden_size=hidden_size,
             embedding_size=embedding_size,
             num_layers=num_layers,
@@ -78,15 +78,18 @@ class MLSTMClassifier(ClassificationModule):
             weight_norm=weight_norm,
             vocab_size=vocab_size,
             word_rows=word_rows,
-            cleaning=cleaning,
             state=state,
             pooling=pooling,
             all_layers=all_layers,
             head_sizes=head_sizes,
             head_dropout=head_dropout,
             heads=heads,
-            lm_loss_weight=lm_loss_weight,
             decoder=decoder,
+        )
+        self.record_arguments(
+            **vars(config),
+            cleaning=cleaning,
+            lm_loss_weight=lm_loss_weight,
             skip_last_byte=skip_last_byte,
             neutral=neutral,
             unit=unit,
@@ -97,9 +100,8 @@ class MLSTMClassifier(ClassificationModule):
                 "A next-byte loss needs a decoder. Set model.lm_loss_weight=0 or model.decoder=true."
             )
         self.lm_loss_weight = lm_loss_weight
-        network = ClassifierPredictor.build_network(dict(self.hparams))
-        backbone = [network.embedding, network.words, network.rnn]
-        self.use_network(network, backbone=[part for part in backbone if part is not None])
+        network = ClassifierNetwork(config, len(self.labels.names), self.labels.task != "multilabel")
+        self.use_network(network, backbone=[network.embedding, network.rnn])
         if decoder:
             self.network.decoder.requires_grad_(lm_loss_weight > 0)  # DDP refuses weights without gradients
 
@@ -109,7 +111,7 @@ class MLSTMClassifier(ClassificationModule):
     ) -> dict[str, Any]:
         arguments = {"neutral": False, "decoder": None, **super().arguments_from_data(data, arguments, start)}
         if start and "labels" in arguments and start.arguments.get("labels") != arguments["labels"]:
-            return {"unit": None, "polarity": 1, **arguments}  # the old unit was chosen for other labels
+            return {"unit": None, "polarity": 1, "word_rows": 0, **arguments}  # they served other labels
         return arguments
 
     def encoder(self) -> Encoder:
@@ -121,6 +123,8 @@ class MLSTMClassifier(ClassificationModule):
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """A head fitted on other features, or of another shape, starts afresh."""
         weights, before = super().adapt_weights(model), model.card.arguments
+        if f"{NETWORK}{self.output_layer()}bias" not in weights:
+            weights.pop(f"{NETWORK}words.table", None)
         shaping = [name for name in HEAD if name != "decoder" and name in before]
         if all(_listed(before[name]) == _listed(self.hparams[name]) for name in shaping):
             return weights
@@ -132,7 +136,7 @@ class MLSTMClassifier(ClassificationModule):
         inputs, targets = batch_values(batch, "inputs", "targets")
         values, lengths = inputs["bytes"], inputs["lengths"]
         features, nats = self.network.read(values, lengths, score=True, **self.network.feature_options)
-        loss = self.loss(self.network.classify(features), targets)
+        loss = self.loss(self.network.logits(features, inputs), targets)
         lm_loss = (nats / (lengths - 1).clamp(min=1)).mean()
         self.log("train_loss", loss, prog_bar=True)
         self.log("train_lm_loss", lm_loss)

@@ -14,8 +14,8 @@ from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.convert_head import convert_head
 from lightning_lm.models.mlstm.layer import MATRICES
-from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
-from lightning_lm.models.mlstm.predictor import BODY, ClassifierPredictor, LanguageModelPredictor
+from lightning_lm.models.mlstm.network import pad_bytes
+from lightning_lm.models.mlstm.predictor import ClassifierPredictor, LanguageModelPredictor
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -199,7 +199,7 @@ def _find_gate_order(weights: Weights, arguments: dict[str, Any]) -> str:
         )
         return "ifgo"
     with torch.device("meta"):
-        network = ByteNetwork(**{name: arguments[name] for name in BODY}).eval()
+        network = LanguageModelPredictor.build_network(arguments).eval()
     batch, bits = pad_bytes([cleaning_named("nvidia")(text) for text in _ENGLISH]), {}
     for order in ("ifgo", "ifog"):
         network.load_state_dict(weights if order == "ifgo" else _swap_last_gates(weights), False, assign=True)

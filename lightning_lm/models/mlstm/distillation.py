@@ -37,7 +37,7 @@ class DistillationData(LanguageModelData):
 
     def _fit_teacher(self) -> Teacher:
         file, where = read_texts(self.sources["train"], self.read_options), describe(self.sources["train"])
-        marks = unlabelled_marks(file.labels)
+        marks = unlabelled_marks(file.labels, Labels("binary", ["0", "1"]))  # -1 is no third class here
         labels = Labels.find(file.labels, file.columns.labels, marks, None)
         if labels.task != "binary":
             raise UserError(f"The teacher needs two classes, and the task of {where} is {labels.task}.")
@@ -118,7 +118,8 @@ class MLSTMDistillation(MLSTMLanguageModel):
             c[-1, :, self.unit], state = start, (h, c)
             weights = (1.5 * sides * coming).clamp(-3, 3).exp()
 
-        hs, cs, state = network.run(network.bind(), values[:-1], (lanes,) * steps, state, reset, traced="c")
+        bound = network.bind()
+        hs, cs, state = bound(network.inputs(bound, values[:-1]), (lanes,) * steps, state, reset, traced="c")
         self.carry(batch["slot"], state)
         nats = F.cross_entropy(
             network.decode(hs[-1]).float(), network.ids(values[1:].flatten()), reduction="none"

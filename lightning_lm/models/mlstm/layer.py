@@ -1,6 +1,5 @@
 """The multiplicative LSTM (Krause et al., 2016) as a layer."""
 
-import copy
 import math
 from typing import Any
 
@@ -124,12 +123,6 @@ class Bound:
         self.inward = [(layer.matrix("w_ih"), layer.matrix("w_mih")) for layer in stack.layers]
         self.recurrent = [(*layer.factored("w_hh"), *layer.factored("w_mhh")) for layer in stack.layers]
         self.first = None if embedding is None else self._cell(0, embedding)
-
-    def with_embedding(self, embedding: Tensor) -> "Bound":
-        """The same weights, for ids into another table."""
-        other = copy.copy(self)
-        other.first = self._cell(0, embedding)
-        return other
 
     def _cell(self, layer: int, inputs: Tensor) -> Cell:
         (w_ih, w_mih), bias = self.inward[layer], self.stack.layers[layer].bias

@@ -17,8 +17,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.data import ByteCollator
 from lightning_lm.models.mlstm.layer import State
-from lightning_lm.models.mlstm.network import ByteNetwork
-from lightning_lm.models.mlstm.predictor import BODY, LanguageModelPredictor
+from lightning_lm.models.mlstm.network import BODY, ByteConfig, ByteNetwork
 
 
 class MLSTMLanguageModel(BaseModule):
@@ -60,19 +59,11 @@ class MLSTMLanguageModel(BaseModule):
     ) -> None:
         super().__init__(optimizer, schedule)
         cleaning_named(cleaning)
+        config = ByteConfig(hidden_size, embedding_size, num_layers, dropout, weight_norm, vocab_size)
         self.record_arguments(
-            hidden_size=hidden_size,
-            embedding_size=embedding_size,
-            num_layers=num_layers,
-            dropout=dropout,
-            weight_norm=weight_norm,
-            vocab_size=vocab_size,
-            cleaning=cleaning,
-            unit=unit,
-            polarity=polarity,
-            freeze_backbone=freeze_backbone,
+            **vars(config), cleaning=cleaning, unit=unit, polarity=polarity, freeze_backbone=freeze_backbone
         )
-        self.network = LanguageModelPredictor.build_network(dict(self.hparams))
+        self.network = ByteNetwork(config)
         if freeze_backbone:
             self.network.embedding.requires_grad_(False)
             self.network.rnn.requires_grad_(False)

@@ -1,6 +1,7 @@
 """Byte-level mLSTM networks. B texts, T steps, H units; a text is a row of bytes with a length."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,55 @@ from torch.utils.checkpoint import checkpoint
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
-from lightning_lm.models.mlstm.words import SPAN, WordTable
+from lightning_lm.models.mlstm.words import WordBag
 
 POOLINGS = ("last", "max", "min", "mean")
 # A window holds at most this many state values (rows times units), which bounds memory for any length.
 WINDOW_VALUES = 1 << 22
+#: The arguments that belong to the weights of any mLSTM, and those that a classifier adds.
+BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
+HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")
+
+
+@dataclass(frozen=True)
+class ByteConfig:
+    """`MLSTMLanguageModel` explains the fields."""
+
+    hidden_size: int
+    embedding_size: int = 64
+    num_layers: int = 1
+    dropout: float = 0.0
+    weight_norm: bool = True
+    vocab_size: int = 256
+
+    def __post_init__(self) -> None:
+        check_choice("vocab_size", self.vocab_size, (256, 257))
+        check_at_least(1, embedding_size=self.embedding_size)
+
+
+@dataclass(frozen=True)
+class ClassifierConfig(ByteConfig):
+    """`MLSTMClassifier` explains the fields."""
+
+    word_rows: int = 0
+    state: str = "c"
+    pooling: str | Sequence[str] = "last"
+    all_layers: bool = False
+    head_sizes: Sequence[int] = ()
+    head_dropout: float = 0.0
+    heads: int = 1
+    decoder: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_features(self.state, self.pooling)
+        sizes = self.head_sizes
+        if not isinstance(sizes, list | tuple) or not all(type(n) is int and n > 0 for n in sizes):
+            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {sizes!r}.")
+        if not (isinstance(self.head_dropout, int | float) and 0 <= self.head_dropout < 1):
+            raise UserError(f"head_dropout must be at least 0 and below 1, not {self.head_dropout!r}.")
+        check_at_least(1, heads=self.heads)
+        check_at_least(0, word_rows=self.word_rows)
 
 
 class Reading(NamedTuple):
@@ -33,33 +78,17 @@ def pad_bytes(texts: Sequence[Any]) -> dict[str, Tensor]:
 
 
 class ByteNetwork(nn.Module):
-    """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1.
+    """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1."""
 
-    With `word_rows`, a `WordTable` of that size adds to the embedding.
-    """
-
-    def __init__(
-        self,
-        hidden_size: int,
-        embedding_size: int = 64,
-        num_layers: int = 1,
-        dropout: float = 0.0,
-        weight_norm: bool = True,
-        vocab_size: int = 256,
-        decoder: bool = True,
-        word_rows: int = 0,
-    ) -> None:
+    def __init__(self, config: ByteConfig, decoder: bool = True) -> None:
         super().__init__()
-        check_choice("vocab_size", vocab_size, (256, 257))
-        check_at_least(1, embedding_size=embedding_size)
-        self.offset, self.dropout = vocab_size - 256, dropout
-        self.embedding = nn.Embedding(vocab_size, embedding_size)
-        self.rnn = MLSTM(embedding_size, hidden_size, num_layers, dropout=dropout, weight_norm=weight_norm)
-        self.decoder: Any = nn.Linear(hidden_size, vocab_size) if decoder else None
+        self.offset, self.dropout = config.vocab_size - 256, config.dropout
+        self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
+        sizes = config.embedding_size, config.hidden_size, config.num_layers
+        self.rnn = MLSTM(*sizes, dropout=config.dropout, weight_norm=config.weight_norm)
+        self.decoder: Any = nn.Linear(config.hidden_size, config.vocab_size) if decoder else None
         if self.decoder is not None:
             nn.init.zeros_(self.decoder.bias)
-        check_at_least(0, word_rows=word_rows)
-        self.words = WordTable(word_rows, embedding_size) if word_rows else None
 
     def ids(self, values: Tensor) -> Tensor:
         return values.long() + self.offset
@@ -68,37 +97,9 @@ class ByteNetwork(nn.Module):
         """Input products become table look-ups, unless dropout makes every embedded byte different."""
         return self.rnn.bind(None if self.training and self.dropout else self.embedding.weight)
 
-    def keys(self, values: Tensor, start: int = 0) -> Tensor:
-        """What `run` reads for the bytes [B, T] from `start` on: byte + 256 * its row of the word table."""
-        if self.words is None:
-            return values[:, start:]
-        behind = min(start, SPAN)
-        return values[:, start:] + 256 * self.words.rows(values[:, start - behind :])[:, behind:]
-
-    def run(
-        self,
-        bound: Bound,
-        keys: Tensor,
-        sizes: tuple[int, ...],
-        state: State | None,
-        reset: Tensor | None = None,
-        traced: str = "h",
-    ) -> tuple[list[Tensor], list[Tensor], State]:
-        """`Bound.__call__` on packed keys."""
-        keys = keys.reshape(-1)
-        if bound.first is None:
-            inputs = F.dropout(self._embedded(keys), self.dropout)
-        elif self.words is None:
-            inputs = self.ids(keys)
-        else:
-            distinct, inputs = keys.unique(return_inverse=True)
-            bound = bound.with_embedding(self._embedded(distinct))
-        return bound(inputs, sizes, state, reset, traced)
-
-    def _embedded(self, keys: Tensor) -> Tensor:
-        if self.words is None:
-            return self.embedding(self.ids(keys))
-        return self.embedding(self.ids(keys % 256)) + self.words(keys // 256)
+    def inputs(self, bound: Bound, values: Tensor) -> Tensor:
+        ids = self.ids(values.reshape(-1))
+        return F.dropout(self.embedding(ids), self.dropout) if bound.first is None else ids
 
     def decode(self, h: Tensor) -> Tensor:
         return self.decoder(F.dropout(h, self.dropout, self.training).to(self.decoder.weight.dtype))
@@ -107,8 +108,8 @@ class ByteNetwork(nn.Module):
         self, values: Tensor, state: State | None = None, reset: Tensor | None = None
     ) -> tuple[Tensor, State]:
         """Logits [T, B, V] of what follows each of the bytes [T, B], and the state to carry on with."""
-        steps, batch = values.shape
-        hs, _, state = self.run(self.bind(), self.keys(values.t()).t(), (batch,) * steps, state, reset)
+        bound, (steps, batch) = self.bind(), values.shape
+        hs, _, state = bound(self.inputs(bound, values), (batch,) * steps, state, reset)
         return self.decode(hs[-1]).view(steps, batch, -1), state
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
@@ -142,9 +143,9 @@ class ByteNetwork(nn.Module):
             sizes = tuple(live.sum(1).tolist())
             steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
             carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
-            keys = self.keys(values[: sizes[0], :stop], start)[rows, steps]
+            inputs = self.inputs(bound, values[rows, start + steps])
             traced = state if totals.keys() & set(POOLINGS) else "h"
-            hs, chosen, final = self.run(bound, keys, sizes, carried, traced=traced)
+            hs, chosen, final = bound(inputs, sizes, carried, traced=traced)
             new = {
                 name: torch.cat([part.transpose(0, 1), totals[name][sizes[0] :]])
                 for name, part in zip("hc", final, strict=True)
@@ -199,35 +200,23 @@ class ClassifierNetwork(ByteNetwork):
     """A head on the features of a whole text: linear, or with hidden layers that share one PReLU slope.
 
     With several `heads` a class, its probability is the mean of theirs: by softmax over the classes if they
-    are `exclusive`, else by sigmoid.
+    are `exclusive`, else by sigmoid. With `word_rows`, a `WordBag` adds to the logits.
     """
 
-    def __init__(
-        self,
-        outputs: int,
-        *,
-        state: str = "c",
-        pooling: str | Sequence[str] = "last",
-        all_layers: bool = False,
-        head_sizes: Sequence[int] = (),
-        head_dropout: float = 0.0,
-        heads: int = 1,
-        exclusive: bool = True,
-        **body: Any,
-    ) -> None:
-        super().__init__(**body)
-        pooling = check_features(state, pooling)
-        if not isinstance(head_sizes, list | tuple) or not all(type(n) is int and n > 0 for n in head_sizes):
-            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {head_sizes!r}.")
-        if not (isinstance(head_dropout, int | float) and 0 <= head_dropout < 1):
-            raise UserError(f"head_dropout must be at least 0 and below 1, not {head_dropout!r}.")
-        check_at_least(1, heads=heads)
-        self.feature_options: dict[str, Any] = {"state": state, "pooling": pooling, "all_layers": all_layers}
-        self.head_dropout, self.heads, self.exclusive = head_dropout, heads, exclusive
-        width = self.rnn.hidden_size * (self.rnn.num_layers if all_layers else 1) * len(pooling)
-        sizes = [width, *head_sizes, outputs * heads]
+    def __init__(self, config: ClassifierConfig, outputs: int, exclusive: bool = True) -> None:
+        super().__init__(config, config.decoder)
+        pooling = check_features(config.state, config.pooling)
+        self.feature_options: dict[str, Any] = {
+            "state": config.state,
+            "pooling": pooling,
+            "all_layers": config.all_layers,
+        }
+        self.head_dropout, self.heads, self.exclusive = config.head_dropout, config.heads, exclusive
+        layers = config.num_layers if config.all_layers else 1
+        sizes = [config.hidden_size * layers * len(pooling), *config.head_sizes, outputs * config.heads]
         self.head: Any = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
-        self.slope = nn.PReLU() if head_sizes else nn.Identity()
+        self.slope = nn.PReLU() if config.head_sizes else nn.Identity()
+        self.words = WordBag(config.word_rows, outputs) if config.word_rows else None
 
     def classify(self, features: Tensor) -> Tensor:
         x = features.to(self.head[0].weight.dtype)
@@ -243,6 +232,11 @@ class ClassifierNetwork(ByteNetwork):
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         return self.read(batch["bytes"], batch["lengths"], **self.feature_options).features
 
+    def logits(self, features: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        if self.words is None:
+            return self.classify(features)
+        return self.classify(features) + self.words(batch["bytes"], batch["lengths"])
+
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         """Logits [B, outputs]."""
-        return self.classify(self.features(batch))
+        return self.logits(self.features(batch), batch)

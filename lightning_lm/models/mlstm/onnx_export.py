@@ -11,10 +11,19 @@ from lightning_lm.io import storage
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ClassifierNetwork
-from lightning_lm.models.mlstm.words import LETTERS, MULTIPLIERS, PRIME, SPAN, WIDTH, WordTable
+from lightning_lm.models.mlstm.words import (
+    DAMPING,
+    LETTERS,
+    MULTIPLIERS,
+    PAIR_MULTIPLIER,
+    PRIME,
+    SPAN,
+    WordBag,
+)
 from lightning_lm.tasks.classification.labels import Labels
 
 OPSET = 17
+_END = 2**62  # of a slice
 
 
 class _Nodes:
@@ -44,15 +53,30 @@ class _Nodes:
         return add
 
 
-def _word_vectors(g: _Nodes, words: WordTable) -> str:
-    """The table's row at each byte [length, batch, width], as `WordTable.rows` finds it."""
-    letters = g.Pad(g.Gather(LETTERS, g.Transpose("bytes")), [SPAN, 0, 1, 0])
+def _bag_logits(g: _Nodes, bag: WordBag, live: str) -> str:
+    """`WordBag.forward`. `live` [length, batch, 1] is false at the padding."""
+    letters = g.Where(g.Transpose(g.Squeeze(live, [2])), g.Gather(LETTERS, "bytes"), 0)
+    letters = g.Pad(letters, [0, SPAN, 0, 1])
     total, inside = 0, 1
     for back, multiplier in enumerate(MULTIPLIERS):
-        earlier = g.Slice(letters, [SPAN - back], [-1 - back], [0])
+        earlier = g.Slice(letters, [SPAN - back], [-1 - back], [1])
         inside = g.Mul(inside, g.Min(earlier, 1))
         total = g.Add(total, g.Mul(g.Mul(inside, earlier), multiplier))
-    return g.Gather(words.table, g.Mod(g.Mod(total, PRIME), len(words.table)))
+    hashes = g.Mod(total, PRIME)  # [batch, length]
+    following = g.Slice(g.Pad(hashes, [0, 0, 0, 1]), [1], [_END], [1])
+    ends = g.And(g.Greater(hashes, 0), g.Equal(following, 0))
+    places = g.Transpose(g.NonZero(ends))  # [words, 2]
+    words, texts = g.GatherND(hashes, places), g.Gather(places, 0, axis=1)
+    before, texts_before = (g.Slice(g.Pad(row, [1, 0], -1), [0], [-1]) for row in (words, texts))
+    before = g.Where(g.Equal(texts_before, texts), before, 0)
+    pairs = g.Mod(g.Add(g.Mul(g.Add(before, 1), PAIR_MULTIPLIER), words), PRIME)
+
+    table = g.name_of(bag.table)
+    terms = g.Add(*(g.Gather(table, g.Mod(keys, len(bag.table))) for keys in (words, pairs)))
+    zeros = g.Expand(0.0, g.Concat(g.Shape("lengths"), [bag.table.shape[1]], axis=0))
+    sums = g.ScatterND(zeros, g.Unsqueeze(texts, [1]), terms, reduction="add")
+    counts = g.ReduceSum(g.Where(ends, 2.0, 0.0), [1])
+    return g.Div(sums, g.Sqrt(g.Add(counts, DAMPING)))
 
 
 def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str]:
@@ -64,9 +88,6 @@ def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str
         w = {name: weights.matrix(name) for name in MATRICES}
         if layer == 0:
             z, factor = g.Gather(bound.first.gate_table, "id"), g.Gather(bound.first.factor_table, "id")
-            if network.words is not None:
-                z = g.Add(z, g.MatMul("word", (w["w_ih"] @ network.words.projection).t()))
-                factor = g.Add(factor, g.MatMul("word", (w["w_mih"] @ network.words.projection).t()))
         else:
             below = new[f"h{layer - 1}"]
             z = g.Add(g.MatMul(below, w["w_ih"].t()), weights.bias)
@@ -84,19 +105,21 @@ def _step(g: _Nodes, network: ClassifierNetwork, carried: list[str]) -> list[str
     return [g.Where("live", new[name], name) for name in carried]
 
 
-def _head(g: _Nodes, network: ClassifierNetwork, x: str, task: str, temperature: float) -> str:
+def _head_logits(g: _Nodes, network: ClassifierNetwork, x: str, task: str) -> str:
     for depth, linear in enumerate(network.head):
         x = g.Gemm(g.PRelu(x, network.slope.weight) if depth else x, linear.weight, linear.bias, transB=1)
     x = g.Reshape(x, [0, -1, network.heads])
-    if task == "regression":
-        return g.ReduceMean(x, axes=[2], keepdims=0, outputs="values")
-    if network.heads == 1:
-        logits = g.Squeeze(x, [2])
-    elif task == "multilabel":  # the heads' probabilities are averaged
+    if network.heads == 1 or task == "regression":
+        return g.ReduceMean(x, axes=[2], keepdims=0)
+    if task == "multilabel":  # the heads' probabilities are averaged
         on, off = (g.ReduceMean(g.Sigmoid(side), axes=[2], keepdims=0) for side in (x, g.Neg(x)))
-        logits = g.Log(g.Div(on, off))
-    else:
-        logits = g.ReduceLogSumExp(g.LogSoftmax(x, axis=1), axes=[2], keepdims=0)
+        return g.Log(g.Div(on, off))
+    return g.ReduceLogSumExp(g.LogSoftmax(x, axis=1), axes=[2], keepdims=0)
+
+
+def _output(g: _Nodes, logits: str, task: str, temperature: float) -> str:
+    if task == "regression":
+        return g.Identity(logits, outputs="values")
     logits = g.Div(logits, float(temperature))
     if task == "multilabel":
         return g.Sigmoid(logits, outputs="probabilities")
@@ -119,8 +142,6 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     results = _step(step, network, list(widths))
     inputs = [info(name, types.FLOAT, ["batch", width]) for name, width in widths.items()]
     inputs += [info("id", types.INT64, ["batch"]), info("live", types.BOOL, ["batch", 1])]
-    if network.words is not None:
-        inputs.append(info("word", types.FLOAT, ["batch", WIDTH]))
     outputs = [
         info(name, types.FLOAT, ["batch", w]) for name, w in zip(results, widths.values(), strict=True)
     ]
@@ -135,8 +156,6 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
         g.Expand(starts.get(n, 0.0), g.Concat(g.Shape("lengths"), [w], axis=0)) for n, w in widths.items()
     ]
     scanned = [g.Add(g.Transpose("bytes"), network.offset), live]
-    if network.words is not None:
-        scanned.append(_word_vectors(g, network.words))
     ends = g.Scan(*initial, *scanned, body=body, num_scan_inputs=len(scanned), outputs=len(widths))
     final = dict(zip(widths, ends, strict=True))
     if "mean" in final:
@@ -144,7 +163,10 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     features = g.Where(
         g.Greater(lengths, 0), g.Concat(*(final[name] for name in options["pooling"]), axis=1), 0.0
     )
-    result = _head(g, network, features, labels.task, arguments.get("temperature", 1.0))
+    logits = _head_logits(g, network, features, labels.task)
+    if network.words is not None:
+        logits = g.Add(logits, _bag_logits(g, network.words, live))
+    result = _output(g, logits, labels.task, arguments.get("temperature", 1.0))
     answer = info(result, types.FLOAT, ["batch", len(labels.names)])
 
     inputs = [info("bytes", types.INT64, ["batch", "length"]), info("lengths", types.INT64, ["batch"])]

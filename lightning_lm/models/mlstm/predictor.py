@@ -9,14 +9,20 @@ from torch import Tensor
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.models.mlstm.cleaning import Cleaning, cleaning_named
-from lightning_lm.models.mlstm.network import ByteNetwork, ClassifierNetwork, check_features, pad_bytes
+from lightning_lm.models.mlstm.network import (
+    ByteConfig,
+    ByteNetwork,
+    ClassifierConfig,
+    ClassifierNetwork,
+    check_features,
+    pad_bytes,
+)
 from lightning_lm.models.mlstm.sampling import continuation, unit_values
+from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, TextPredictor
 from lightning_lm.viz.heatmap import write_heatmap
 
-BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
-HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")
 EXAMPLE = "The first half is a joy, warm and very funny. Then it turns dull, and the ending is simply awful."
 
 
@@ -31,6 +37,7 @@ def encode_texts(texts: Sequence[Text], arguments: Any) -> dict[str, Tensor]:
 
 class _BytePredictor(TextPredictor):
     default_batch_size = 128
+    network: ByteNetwork
 
     @property
     def cleaning(self) -> Cleaning:
@@ -117,7 +124,7 @@ class _BytePredictor(TextPredictor):
 class LanguageModelPredictor(_BytePredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ByteNetwork:
-        return ByteNetwork(**{name: arguments[name] for name in (*BODY, "dropout") if name in arguments})
+        return ByteNetwork(from_arguments(ByteConfig, arguments))
 
     def embed(
         self, texts: Any, *, batch_size: int | None = None, state: str = "c", pooling: Any = "last"
@@ -138,12 +145,13 @@ class LanguageModelPredictor(_BytePredictor):
 
 
 class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
+    network: ClassifierNetwork
+
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
         labels = Labels.checked(arguments.get("labels"), arguments.get("task"))
-        names = (*BODY, *HEAD, "word_rows", "dropout", "head_dropout")
-        options = {k: arguments[k] for k in names if k in arguments}
-        return ClassifierNetwork(len(labels.names), exclusive=labels.task != "multilabel", **options)
+        config = from_arguments(ClassifierConfig, arguments)
+        return ClassifierNetwork(config, len(labels.names), exclusive=labels.task != "multilabel")
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         return self.network.features(batch)

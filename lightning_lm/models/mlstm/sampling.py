@@ -6,27 +6,26 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from lightning_lm.models.mlstm.layer import State
+from lightning_lm.models.mlstm.layer import Bound, State
 from lightning_lm.models.mlstm.network import ByteNetwork
-from lightning_lm.models.mlstm.words import SPAN
 
 WINDOW = 1024
 
 
-def _windows(network: ByteNetwork, text: bytes, first: int, size: int) -> Iterator[Tensor]:
-    """The keys of the bytes from `first` on, `size` at a time."""
-    for start in range(first, len(text), size):
-        behind = min(start, SPAN)
-        values = torch.tensor([list(text[start - behind : start + size])])
-        yield network.keys(values.to(network.embedding.weight.device), behind)[0]
+def _windows(
+    network: ByteNetwork, bound: Bound, text: bytes, size: int
+) -> Iterator[tuple[Tensor, tuple[int, ...]]]:
+    for start in range(0, len(text), size):
+        values = torch.tensor(list(text[start : start + size]), device=network.embedding.weight.device)
+        yield network.inputs(bound, values), (1,) * len(values)
 
 
 @torch.no_grad()
 def unit_values(network: ByteNetwork, text: bytes, unit: int, traced: str) -> Tensor:
     """The unit's "h" or "c" in the top layer, after each byte."""
     bound, state, parts = network.bind(), None, [torch.zeros(0)]
-    for keys in _windows(network, text, 0, WINDOW):
-        _, values, state = network.run(bound, keys, (1,) * len(keys), state, traced=traced)
+    for inputs, sizes in _windows(network, bound, text, WINDOW):
+        _, values, state = bound(inputs, sizes, state, traced=traced)
         parts.append(values[-1][:, unit].to("cpu", torch.float32, copy=True))
     return torch.cat(parts)
 
@@ -58,14 +57,14 @@ def continuation(
     generator.seed() if seed is None else generator.manual_seed(seed)
     bound, decoder = network.bind(), codecs.getincrementaldecoder("utf-8")()
 
-    def advance(text: bytes, first: int, state: State | None) -> tuple[Tensor, State | None]:
-        for keys in _windows(network, text, first, 1 if held else WINDOW):
-            hs, _, state = network.run(bound, keys, (1,) * len(keys), state)
+    def advance(text: bytes, state: State | None) -> tuple[Tensor, State | None]:
+        for inputs, sizes in _windows(network, bound, text, 1 if held else WINDOW):
+            hs, _, state = bound(inputs, sizes, state)
             if held:
                 state[0][-1, 0, held[0]] = held[1]
         return network.decode(hs[-1][-1])[network.offset :].cpu().double(), state
 
-    logits, state = advance(context, 0, None)
+    logits, state = advance(context, None)
     characters = []
     for room in range(length, 0, -1):
         logits = logits.masked_fill(~_next_in_utf8(decoder.getstate()[0], room), -torch.inf)
@@ -79,6 +78,5 @@ def continuation(
             )
         byte = bytes([int(choice)])
         characters.append(decoder.decode(byte))
-        context = context[-SPAN:] + byte
-        logits, state = advance(context, len(context) - 1, state)
+        logits, state = advance(byte, state)
     return "".join(characters)

@@ -18,7 +18,7 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
-from lightning_lm.models.mlstm.predictor import BODY
+from lightning_lm.models.mlstm.network import BODY
 from lightning_lm.models.mlstm.probe_figures import unit_figure, weights_figure
 from lightning_lm.store.card import Card
 from lightning_lm.store.runs import UNFINISHED_KEY
@@ -39,7 +39,7 @@ class MLSTMTransfer(MLSTMClassifier):
         top_units: How many of the strongest units the second fit may use.
     """
 
-    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte", "word_rows")
+    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte")
     distributable = False
 
     def __init__(
@@ -77,7 +77,7 @@ class MLSTMTransfer(MLSTMClassifier):
                 "mlstm_transfer needs a trained language model. Set init_from= to its run or name."
             )
         decoder = start.arguments.get("decoder", True)  # the frozen state still fits it
-        return super().arguments_from_data(data, {"decoder": decoder, **arguments}, start)
+        return super().arguments_from_data(data, {"decoder": decoder, **arguments, "word_rows": 0}, start)
 
     def card(self) -> Card:
         card = super().card()
@@ -90,7 +90,7 @@ class MLSTMTransfer(MLSTMClassifier):
     @cached_property
     def _fingerprint(self) -> Any:
         digest = hashlib.sha256(repr(self.network.feature_options).encode())
-        for part in filter(None, (self.network.embedding, self.network.words, self.network.rnn)):
+        for part in (self.network.embedding, self.network.rnn):
             for tensor in part.state_dict().values():
                 digest.update(tensor.float().cpu().numpy().tobytes())
         return digest

@@ -47,8 +47,8 @@ def unit_losses(
     hint = HINT * sides * HINT_DECAY**positions  # [T, B]
     h, c = torch.zeros(2, network.rnn.num_layers, len(values), network.rnn.hidden_size, device=device)
     c[-1, :, unit] = hint[0]
-    keys, sizes = network.keys(values)[rows, steps], tuple(live.sum(1).tolist())
-    hs, cs, (h, c) = network.run(network.bind(), keys, sizes, (h, c), traced="c")
+    bound, sizes = network.bind(), tuple(live.sum(1).tolist())
+    hs, cs, (h, c) = bound(network.inputs(bound, values[rows, steps]), sizes, (h, c), traced="c")
 
     wanted = (hint + FULL_CELL * polarity)[live]
     cell = cs[-1][:, unit]
@@ -66,7 +66,7 @@ def unit_losses(
     for name in network.feature_options["pooling"]:
         pooled = h[-1] if name == "last" else pool(name, torch.zeros_like(h[-1]), rows, hs[-1], started=False)
         features.append(pooled / lengths[:, None] if name == "mean" else pooled)
-    return UnitLosses(network.classify(torch.cat(features, 1))[order.argsort()], unit_error, next_byte)
+    return UnitLosses(network.logits(torch.cat(features, 1)[order.argsort()], inputs), unit_error, next_byte)
 
 
 def _coming_change(values: Tensor, live: Tensor) -> Tensor:

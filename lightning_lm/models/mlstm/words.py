@@ -1,4 +1,4 @@
-"""A hashed table of words and their beginnings, which spares a small mLSTM from learning them by spelling."""
+"""A linear model of hashed words and word pairs, beside a small mLSTM that cannot hold so many words."""
 
 import torch
 import torch.nn.functional as F
@@ -6,31 +6,49 @@ from torch import Tensor, nn
 
 #: A word is known by at most its last so many bytes.
 SPAN = 12
-WIDTH = 8
-PRIME = 2**31 - 1
-MULTIPLIERS = [pow(48271, back + 2, PRIME) for back in range(SPAN)]
+PRIME, BASE = 2**31 - 1, 48271
+MULTIPLIERS = [pow(BASE, back + 2, PRIME) for back in range(SPAN)]
+PAIR_MULTIPLIER = pow(BASE, 100, PRIME)
 #: Each byte as part of a word, in lower case, or 0 if it ends one. Beyond ASCII, every byte is part of one.
-LETTERS = [ord(chr(n).lower()) if n < 128 and chr(n).isalnum() else n * (n >= 128) for n in range(256)]
+LETTERS = [ord(chr(n).lower()) if chr(n).isalnum() else 0 for n in range(128)] + list(range(128, 256))
+#: Added to a text's number of entries under the root, so that one word alone does not count for too much.
+DAMPING = 16.0
 
 
-class WordTable(nn.Module):
-    """What is added to a byte's embedding, given the word so far. An untrained table adds nothing."""
+class WordBag(nn.Module):
+    """The sum of a text's entries in a table, over the root of their number. Untrained, it gives zeros."""
 
-    def __init__(self, rows: int, embedding_size: int) -> None:
+    def __init__(self, rows: int, outputs: int) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.zeros(rows, WIDTH))
-        self.projection = nn.Parameter(torch.randn(embedding_size, WIDTH))
+        self.table = nn.Parameter(torch.zeros(rows, outputs))
 
-    def rows(self, values: Tensor) -> Tensor:
-        """The table's row at each of the bytes [B, T]: a hash of the word up to that byte."""
-        letters = F.pad(torch.tensor(LETTERS, device=values.device)[values.long()], (SPAN, 0))
-        total = torch.zeros_like(values, dtype=torch.long)
-        inside = torch.ones_like(values, dtype=torch.bool)
-        for back, multiplier in enumerate(MULTIPLIERS):
-            earlier = letters[:, SPAN - back :][:, : values.shape[1]]
-            inside &= earlier > 0
-            total += inside * earlier * multiplier
-        return total % PRIME % len(self.table)
+    def entries(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each word of the padded texts [B, T], and each pair: its text, its row and its weight."""
+        with_separator = torch.arange(values.shape[1] + 1, device=values.device) <= lengths[:, None]
+        hashes = _word_hashes(F.pad(values, (0, 1))[with_separator])
+        ends = (hashes > 0) & (hashes.roll(-1) == 0)
+        words, texts = hashes[ends], torch.repeat_interleave(lengths + 1)[ends]
+        # A text's first word is paired with 0.
+        before = words.roll(1) * (F.pad(texts, (1, 0), value=-1)[:-1] == texts)
+        pairs = ((before + 1) * PAIR_MULTIPLIER + words) % PRIME
+        texts = texts.repeat(2)
+        weights = (texts.bincount(minlength=len(values)) + DAMPING).rsqrt()
+        return texts, torch.cat([words, pairs]) % len(self.table), weights[texts]
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return F.linear(F.embedding(rows, self.table), self.projection)
+    def forward(self, values: Tensor, lengths: Tensor) -> Tensor:
+        """[B, outputs]."""
+        texts, rows, weights = self.entries(values, lengths)
+        terms = F.embedding(rows, self.table) * weights[:, None]
+        return terms.new_zeros(len(values), terms.shape[1]).index_add(0, texts, terms)
+
+
+def _word_hashes(values: Tensor) -> Tensor:
+    """At each of the bytes [N], a hash of the word up to it; 0 between words."""
+    letters = F.pad(torch.tensor(LETTERS, device=values.device)[values.long()], (SPAN, 0))
+    total = torch.zeros_like(values, dtype=torch.long)
+    inside = torch.ones_like(values, dtype=torch.bool)
+    for back, multiplier in enumerate(MULTIPLIERS):
+        earlier = letters[SPAN - back :][: len(values)]
+        inside &= earlier > 0
+        total += inside * earlier * multiplier
+    return total % PRIME

@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
-from lightning_lm.models.xlnet.network import ARCHITECTURE
-from lightning_lm.models.xlnet.predictor import XLNetPredictor
+from lightning_lm.models.xlnet.network import ARCHITECTURE, XLNet, XLNetConfig
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer, read_vocabulary, train_vocabulary
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.classification.data import TextClassificationData
@@ -32,6 +31,8 @@ class XLNetClassifier(TransformerModule):
     family = "xlnet"
     architecture = (*ARCHITECTURE, "tokenizer", "lowercase")
     file_arguments: ClassVar[dict[str, str]] = {"tokenizer": VOCABULARY}
+    network: XLNet
+    tokenizer: XLNetTokenizer
 
     def __init__(
         self,
@@ -52,11 +53,7 @@ class XLNetClassifier(TransformerModule):
         **task: Any,
     ) -> None:
         super().__init__(**task)
-        check_at_least(1, vocab_size=vocab_size)
-        tokenizer = None if tokenizer is None else read_vocabulary(tokenizer)
-        self.record_arguments(
-            tokenizer=tokenizer,
-            lowercase=lowercase,
+        config = XLNetConfig(
             vocab_size=vocab_size,
             hidden_size=hidden_size,
             num_layers=num_layers,
@@ -68,9 +65,13 @@ class XLNetClassifier(TransformerModule):
             dropout=dropout,
             attention_dropout=attention_dropout,
             token_dropout=token_dropout,
+            activation_checkpointing=self.hparams["activation_checkpointing"],
         )
-        self.tokenizer = XLNetPredictor.build_tokenizer(dict(self.hparams))
-        network = XLNetPredictor.build_network(dict(self.hparams))
+        if tokenizer is not None:
+            tokenizer = read_vocabulary(tokenizer)
+        self.record_arguments(tokenizer=tokenizer, lowercase=lowercase, **vars(config))
+        self.tokenizer = XLNetTokenizer.from_arguments(self.hparams)
+        network = XLNet(config, len(self.labels.names))
         self.use_network(network, backbone=network.stages())
 
     @classmethod

@@ -1,9 +1,10 @@
 """XLNet's content stream with a classifier on its last token (Yang et al., 2019).
 
 B is the batch, L the length, W the width, H the heads and D the width of a head. Q is how many of the last
-positions ask: all L, except in the top layer, whose output is read at cls alone.
+positions are queries: all L, except in the top layer, whose output is read at cls alone.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -17,16 +18,49 @@ ARCHITECTURE = (
     *("vocab_size", "hidden_size", "num_layers", "num_heads", "inner_size"),
     *("activation", "norm_eps", "max_distance"),
 )
-#: Those that only training feels.
-TRAINING = ("dropout", "attention_dropout", "token_dropout", "activation_checkpointing")
+
+
+@dataclass(frozen=True)
+class XLNetConfig:
+    """By default, XLNet-Base. `XLNetClassifier` explains the fields."""
+
+    vocab_size: int = 32000
+    hidden_size: int = 768
+    num_layers: int = 12
+    num_heads: int = 12
+    inner_size: int | None = None
+    activation: str = "gelu"
+    norm_eps: float = 1e-12
+    max_distance: int | None = None
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    token_dropout: float = 0.0
+    activation_checkpointing: bool = False
+
+    def __post_init__(self) -> None:
+        check_at_least(1, vocab_size=self.vocab_size, hidden_size=self.hidden_size)
+        check_at_least(1, num_layers=self.num_layers, num_heads=self.num_heads)
+        if self.inner_size is not None:
+            check_at_least(1, inner_size=self.inner_size)
+        if self.max_distance is not None:
+            check_at_least(1, max_distance=self.max_distance)
+        check_choice("activation", self.activation, ACTIVATIONS)
+        if self.hidden_size % self.num_heads or self.hidden_size % 2:
+            raise UserError(
+                f"hidden_size={self.hidden_size} must be even and a multiple of num_heads={self.num_heads}."
+            )
+        for name in ("dropout", "attention_dropout", "token_dropout"):
+            rate = vars(self)[name]
+            if not (isinstance(rate, int | float) and 0 <= rate < 1):
+                raise UserError(f"{name} must be at least 0 and below 1, not {rate!r}.")
 
 
 class Relations(NamedTuple):
     """What every layer needs to know about pairs of positions."""
 
     distances: Tensor  # [2L, W], sinusoids of L, L-1, ... 1-L
-    apart: Tensor  # [B, L, L], true between tokens of different segments
-    unseen: Tensor  # [B, 1, L], true at the keys that no query attends to
+    different_segment: Tensor  # [B, L, L]
+    masked: Tensor  # [B, 1, L], true at the keys that no query attends to
 
 
 def sinusoids(length: int, width: int, max_distance: int | None, device: torch.device) -> Tensor:
@@ -68,18 +102,20 @@ class RelativeAttention(nn.Module):
     def _bias(self, query: Tensor, relations: Relations) -> Tensor:
         """The position, segment and padding terms [H, B, Q, L]."""
         _, batch, queries, size = query.shape
-        query, scale, length = query.flatten(1, 2), size**-0.5, relations.apart.shape[-1]
+        query, scale, length = query.flatten(1, 2), size**-0.5, relations.different_segment.shape[-1]
         keys = self._split(self.position(relations.distances[: length + queries])) * scale
         by_distance = ((query + self.position_bias[:, None]) @ keys.mT).unflatten(1, (batch, queries))
         # A softmax ignores what is added to a whole row, so the two segment scores matter by their gap alone.
         contrast = (self.segments[1] - self.segments[0])[..., None] * scale
         gap = ((query + self.segment_bias[:, None]) @ contrast).unflatten(1, (batch, queries))
-        bias = torch.addcmul(by_key(by_distance), gap, relations.apart[:, -queries:].to(gap.dtype))
-        return bias.add_(relations.unseen.to(bias.dtype), alpha=torch.finfo(gap.dtype).min / 2)
+        bias = torch.addcmul(
+            by_key(by_distance), gap, relations.different_segment[:, -queries:].to(gap.dtype)
+        )
+        return bias.add_(relations.masked.to(bias.dtype), alpha=torch.finfo(gap.dtype).min / 2)
 
-    def forward(self, asking: Tensor, x: Tensor, relations: Relations) -> Tensor:
+    def forward(self, queries: Tensor, x: Tensor, relations: Relations) -> Tensor:
         """[B, Q, W] and [B, L, W] to [B, Q, W]."""
-        query = self._split(self.query(asking)).contiguous()
+        query = self._split(self.query(queries)).contiguous()
         key, value, bias = self._split(self.key(x)), self._split(self.value(x)), self._bias(query, relations)
         query = query + self.content_bias[:, None, None].to(query.dtype)
         mixed = attend(query, key, value, bias.to(query.dtype), self.rate * self.training)
@@ -87,73 +123,47 @@ class RelativeAttention(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(
-        self, attention: RelativeAttention, inner: int, activation: str, eps: float, rate: float
-    ) -> None:
+    def __init__(self, config: XLNetConfig) -> None:
         super().__init__()
-        width = attention.query.in_features
-        self.attention, self.attention_norm = attention, nn.LayerNorm(width, eps)
-        self.expand, self.contract = Dense(width, inner, activation=activation), Dense(inner, width)
-        self.norm, self.rate = nn.LayerNorm(width, eps), rate
+        width, inner = config.hidden_size, config.inner_size or 4 * config.hidden_size
+        self.attention = RelativeAttention(width, config.num_heads, config.attention_dropout)
+        self.attention_norm = nn.LayerNorm(width, config.norm_eps)
+        self.expand, self.contract = Dense(width, inner, activation=config.activation), Dense(inner, width)
+        self.norm, self.rate = nn.LayerNorm(width, config.norm_eps), config.dropout
 
     def forward(self, x: Tensor, relations: Relations, last_only: bool) -> Tensor:
-        asking, rate = x[:, -1:] if last_only else x, self.rate * self.training
-        x = self.attention_norm(asking + dropout(self.attention(asking, x, relations), rate))
+        queries = x[:, -1:] if last_only else x
+        rate = self.rate * self.training
+        x = self.attention_norm(queries + dropout(self.attention(queries, x, relations), rate))
         return self.norm(x + dropout(self.contract(dropout(self.expand(x), rate)), rate))
 
 
 class XLNet(nn.Module):
-    """Maps `ids`, `segments` and `mask` [B, L], padded on the left, to logits. By default, XLNet-Base."""
+    """Maps `ids`, `segments` and `mask` [B, L], padded on the left, to logits."""
 
-    def __init__(
-        self,
-        outputs: int = 2,
-        *,
-        vocab_size: int = 32000,
-        hidden_size: int = 768,
-        num_layers: int = 12,
-        num_heads: int = 12,
-        inner_size: int | None = None,
-        activation: str = "gelu",
-        norm_eps: float = 1e-12,
-        max_distance: int | None = None,
-        dropout: float = 0.1,
-        attention_dropout: float = 0.1,
-        token_dropout: float = 0.0,
-        activation_checkpointing: bool = False,
-    ) -> None:
+    def __init__(self, config: XLNetConfig, outputs: int = 2) -> None:
         super().__init__()
-        check_at_least(1, vocab_size=vocab_size, hidden_size=hidden_size, num_layers=num_layers)
-        inner_size = 4 * hidden_size if inner_size is None else inner_size
-        check_at_least(1, num_heads=num_heads, inner_size=inner_size)
-        check_at_least(1, max_distance=1 if max_distance is None else max_distance)
-        check_choice("activation", activation, ACTIVATIONS)
-        if hidden_size % num_heads or hidden_size % 2:
-            raise UserError(
-                f"hidden_size={hidden_size} must be even and a multiple of num_heads={num_heads}."
-            )
-        for name, rate in zip(TRAINING, (dropout, attention_dropout, token_dropout), strict=False):
-            if not (isinstance(rate, int | float) and 0 <= rate < 1):
-                raise UserError(f"{name} must be at least 0 and below 1, not {rate!r}.")
-        self.rate, self.token_rate = dropout, token_dropout
-        self.max_distance, self.activation_checkpointing = max_distance, activation_checkpointing
-        self.embedding = nn.Embedding.from_pretrained(
-            0.02 * torch.randn(vocab_size, hidden_size), freeze=False
+        width = config.hidden_size
+        self.rate, self.token_rate = config.dropout, config.token_dropout
+        self.max_distance, self.activation_checkpointing = (
+            config.max_distance,
+            config.activation_checkpointing,
         )
-        attentions = (RelativeAttention(hidden_size, num_heads, attention_dropout) for _ in range(num_layers))
-        self.layers = nn.ModuleList(Layer(a, inner_size, activation, norm_eps, dropout) for a in attentions)
-        self.summary, self.output = Dense(hidden_size, hidden_size), Dense(hidden_size, outputs)
+        table = 0.02 * torch.randn(config.vocab_size, width)
+        self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_layers))
+        self.summary, self.output = Dense(width, width), Dense(width, outputs)
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         """The top layer's state at cls [B, W]."""
         ids, segments, rate = batch["ids"], batch["segments"], self.rate * self.training
-        x, unseen = dropout(self.embedding(ids), rate), ~batch["mask"]
+        x, masked = dropout(self.embedding(ids), rate), ~batch["mask"]
         if self.training and self.token_rate:  # cls is spared, so that every row keeps a key
             dropped = torch.rand(ids.shape, device=ids.device) < self.token_rate
-            unseen = unseen | (dropped & (segments != segments[:, -1:]))
+            masked = masked | (dropped & (segments != segments[:, -1:]))
         distances = sinusoids(*x.shape[1:], self.max_distance, x.device).to(x.dtype)  # type: ignore[call-arg]
         relations = Relations(
-            dropout(distances, rate), segments[:, :, None] != segments[:, None], unseen[:, None]
+            dropout(distances, rate), segments[:, :, None] != segments[:, None], masked[:, None]
         )
         for layer in self.layers:
             last = layer is self.layers[-1]

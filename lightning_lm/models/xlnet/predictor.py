@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.convert import exported_files
-from lightning_lm.models.xlnet.network import ARCHITECTURE, TRAINING, XLNet
-from lightning_lm.models.xlnet.tokenizer import VOCABULARY, XLNetTokenizer
+from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
+from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer
+from lightning_lm.signatures import from_arguments
 from lightning_lm.store.huggingface import write_export
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
@@ -14,24 +14,16 @@ from lightning_lm.tasks.classification.sequence_predictor import TransformerPred
 
 class XLNetPredictor(TransformerPredictor):
     default_batch_size = 16
+    network: XLNet
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> XLNet:
         outputs = len(Labels.checked(arguments.get("labels"), arguments.get("task")).names)
-        return XLNet(outputs, **{k: arguments[k] for k in (*ARCHITECTURE, *TRAINING) if k in arguments})
+        return XLNet(from_arguments(XLNetConfig, arguments), outputs)
 
     @staticmethod
     def build_tokenizer(arguments: dict[str, Any]) -> XLNetTokenizer:
-        if arguments.get("tokenizer") is None:
-            raise UserError(f"This XLNet has no {VOCABULARY}. Give its path as model.tokenizer=.")
-        options = {k: arguments[k] for k in ("lowercase", "max_length", "truncation") if k in arguments}
-        tokenizer = XLNetTokenizer(arguments["tokenizer"], **options)
-        if len(tokenizer.pieces) > arguments["vocab_size"]:
-            raise UserError(
-                f"The tokenizer has {len(tokenizer.pieces):,} pieces, and the model's vocab_size is "
-                f"{arguments['vocab_size']:,}. Give the {VOCABULARY} that these weights were trained with."
-            )
-        return tokenizer
+        return XLNetTokenizer.from_arguments(arguments)
 
     def export_huggingface(self, output: Location) -> None:
         """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""

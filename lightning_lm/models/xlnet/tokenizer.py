@@ -3,8 +3,8 @@
 import io
 import logging
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import sentencepiece
 
@@ -58,6 +58,20 @@ class XLNetTokenizer(Tokenizer):
             for number, piece in enumerate(self.pieces.id_to_piece(list(range(len(self.pieces)))))
             if piece.endswith(",") and piece[-2:-1].isdigit()
         }
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """From a card's or a module's arguments."""
+        if arguments.get("tokenizer") is None:
+            raise UserError(f"This XLNet has no {VOCABULARY}. Give its path as model.tokenizer=.")
+        options = {k: arguments[k] for k in ("lowercase", "max_length", "truncation") if k in arguments}
+        tokenizer = cls(arguments["tokenizer"], **options)
+        if len(tokenizer.pieces) > arguments["vocab_size"]:
+            raise UserError(
+                f"The tokenizer has {len(tokenizer.pieces):,} pieces, and the model's vocab_size is "
+                f"{arguments['vocab_size']:,}. Give the {VOCABULARY} that these weights were trained with."
+            )
+        return tokenizer
 
     def _comma_apart(self, piece: str) -> list[int]:
         """A piece such as "9," as the number's own pieces and a comma, with no new start of a word."""

@@ -13,7 +13,10 @@ def test_the_teacher_weighs_words_and_pairs_at_their_last_byte():
     assert evidence[3] > 0 > evidence[13] and set(np.flatnonzero(evidence)) <= {3, 8, 13}
 
 
-def test_the_unit_learns_the_sentiment(cli, reviews, language_model, tmp_path):
+def test_the_unit_learns_the_sentiment(cli, reviews, language_model, tmp_path, tmp_path_factory):
+    as_imdb = tmp_path_factory.mktemp("imdb") / "reviews.csv"
+    numbered = reviews.read_text("utf-8").replace(",neg", ",0").replace(",pos", ",1")
+    as_imdb.write_text(numbered + "The film has no label,-1\n", "utf-8")
     settings = [
         "data.batch_size=16",
         "data.seq_length=32",
@@ -25,7 +28,7 @@ def test_the_unit_learns_the_sentiment(cli, reviews, language_model, tmp_path):
         "train",
         "recipe=mlstm_distill",
         f"init_from={language_model.folder}",
-        f"data.train={reviews}",
+        f"data.train={as_imdb}",
         *settings,
         f"output_dir={tmp_path}",
     )

@@ -20,13 +20,14 @@ def corpus(tmp_path):
     return tmp_path / "corpus.txt"
 
 
-def batches(corpus, rank=0, world_size=1, turns=1, epoch=0, **options):
+def batches(corpus, rank=0, world_size=1, accumulation=1, epoch=0, **options):
     data = LanguageModelData(corpus, **options)
-    loop = SimpleNamespace(epoch_loop=SimpleNamespace(batch_idx=-1))
-    data.trainer = SimpleNamespace(global_rank=rank, world_size=world_size, accumulate_grad_batches=turns)
-    vars(data.trainer).update(lightning_module=MLSTMLanguageModel(2), current_epoch=epoch, fit_loop=loop)
-    data.setup("fit")
-    return list(data.train_dataloader())
+    data.trainer = SimpleNamespace(
+        global_rank=rank, world_size=world_size, accumulate_grad_batches=accumulation, training=False
+    )
+    loader = data.train_dataloader()
+    loader.sampler.set_epoch(epoch)
+    return list(loader)
 
 
 @pytest.mark.parametrize(("reset", "starts"), [("document", "oat4ts"), ("shard", "o4"), ("never", "")])

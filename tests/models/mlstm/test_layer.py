@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from lightning_lm import MLSTM, UserError
 from lightning_lm.models.mlstm import gates, graphs, kernels, network, recurrence
-from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork, pad_bytes
 
 
 def reference(layer, x, state=None, reset=None):
@@ -127,7 +127,7 @@ def test_a_second_backward_pass_gives_the_same_gradients():
 
 def test_parameter_count_of_the_papers_model():
     with torch.device("meta"):
-        count = sum(p.numel() for p in ByteNetwork(4096, weight_norm=False).parameters())
+        count = sum(p.numel() for p in ByteNetwork(ByteConfig(4096, weight_norm=False)).parameters())
     assert count + 4 * 4096 == 86_294_784  # the original's two gate biases are one here
 
 
@@ -135,7 +135,7 @@ def test_parameter_count_of_the_papers_model():
 def test_reading_texts_in_windows(monkeypatch, state, all_layers):
     monkeypatch.setattr(network, "WINDOW_VALUES", 1)
     torch.manual_seed(0)
-    net = shaken(ByteNetwork(6, 4, 2, vocab_size=257)).double()
+    net = shaken(ByteNetwork(ByteConfig(6, 4, 2, vocab_size=257))).double()
     texts = [bytes(torch.randint(256, (n,)).tolist()) for n in (17, 1, 40, 16, 33)]
     pooling = ["mean", "last", "max", "min"]
     ours = net.read(
@@ -155,7 +155,7 @@ def test_reading_texts_in_windows(monkeypatch, state, all_layers):
 
 def test_long_texts_train_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(network, "WINDOW_VALUES", 256 * 2 * 50)
-    net = ByteNetwork(8)
+    net = ByteNetwork(ByteConfig(8))
 
     def kept(length):
         sizes = []

@@ -3,12 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from transformers import XLNetConfig, XLNetForSequenceClassification
+import transformers
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.xlnet import kernels
 from lightning_lm.models.xlnet.convert import from_transformers, to_transformers
-from lightning_lm.models.xlnet.network import XLNet
+from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
 
 SIZES = {"vocab_size": 50, "hidden_size": 24, "num_heads": 3}
 
@@ -24,15 +24,15 @@ def batch_of(*rows):
 
 def twins(layers=3, activation=("gelu", "gelu"), clamp=None, **options):
     torch.manual_seed(0)
-    config = XLNetConfig(
+    config = transformers.XLNetConfig(
         vocab_size=50, d_model=24, n_head=3, n_layer=layers, d_inner=40, num_labels=3, initializer_range=0.3
     )
     config.update({"ff_activation": activation[1], "clamp_len": clamp or -1})
-    peer = XLNetForSequenceClassification(config).eval()
+    peer = transformers.XLNetForSequenceClassification(config).eval()
     for parameter in peer.parameters():  # biases and norms start at 0 and 1, where a mix-up would hide
         parameter.data += 0.1 * torch.randn_like(parameter)
     options |= {"activation": activation[0], "max_distance": clamp}
-    ours = XLNet(3, **SIZES, num_layers=layers, inner_size=40, **options).eval()
+    ours = XLNet(XLNetConfig(**SIZES, num_layers=layers, inner_size=40, **options), 3).eval()
     ours.load_state_dict(from_transformers(peer.state_dict(), layers))
     return ours, peer
 
@@ -131,4 +131,4 @@ def test_token_dropout_acts_in_training_only_and_spares_cls():
 )
 def test_impossible_settings_are_named(wrong):
     with pytest.raises(UserError, match=next(iter(wrong))):
-        XLNet(**{**SIZES, **wrong})
+        XLNetConfig(**{**SIZES, **wrong})
