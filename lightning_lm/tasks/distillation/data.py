@@ -17,7 +17,7 @@ from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
-from lightning_lm.tasks.classification.labels import Labels, unlabelled_marks
+from lightning_lm.tasks.classification.labels import Labels, relabelled, unlabelled_marks
 from lightning_lm.tasks.classification.predictor import Text, text_length
 from lightning_lm.tasks.distillation.projection import Projection
 from lightning_lm.tasks.distillation.teacher import Teacher
@@ -82,7 +82,8 @@ class TeacherData(TextClassificationData):
     def file(self, stage: str, pairs: bool | None) -> Texts:
         """The teacher decides whether a row is a pair."""
         if stage not in self._texts:
-            self._texts[stage] = self._read(self.sources[stage], labels=None if self.label_weight else False)
+            file = self._read(self.sources[stage], labels=None if self.label_weight else False)
+            self._texts[stage] = relabelled(file, self.label_map)
         return self._texts[stage]
 
     def _read(self, source: Source, labels: bool | None) -> Texts:
@@ -113,7 +114,9 @@ class TeacherData(TextClassificationData):
         file, names = self.file(stage, None), self.find_labels()
         labels = np.full((len(file), len(names.names)), np.nan, np.float32)
         if file.columns.labels:
-            marks, where = self.marks or unlabelled_marks(file.labels, names), describe(self.sources[stage])
+            # With two classes, -1 beside 0 and 1 is no third one: it marks IMDB's unlabelled reviews.
+            known = Labels("binary", ["0", "1"]) if names.task == "binary" else names
+            marks, where = self.marks or unlabelled_marks(file.labels, known), describe(self.sources[stage])
             try:
                 rows, targets = names.encode(file.labels, file.columns.labels, marks, where, file.places)
             except UserError as error:

@@ -1,0 +1,168 @@
+"""`recipe=distill`, with the zoo's models and tiny ones as teachers."""
+
+import csv
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from sklearn.decomposition import PCA
+
+import lightning_lm
+from lightning_lm import Distillation, MLSTMClassifier, TeacherData, UserError
+from lightning_lm.tasks.distillation import teacher as teachers
+from lightning_lm.tasks.distillation.projection import Projection
+from lightning_lm.tasks.distillation.teacher import Teacher
+
+XLNET = ["model.hidden_size=16", "model.token_dropout=0", "model.dropout=0", "optimizer.lr=1e-2"]
+MLSTM = ["model=mlstm_classifier", "model.hidden_size=12", "optimizer.lr=2e-2"]
+TEXTS = ["The film is good", "I found it very awful", "Well, it is dull"]
+
+
+@pytest.fixture(scope="module")
+def texts(reviews):
+    with open(reviews, newline="", encoding="utf-8") as file:
+        return [row["text"] for row in csv.DictReader(file)]
+
+
+@pytest.fixture
+def distill(cli, texts, tmp_path):
+    (tmp_path / "texts.txt").write_text("\n".join(texts), encoding="utf-8")
+
+    def run(*settings, name="run", **expected):
+        where = [f"data.train={tmp_path / 'texts.txt'}", f"output_dir={tmp_path / name}"]
+        return cli("train", "recipe=distill", "hardware=cpu", *where, *settings, **expected)
+
+    return run
+
+
+def probabilities(checkpoint, texts):
+    return np.array(
+        [list(row.probabilities.values()) for row in lightning_lm.load(checkpoint).predict(texts)]
+    )
+
+
+def test_a_student_learns_soft_labels_from_unlabelled_text(distill, classifier, reviews, texts, tmp_path):
+    scores = distill(
+        f"teacher={classifier.folder}", *XLNET, "trainer.max_epochs=8", f"data.test={reviews}"
+    ).json
+    student, teacher = probabilities(tmp_path / "run", texts), probabilities(classifier, texts)
+    assert np.abs(student - teacher).mean() < 0.1 and "val_accuracy" not in scores
+    assert scores["test_agreement"] == pytest.approx(np.mean(student.argmax(1) == teacher.argmax(1)))
+    assert scores["test_loss"] == pytest.approx(-(teacher * np.log(student)).sum(1).mean(), abs=1e-4)
+    assert scores["test_accuracy"] > 0.9 and scores["test_teacher_accuracy"] == 1
+    assert scores["val_rows_per_second"] > 0 and scores["val_teacher_rows_per_second"] > 0
+
+
+@pytest.mark.parametrize(
+    "student", [XLNET, [*MLSTM, "model.pooling=last", "data.batch_size=16"]], ids=["xlnet", "mlstm"]
+)
+def test_a_student_learns_embeddings_and_has_no_classes(cli, distill, student, reviews, texts, tmp_path):
+    scores = distill("teacher=mlstm-reviews", *student, "trainer.max_epochs=8", f"data.test={reviews}").json
+    vectors = lightning_lm.load(tmp_path / "run").embed(texts)
+    cosines = [
+        np.corrcoef(each - each.mean(0))
+        for each in (vectors, lightning_lm.load("mlstm-reviews").embed(texts))
+    ]
+    assert scores["test_agreement"] > 0.6 and np.corrcoef(cosines[0].ravel(), cosines[1].ravel())[0, 1] > 0.6
+    assert "pretrained only" in cli("predict", f"checkpoint={tmp_path / 'run'}", "text=good", expect=2).err
+
+
+def test_an_untrained_xlnet_starts_as_the_mean_of_the_teachers_words(texts):
+    data = TeacherData({"text": texts}, teacher="xlnet-small-imdb", learn="embeddings")
+    student = lightning_lm.XLNetClassifier.for_data(data, hidden_size=32, num_layers=2, num_heads=2)
+    model = Distillation.for_student(student, data, untrained=True).predictor()
+    means = [
+        model.network.embedding(ids[mask]).mean(0)
+        for ids, _, mask, _ in zip(*model.encode(TEXTS).values(), strict=True)
+    ]
+    assert torch.cosine_similarity(torch.from_numpy(model.embed(TEXTS)), torch.stack(means)).min() > 0.5
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one_and_asks_the_teacher_nothing(
+    cli, distill, tmp_path, monkeypatch
+):
+    settings = ["teacher=mlstm-reviews", *XLNET, "schedule.total_steps=6", "data.split=[1]"]
+    distill(*settings, "trainer.max_steps=6", name="whole")
+    distill(*settings, "trainer.max_steps=3", name="broken")
+    monkeypatch.setattr(Teacher, "_write_shard", None)
+    cli("train", f"resume={tmp_path / 'broken'}", "trainer.max_steps=6")
+    whole, broken = (lightning_lm.load(tmp_path / name).embed(TEXTS) for name in ("whole", "broken"))
+    np.testing.assert_array_equal(whole, broken)
+
+
+def test_the_cache_holds_each_text_once_for_each_teacher(tmp_path, monkeypatch):
+    monkeypatch.setattr(teachers, "SHARD_ROWS", 2)
+    for _ in range(2):  # new weights in the same folder
+        MLSTMClassifier(4).save_pretrained(tmp_path)
+        teacher, asked = Teacher(tmp_path, batch_size=1), ["", *TEXTS, "\ud800", *TEXTS[::-1]]
+        teacher.outputs(TEXTS[:2])
+        np.testing.assert_allclose(teacher.outputs(asked), teacher.compute(asked), atol=1e-6)
+        assert sum(len(np.load(shard)["keys"]) for shard in teacher.cache.iterdir()) == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "columns", "label"),
+    [
+        ({"labels": ["a", "b", "c"]}, {"label": ["c", ""]}, [0, 0, 1]),
+        ({"labels": ["a", "b"], "task": "multilabel"}, {"a": [1, None], "b": [0, None]}, [1, 0]),
+        ({"task": "regression"}, {"label": [2.5, None]}, [2.5]),
+    ],
+)
+def test_labels_are_mixed_into_the_targets_of_every_task(tmp_path, arguments, columns, label):
+    MLSTMClassifier(4, **arguments).save_pretrained(tmp_path / "teacher")
+    table = {"text": TEXTS[:2], **columns}
+    options = {"label_column": list(columns), "teacher": tmp_path / "teacher", "label_weight": 0.25}
+    data = TeacherData(table, table, **options)
+    module = Distillation.for_student(MLSTMClassifier.for_data(data, hidden_size=4), data)
+    taught = data.teacher.compute(TEXTS[:2])
+    expected = [0.25 * np.array(label) + 0.75 * taught[0], taught[1]]
+    np.testing.assert_allclose(data.rows["train"].targets, expected, atol=1e-6)
+
+    module.network.load_state_dict(data.teacher.predictor.network.state_dict())
+    Trainer(accelerator="cpu", barebones=True).validate(module, data)
+    assert module.scores["val"]["agreement"] == pytest.approx(1)
+
+
+def test_the_projection_is_onto_the_principal_components():
+    rows = np.random.default_rng(0).normal(size=(50, 5)) * [5, 1, 3, 2, 4] + 7
+    np.testing.assert_allclose(Projection.fit(rows, 3)(rows), PCA(3).fit_transform(rows), atol=1e-9)
+    assert Projection.fit(rows, 8)(rows).shape == (50, 8)
+
+
+def test_a_unit_is_taught_beside_the_classes(distill, classifier, tmp_path):
+    unit = ["distillation._target_=lightning_lm.UnitDistillation", "model.unit=3", "model.word_rows=500"]
+    settings = [f"teacher={classifier.folder}", *MLSTM, *unit, "trainer.max_epochs=12"]
+    assert "lm_loss_weight" in distill(*settings, expect=2).err
+    assert distill(*settings, "model.lm_loss_weight=0.1", "distillation.hints=0.1").json["val_agreement"] == 1
+    model = lightning_lm.load(tmp_path / "run")
+    assert model.sentiment_unit() == (3, 1) and len(model.generate(length=5, value=1, seed=0).encode()) == 5
+    assert model.trace("The film is superb")[1][-1] > 0.2 > -0.2 > model.trace("The film is awful")[1][-1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ([], "needs a teacher"),
+        (["teacher=scene-text-small"], "a classifier or an encoder of texts"),
+        (["teacher=mlstm-reviews", "data.learn=labels"], "no labels to teach"),
+        (["teacher=mlstm-reviews", "model=mlstm_lm"], "a text classifier as the student"),
+        (["teacher=mlstm-sentiment", *MLSTM, "model.labels=[a,b]"], "must be the teacher's"),
+        (["teacher=mlstm-sentiment", "data.label_weight=2"], "from 0 to 1"),
+    ],
+)
+def test_mistakes_are_named(distill, settings, message):
+    assert message in distill(*settings, expect=2).err
+
+
+def test_labels_that_are_not_the_teachers_are_refused_or_ignored():
+    table = {"text": TEXTS, "label": ["film", "book", "film"]}
+    with pytest.raises(UserError, match="label_weight=0"):
+        TeacherData(table, teacher="mlstm-sentiment").setup("fit")
+    (data := TeacherData(table, teacher="mlstm-sentiment", label_weight=0)).setup("fit")
+    assert data.rows["train"].targets.argmax(1).tolist() == [1, 0, 0]
+
+
+def test_minus_one_is_no_label_for_a_teacher_of_two_classes():
+    (data := TeacherData({"text": TEXTS, "label": [0, -1, 1]}, teacher="mlstm-sentiment")).setup("fit")
+    np.testing.assert_array_equal(data.rows["train"].labels, [[1, 0], [np.nan, np.nan], [0, 1]])
