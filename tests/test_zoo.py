@@ -1,17 +1,20 @@
 """The weights that ship: their cards, and what they say about inputs that they have never seen."""
 
 import csv
+import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
+from sklearn.preprocessing import normalize
 
 import lightning_lm
 from lightning_lm.store.card import WEIGHTS
 from lightning_lm.store.zoo import zoo_card, zoo_folder, zoo_names
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
 REVIEWS = {
     "Worth every minute.": "positive",
@@ -23,14 +26,16 @@ REVIEWS = {
 
 
 def test_the_cards_are_complete_and_the_weights_small():
-    sizes = [sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS]
-    assert len(OURS) == 7 and max(sizes) <= 8e6 and sum(sizes) <= 30e6
+    sizes = {name: sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS}
+    limits = {"xlnet-mini": 14e6, "mlstm-sentiment-general": 4e6}
+    assert len(OURS) >= 8 and sum(sizes.values()) <= 56e6
+    assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
         card = lightning_lm.load(name).card
         assert all(
             (card.description, card.license, card.data_credit, card.command, card.training_time, card.notes)
         )
-        assert card.scores and all(f"checkpoint={name} " in entry["command"] for entry in card.scores)
+        assert card.scores and all(re.search(f"[ =]{name} ", entry["command"]) for entry in card.scores)
 
 
 @pytest.mark.parametrize("name", ["mlstm-sentiment", "xlnet-small-imdb"])
@@ -56,6 +61,24 @@ def test_the_unit_follows_the_sentiment_and_steers():
         ]
         shares.append(np.mean([result.probabilities["positive"] for result in judge.predict(texts)]))
     assert shares[0] > 0.7 and shares[1] < 0.3
+
+
+def test_sentence_vectors_follow_meaning_across_wordings(tmp_path, capsys):
+    pairs = [
+        ("A doctor examined the child.", "The physician checked on a kid."),
+        ("How much does this car cost?", "What is the price of that vehicle?"),
+        ("It rained all night.", "The weather was wet and stormy."),
+        ("We cooked pasta for dinner.", "Supper was spaghetti."),
+    ]
+    first, second = (
+        normalize(lightning_lm.load("xlnet-mini").embed(side)) for side in zip(*pairs, strict=True)
+    )
+    assert (first @ second.T).argmax(1).tolist() == [0, 1, 2, 3]
+
+    rows = [f"{a}\t{b}\t{5 * (n == m)}\n" for n, (a, _) in enumerate(pairs) for m, (_, b) in enumerate(pairs)]
+    (tmp_path / "dev.tsv").write_text("sentence1\tsentence2\tscore\n" + "".join(rows))
+    runpy.run_path(str(EXAMPLES / "sentence_similarity.py"))["main"]("xlnet-mini", tmp_path / "dev.tsv")
+    assert "xlnet-mini: Spearman 0.75" in capsys.readouterr().out  # the best that such ties allow
 
 
 def test_the_language_model_knows_english(cli, tmp_path):
@@ -87,14 +110,14 @@ def test_words_senses_and_topics():
 
 
 def test_the_tour(tmp_path, capsys):
-    runpy.run_path(str(Path(__file__).parents[1] / "examples/zoo_tour.py"))["main"](tmp_path)
+    runpy.run_path(str(EXAMPLES / "zoo_tour.py"))["main"](tmp_path)
     assert "'Bakery'" in capsys.readouterr().out and (tmp_path / "heatmap.html").exists()
 
 
 def test_sentences_are_labelled_for_distillation(tmp_path):
     good, bad = "A wonderful, moving and superb film.", "The worst, most boring waste of time!"
     (tmp_path / "reviews.txt").write_text(f"{good} Short.<br /><br />{bad}\n{good}\n")
-    main = runpy.run_path(str(Path(__file__).parents[1] / "examples/label_sentences.py"))["main"]
+    main = runpy.run_path(str(EXAMPLES / "label_sentences.py"))["main"]
     main(str(tmp_path / "reviews.txt"), str(tmp_path / "out.csv"), labeller="mlstm-sentiment")
     with (tmp_path / "out.csv").open(newline="") as file:
         assert {row["text"]: row["label"] for row in csv.DictReader(file)} == {good: "1", bad: "0"}
