@@ -108,7 +108,7 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
     translated = translate(verb, map(_with_group_added, typed))
     if {"-m", "--multirun", "hydra.mode", "experiment"} & {*flags, *map(key_of, typed)}:
         translated = [translate_with_choices(verb, _with_group_added(override)) for override in typed]
-    mistakes: list[UserError] = []
+    failures: list[UserError | OSError] = []
 
     def work(request: Request) -> None:
         importlib.import_module(f"lightning_lm.cli.{verb}").run(request)
@@ -121,8 +121,8 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
                 return sweep.run_job(sweep.request(config, _plain(config), state), work, state.sweeper)
         try:
             work(Request(_plain(config), typed))
-        except UserError as error:  # Hydra would put a line of its own before our message
-            mistakes.append(error)
+        except (UserError, OSError) as error:  # Hydra would put a line of its own before our message
+            failures.append(error)
         return None
 
     # Hydra's own folders stay empty: a job's records are in its run folder.
@@ -135,9 +135,11 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
             with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
                 hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
         finally:
-            mistakes += map(UserError, sweep.finish())
-    if mistakes:  # the other jobs of a sweep have still run
-        raise UserError("\nerror: ".join(dict.fromkeys(map(str, mistakes)))) from mistakes[0]
+            mistakes = sweep.finish()
+    if failures:
+        raise failures[0]
+    if mistakes:  # the other jobs of the sweep have still run
+        raise UserError("\nerror: ".join(dict.fromkeys(mistakes)))
 
 
 def _help(verb: str) -> str:

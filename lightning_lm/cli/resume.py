@@ -26,6 +26,7 @@ RESUME_KEYS = (
         "data.eval_batch_size",
         "data.workers",
         "data.num_workers",
+        "data.unlabelled",
     ),
 )
 

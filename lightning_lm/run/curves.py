@@ -78,7 +78,7 @@ class CurveLogger(Logger):
             axes = figure.add_subplot(rows, columns, number, title=literal(title), xlabel="step")
             for name, points in panels[title].items():
                 stage = "validation" if name.startswith("val_") else "training"
-                style = {"color": ORANGE if stage == "validation" else BLUE, "label": stage}
+                style: dict[str, Any] = {"color": ORANGE if stage == "validation" else BLUE, "label": stage}
                 axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 20 else "", **style)
             if title in system or title.endswith("_per_second"):
                 axes.set_ylim(0, 1.1 * max(axes.get_ylim()))

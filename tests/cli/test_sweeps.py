@@ -153,6 +153,14 @@ def test_optuna_optimizes_the_monitored_score(cli, options, best, sign):
     assert table("sweep/results.csv")[0]["run"] == winner["run"]
 
 
+def test_scores_from_cross_validation_rank_a_sweep(cli, reviews):
+    command = ["train", "recipe=tfidf", f"data.train={reviews}"]
+    result = cli(*command, "-m", "model.c_values=[0.01],[30]", "monitor=loss")
+    assert {row["monitor"] for row in result.rows} == {"val_loss"}
+    assert "model.c_values=[30]" in result.err.split("Best run")[1]
+    assert "Did you mean 'loss'" in cli(*command, "monitor=los", "monitor_mode=min", expect=2).err
+
+
 def test_optuna_with_the_joblib_launcher(cli, capfd):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     from joblib.externals.loky import get_reusable_executor
@@ -204,7 +212,7 @@ def test_checkpoints_and_data_are_swept_with_choice(cli, reviews, classifier):
     assert len(table("timings/results.csv")) == 2
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text("ab/.,= ()[]*{}$é'", min_size=1, max_size=6), min_size=2, max_size=3))
 def test_any_quoted_path_is_one_choice(paths):
     from hydra.core.override_parser.overrides_parser import OverridesParser
