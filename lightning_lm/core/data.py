@@ -109,7 +109,8 @@ class BaseData(LightningDataModule, Generic[Collator]):
     ) -> Self:
         """Texts in memory as the source of `stage`. `options` are the constructor's."""
         check_choice("stage", stage, (*STAGES, "predict"))
-        return cls(**{stage: cls.table_of(texts, labels)}, **options)
+        options[stage] = cls.table_of(texts, labels)
+        return cls(**options)
 
     @staticmethod
     def table_of(texts: Iterable[Any], labels: Iterable[Any] | None) -> dict[str, list[Any]]:

@@ -1,22 +1,23 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
 import warnings
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities import AttributeDict
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from lightning_lm.core.sizes import bounded
 from lightning_lm.core.arguments import import_name, is_plain, loggable, made_plain
 from lightning_lm.core.callbacks import CheckpointState, ModuleCallback, Scoring
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.predictor import Prediction, Predictor, as_predictions
+from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, weights_of
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
@@ -107,10 +108,10 @@ class BaseModule(LightningModule):
         self.record_arguments(**{name: recorded.get(name, value) for name, value in self.hparams.items()})
 
     @property
-    def hparams_initial(self) -> MutableMapping[str, Any]:
+    def hparams_initial(self) -> AttributeDict:
         """What loggers get."""
         arguments = {**self.hparams, **self._objects}
-        return {name: loggable(value) for name, value in arguments.items() if not name.startswith("_")}
+        return AttributeDict({k: loggable(v) for k, v in arguments.items() if not k.startswith("_")})
 
     # The Trainer
 

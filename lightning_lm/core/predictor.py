@@ -72,7 +72,7 @@ class Predictor:
 
     def __init__(self, network: nn.Module, card: Card, forward: Callable[..., Any] | None = None) -> None:
         """`forward` stands in for calling the network, so that a subclass's own `forward` is what runs."""
-        self.network: Any = network
+        self.network = network
         self.card = card
         self.forward = forward or network
         self.compute_dtype: torch.dtype | None = None

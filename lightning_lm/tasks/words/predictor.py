@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import torch
 
@@ -15,6 +15,7 @@ from lightning_lm.io.tables.reader import TableReader, open_table
 from lightning_lm.io.tables.rows import Row
 from lightning_lm.io.texts import as_texts
 from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 #: A text, or a list of its words.
 Document = str | list[str]
@@ -61,7 +62,7 @@ class WordPredictor(Predictor):
 
     @property
     def words(self) -> list[str]:
-        return self.network.vocabulary.words
+        return cast(Vocabulary, self.network.vocabulary).words
 
     def words_of(self, document: Document) -> list[str]:
         return self.tokenizer(document) if isinstance(document, str) else document
