@@ -15,10 +15,18 @@ from lightning_lm.core.weights import set_weights
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import TextCollator
 from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.report import Results
 from lightning_lm.tasks.distillation.data import TeacherData
-from lightning_lm.tasks.distillation.scores import SpeedTest, label_scores
+from lightning_lm.tasks.distillation.scores import (
+    SpeedTest,
+    agreement,
+    baseline_scores,
+    known_targets,
+    label_scores,
+)
 
 #: The arguments that only a student with a trained head has.
 _OF_THE_HEAD = ("labels", "task", "class_weights", "tune_thresholds", "thresholds", "temperature", "pairs")
@@ -77,6 +85,10 @@ class Distillation(BaseModule):
             raise UserError(f"The student's labels must be the teacher's: {data.teacher.labels.names}.")
         if data.teacher.pairs and student.pairs is False:
             raise UserError(f"The teacher reads pairs of texts, and {type(student).__name__} cannot.")
+        if student.hparams["tune_thresholds"] or student.hparams["class_weights"] == "balanced":
+            raise UserError(
+                "A student follows its teacher: leave out tune_thresholds and balanced class_weights."
+            )
         module = cls(student, data.teacher.labels is None, **arguments)
         data.setup("fit")
         if module.learns_embeddings:
@@ -140,14 +152,28 @@ class Distillation(BaseModule):
         if not len(losses):
             return {}
         loss = losses.double().mean().item()
-        if self.learns_embeddings:
-            scores = {"agreement": 1 - loss}
-        else:
-            seen = (self.seen_outputs, self.seen_targets, self.seen_labels)
-            scores = label_scores(self.student.labels, *(rows.gather(self) for rows in seen))
+        scores = {"agreement": 1 - loss} if self.learns_embeddings else self._label_scores(stage)
         if self.speed_test is not None:
             scores |= self.speed_test.scores(self.predictor())
         return {**scores, "loss": loss, "rows": len(losses)}
+
+    def _label_scores(self, stage: str) -> dict[str, Any]:
+        labels, settings = self.student.labels, self.student.hparams
+        logits, taught = self.seen_outputs.gather(self), self.seen_targets.gather(self)
+        scores = {"agreement": agreement(labels, logits, taught)}
+        rows, targets = known_targets(labels, self.seen_labels.gather(self))
+        if not len(rows):
+            return scores
+        if stage == "val" and settings["calibrate"]:
+            settings["temperature"] = fit_temperature(labels, logits[rows], targets)
+        return scores | label_scores(
+            labels, logits[rows] / settings["temperature"], taught[rows], targets, stage
+        )
+
+    def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
+        if not isinstance(data, TeacherData):
+            return {}
+        return baseline_scores(self.student.labels, data.rows, results)
 
     def card(self) -> Card:
         card = self.student.card()
@@ -163,6 +189,7 @@ class Distillation(BaseModule):
 
     def restore(self, model: StoredModel) -> None:
         set_weights(self, model.weights, strict=False)
+        self.student.hparams["temperature"] = model.card.arguments.get("temperature", 1.0)
 
     def predictor(self) -> Predictor:
         return self.student.predictor()

@@ -2,38 +2,68 @@
 
 import time
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import MONITORS, class_scores
+from lightning_lm.tasks.classification.metrics import MONITORS, class_scores, two_way
 from lightning_lm.tasks.classification.predictor import Text, TextPredictor
+from lightning_lm.tasks.classification.report import Results, add_baseline
+from lightning_lm.tasks.distillation.data import TaughtRows
 from lightning_lm.tasks.distillation.teacher import Teacher
 
 
-def label_scores(labels: Labels, logits: Tensor, taught: Tensor, truth: Tensor) -> dict[str, float]:
-    """Agreement on all rows, and each one's score on those with a label. All tensors are [rows, outputs]."""
-    outputs = labels.probabilities(logits)
+def agreement(labels: Labels, logits: Tensor, taught: Tensor) -> float:
+    """Of the student's logits with the teacher's outputs, both [rows, outputs]."""
     if labels.task == "regression":
-        agreement = torch.corrcoef(torch.cat([outputs, taught], dim=1).T)[0, 1]
-    else:
-        same = labels.decide(outputs, None) == labels.decide(taught, None)
-        agreement = same.view(len(same), -1).all(1).double().mean()
-    scores = {"agreement": agreement.item()}
+        return torch.corrcoef(torch.cat([logits, taught], dim=1).T)[0, 1].item()
+    same = labels.decide(labels.probabilities(logits), None) == labels.decide(taught, None)
+    return same.view(len(same), -1).all(1).double().mean().item()
 
-    known = ~truth[:, 0].isnan()
-    if known.any():
-        targets = truth[known]
-        if labels.task == "regression":
-            targets = targets[:, 0]
-        elif labels.task != "multilabel":
-            targets = targets.argmax(1)
-        scores |= class_scores(labels, outputs[known], targets, None)
-        name = MONITORS[labels.task]
-        scores[f"teacher_{name}"] = class_scores(labels, taught[known].double(), targets, None)[name]
-    return scores
+
+def known_targets(labels: Labels, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """The numbers of the rows of `TaughtRows.labels` that have one, and those labels as a task's targets."""
+    (rows,) = torch.where(~truth[:, 0].isnan())
+    if labels.task == "multilabel":
+        return rows, truth[rows]
+    if labels.task == "regression":
+        return rows, truth[rows, 0]
+    return rows, truth[rows].argmax(1)
+
+
+def label_scores(
+    labels: Labels, logits: Tensor, taught: Tensor, targets: Tensor, stage: str
+) -> dict[str, Any]:
+    """The student's scores on labelled rows, and the teacher's main one."""
+    teacher_logits = taught
+    if labels.task == "multilabel":
+        teacher_logits = taught.logit(1e-7)
+    elif labels.task != "regression":
+        teacher_logits = taught.clamp(min=1e-30).log()
+    own, teachers = (
+        class_scores(*two_way(labels, each, targets, stage)) for each in (logits, teacher_logits)
+    )
+    name = MONITORS[labels.task]
+    return {**own, f"teacher_{name}": teachers[name]}
+
+
+def baseline_scores(labels: Labels, rows: dict[str, TaughtRows], results: Results) -> dict[str, Any]:
+    """Adds what TF-IDF scores when it learns from the labelled training rows alone, if there are any."""
+    known, targets = known_targets(labels, torch.from_numpy(rows["train"].labels))
+    stages = [stage for stage, scores in results.items() if MONITORS[labels.task] in scores]
+    if not stages or len(targets.unique(dim=0)) < 2:
+        return {}
+    train = rows["train"][known.numpy()]
+    sample = sample_rows(train.lengths())
+    baseline, scores = Baseline(labels, train[sample].texts, targets.numpy()[sample]), {}
+    for stage in stages:
+        scored, truth = known_targets(labels, torch.from_numpy(rows[stage].labels))
+        logits = baseline.logits(rows[stage][scored.numpy()].texts)
+        scores[stage] = class_scores(*two_way(labels, logits, truth, stage))
+    return add_baseline(labels, results, scores, len(sample), len(known))
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ def test_a_student_learns_soft_labels_from_unlabelled_text(distill, classifier, 
     assert scores["test_agreement"] == pytest.approx(np.mean(student.argmax(1) == teacher.argmax(1)))
     assert scores["test_loss"] == pytest.approx(-(teacher * np.log(student)).sum(1).mean(), abs=1e-4)
     assert scores["test_accuracy"] > 0.9 and scores["test_teacher_accuracy"] == 1
+    right = student.argmax(1) == teacher.argmax(1)
+    assert scores["test_calibration_error"] == pytest.approx(
+        abs(right.mean() - student.max(1).mean()), abs=0.02
+    )
     assert scores["val_rows_per_second"] > 0 and scores["val_teacher_rows_per_second"] > 0
 
 
@@ -120,7 +124,7 @@ def test_labels_are_mixed_into_the_targets_of_every_task(tmp_path, arguments, co
     np.testing.assert_allclose(data.rows["train"].targets, expected, atol=1e-6)
 
     module.network.load_state_dict(data.teacher.predictor.network.state_dict())
-    Trainer(accelerator="cpu", barebones=True).validate(module, data)
+    Trainer(accelerator="cpu", logger=False, enable_checkpointing=False).validate(module, data)
     assert module.scores["val"]["agreement"] == pytest.approx(1)
 
 
@@ -128,6 +132,15 @@ def test_the_projection_is_onto_the_principal_components():
     rows = np.random.default_rng(0).normal(size=(50, 5)) * [5, 1, 3, 2, 4] + 7
     np.testing.assert_allclose(Projection.fit(rows, 3)(rows), PCA(3).fit_transform(rows), atol=1e-9)
     assert Projection.fit(rows, 8)(rows).shape == (50, 8)
+
+
+def test_labelled_rows_bring_a_baseline_and_the_start_names_the_student(
+    distill, classifier, reviews, tmp_path
+):
+    start = [f"teacher={classifier.folder}", f"init_from={classifier.folder}", f"data.train={reviews}"]
+    scores = distill(*start, "trainer.max_steps=1").json
+    assert scores["baseline_accuracy"] == scores["val_teacher_accuracy"] == 1
+    assert lightning_lm.load(tmp_path / "run").card.family == "mlstm_classifier"
 
 
 def test_a_unit_is_taught_beside_the_classes(distill, classifier, tmp_path):
