@@ -130,10 +130,10 @@ class LanguageModelPredictor(_BytePredictor):
         self, texts: Any, *, batch_size: int | None = None, state: str = "c", pooling: Any = "last"
     ) -> Any:
         """Features [texts, F]: the "c" or "h" state, pooled by any of "last", "mean", "max" and "min"."""
-        options = {"state": state, "pooling": check_features(state, pooling)}
+        pooling = check_features(state, pooling)
 
         def features(batch: dict[str, Tensor]) -> Tensor:
-            return self.network.read(batch["bytes"], batch["lengths"], **options).features
+            return self.network.read(batch["bytes"], batch["lengths"], state=state, pooling=pooling).features
 
         return self.over_batches(features, texts, batch_size).float().numpy()
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
+from lightning_lm.models.mlstm.network import ClassifierNetwork
 from lightning_lm.models.mlstm.unit_losses import unit_losses
 from lightning_lm.tasks.classification.module import ClassificationModule
 from lightning_lm.tasks.distillation.module import Distillation
@@ -20,6 +21,8 @@ class UnitDistillation(Distillation):
         unit_weight: The weight of the unit's squared error.
         hints: The share of texts that teach the next-byte decoder to follow the unit.
     """
+
+    network: ClassifierNetwork
 
     def __init__(
         self,

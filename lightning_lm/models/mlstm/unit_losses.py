@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_lm.models.mlstm.network import ClassifierNetwork, pool
 
-#: The unit is taught on texts of up to this many bytes, so that in a longer one it follows the recent part.
+#: The unit is taught on texts of up to this many bytes, or it would learn to hold its first verdict.
 LONGEST_TAUGHT = 300
 #: The unit's cell for a text that is surely positive, and at the start of a hinted one.
 FULL_CELL, HINT = 1.5, 4.0

@@ -5,7 +5,7 @@ positions are queries: all L, except in the top layer, whose output is read at c
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -184,7 +184,7 @@ class XLNet(nn.Module):
         Untrained layers pass their input on, and attend evenly. Only the top layer's values need setting.
         """
         self.embedding.weight[: len(embeddings)] = 0.25 * embeddings / embeddings.std()
-        attention = self.layers[-1].attention
+        attention = cast(Layer, self.layers[-1]).attention
         for projection in (attention.value, attention.output):  # large enough to outweigh cls's own state
             projection.weight.copy_(2 * torch.eye(embeddings.shape[1]))
 

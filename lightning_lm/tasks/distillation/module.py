@@ -1,7 +1,7 @@
 """Training any text classifier's network on a teacher's soft labels or embeddings."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
-from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.weights import set_weights
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
@@ -18,6 +17,7 @@ from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import TextCollator
 from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.predictor import TextPredictor
 from lightning_lm.tasks.classification.report import Results
 from lightning_lm.tasks.distillation.data import TeacherData
 from lightning_lm.tasks.distillation.scores import (
@@ -32,6 +32,12 @@ from lightning_lm.tasks.distillation.scores import (
 _OF_THE_HEAD = ("labels", "task", "class_weights", "tune_thresholds", "thresholds", "temperature", "pairs")
 #: The speeds of student and teacher are timed on this many training texts.
 TIMED_ROWS = 128
+
+
+class HasFeatures(Protocol):
+    """The network of any text classifier."""
+
+    def features(self, batch: dict[str, Tensor]) -> Tensor: ...
 
 
 @runtime_checkable
@@ -125,7 +131,9 @@ class Distillation(BaseModule):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """Features [B, width] or logits [B, outputs]."""
-        return self.network.features(inputs) if self.learns_embeddings else self.student(inputs)
+        if self.learns_embeddings:
+            return cast(HasFeatures, self.network).features(inputs)
+        return self.student(inputs)
 
     def loss(self, outputs: Tensor, targets: Tensor, weighted: bool = True) -> Tensor:
         if self.learns_embeddings:
@@ -191,5 +199,5 @@ class Distillation(BaseModule):
         set_weights(self, model.weights, strict=False)
         self.student.hparams["temperature"] = model.card.arguments.get("temperature", 1.0)
 
-    def predictor(self) -> Predictor:
-        return self.student.predictor()
+    def predictor(self) -> TextPredictor:
+        return cast(TextPredictor, self.student.predictor())

@@ -136,5 +136,5 @@ def _fingerprint(model: StoredModel) -> str:
     """Of the weights and the arguments, so that a teacher that was trained again is asked again."""
     digest = hashlib.sha256(repr(sorted(model.card.arguments.items())).encode())
     for name in sorted(model.weights):
-        digest.update(model.weights[name].flatten().view(torch.uint8).numpy())
+        digest.update(model.weights[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
