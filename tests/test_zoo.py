@@ -1,11 +1,13 @@
 """The weights that ship: their cards, and what they say about inputs that they have never seen."""
 
 import csv
+import random
 import re
 import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.preprocessing import normalize
@@ -121,3 +123,26 @@ def test_sentences_are_labelled_for_distillation(tmp_path):
     main(str(tmp_path / "reviews.txt"), str(tmp_path / "out.csv"), labeller="mlstm-sentiment")
     with (tmp_path / "out.csv").open(newline="") as file:
         assert {row["text"]: row["label"] for row in csv.DictReader(file)} == {good: "1", bad: "0"}
+
+
+def test_a_bag_of_words_is_fitted_beside_a_student(classifier, reviews, tmp_path):
+    rows = pd.read_csv(reviews)
+    unseen = pd.DataFrame({"text": ["zorblat", "quuxly"] * 20, "label": ["neg", "pos"] * 20})
+    tables = {"student": rows.assign(label=""), "reviews": unseen, "val": pd.concat([rows, unseen])}
+    for name, table in tables.items():
+        table.to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
+    main = runpy.run_path(str(EXAMPLES / "fit_word_bag.py"))["main"]
+    main(classifier.folder, classifier.folder, str(tmp_path), str(tmp_path / "model"), word_rows="997")
+    results = lightning_lm.load(tmp_path / "model").predict(
+        ["zorblat", "quuxly", "It is awful", "It is good"]
+    )
+    assert [result.prediction for result in results] == ["neg", "pos", "neg", "pos"]
+
+
+def test_rules_label_ratings_by_their_number_and_share_no_template_with_the_checks():
+    rules, rng = runpy.run_path(str(EXAMPLES / "sentiment_rules.py")), random.Random(0)
+    for text, label in (rules["with_rating"](rng) for _ in range(500)):
+        assert not re.fullmatch(r"\w+ stars?\W*", text)
+        if points := re.search(r"(\d+)/10", text):
+            assert label == ("negative", "neutral", "positive")[(int(points[1]) > 4) + (int(points[1]) > 6)]
+    assert all(re.search("[a-z]", rules["with_emoji"](["a table"], rng)[0]) for _ in range(500))
