@@ -20,7 +20,7 @@ def pack_card(card: Card) -> bytes:
     files = {name: value for name, value in card.arguments.items() if isinstance(value, bytes)}
     plain = {name: value for name, value in card.arguments.items() if name not in files}
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, value in {CARD: Card(card.family, plain).to_yaml(), **files}.items():
+        for name, value in {CARD: Card(card.family, plain).to_yaml().encode(), **files}.items():
             archive.writestr(zipfile.ZipInfo(name), value)  # without a date, so that runs repeat exactly
     return content.getvalue()
 

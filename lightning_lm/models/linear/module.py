@@ -13,6 +13,7 @@ from lightning_lm.core.loader import batch_values
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.models.linear.encoder import pack_card
+from lightning_lm.models.linear.form import FORM, form_features
 from lightning_lm.models.linear.network import DenseWeights, LinearNetwork
 from lightning_lm.models.linear.predictor import LinearPredictor, encode_texts
 from lightning_lm.store.card import Card
@@ -31,7 +32,7 @@ from lightning_lm.tasks.classification.tfidf import C_VALUES, Tfidf
 
 log = logging.getLogger(__name__)
 TFIDF = "tfidf"
-KINDS = ("embedding", "layers", TFIDF)
+KINDS = ("embedding", "layers", FORM, TFIDF)
 DEFAULT_ENCODER = "xlnet-mini"
 
 
@@ -99,7 +100,7 @@ class LinearClassifier(ClassificationModule):
         dense: dict[str, DenseWeights] = {}
         for kind, values in self._dense_features(texts).items():
             dense[kind] = DenseWeights(values.shape[1], outputs)
-            dense[kind].fit_scaling(values)
+            dense[kind].fit_scaling(values, standardize=kind != FORM)
             features[kind] = dense[kind].scaled(values).numpy()
         tfidf = None
         if TFIDF in self.kinds:
@@ -170,9 +171,9 @@ class FewShotClassifier(LinearClassifier):
 
     Args:
         features: What cross-validation may join: the encoder's "embedding", its pooled "layers" (only a
-            transformer has these), and "tfidf".
+            transformer has these), the text's "form", and "tfidf".
         encoder: The content of `encoder.zip`. `for_data` and `from_pretrained` make it from any checkpoint.
-        widths: The kinds of the encoder's features that a fitted model uses, and the size of each.
+        widths: The kinds of dense features that a fitted model uses, and the size of each.
     """
 
     family = "few_shot"
@@ -191,7 +192,7 @@ class FewShotClassifier(LinearClassifier):
         self.kinds = list(features) if isinstance(features, list | tuple) else [str(features)]
         for kind in self.kinds:
             check_choice("kind of features", kind, KINDS)
-        if not set(self.kinds) - {TFIDF}:
+        if not set(self.kinds) - {FORM, TFIDF}:
             raise UserError("model.features needs embedding or layers. For TF-IDF alone, use recipe=tfidf.")
         if not isinstance(encoder, bytes):
             raise UserError("FewShotClassifier starts from an encoder. Build it with for_data.")
@@ -232,7 +233,10 @@ class FewShotClassifier(LinearClassifier):
             for row, text in enumerate(new):
                 self._known[text] = {kind: rows[row] for kind, rows in features.items() if kind in self.kinds}
         known = [self._known[text] for text in texts]
-        return {kind: torch.stack([row[kind] for row in known]) for kind in known[0]}
+        stacked = {kind: torch.stack([row[kind] for row in known]) for kind in known[0]}
+        if FORM in self.kinds:
+            stacked[FORM] = form_features(texts)
+        return stacked
 
     def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:
         super()._fit_head(train_batches, val_batches)

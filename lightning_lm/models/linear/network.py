@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from lightning_lm.models.linear.encoder import FrozenEncoder
+from lightning_lm.models.linear.form import FORM, form_features
 from lightning_lm.tasks.classification.tfidf import Tfidf
 
 
@@ -22,10 +23,13 @@ class DenseWeights(nn.Module):
         super().__init__()
         self.mean, self.scale, self.weight = _zeros(width), _zeros(width), _zeros(outputs, width)
 
-    def fit_scaling(self, features: Tensor) -> None:
-        spread = features.std(0, correction=0)
+    def fit_scaling(self, features: Tensor, standardize: bool = True) -> None:
+        """Without `standardize` the features are only centred, which suits flags that are seldom set."""
         self.mean.copy_(features.mean(0))
-        self.scale.copy_(1 / (spread + 0.01 * spread.mean() + 1e-6))  # a feature may be constant
+        self.scale.fill_(1)
+        if standardize:
+            spread = features.std(0, correction=0)
+            self.scale.div_(spread + 0.01 * spread.mean() + 1e-6)  # a feature may be constant
 
     def scaled(self, features: Tensor) -> Tensor:
         return F.normalize((features.to(self.mean) - self.mean) * self.scale, dim=1)
@@ -51,7 +55,7 @@ class LinearHead(nn.Module):
 
 
 class LinearNetwork(nn.Module):
-    """Maps `texts` to logits. `widths` names the kinds of the encoder's features that it uses."""
+    """Maps `texts` to logits. `widths` names the kinds of dense features that it uses."""
 
     def __init__(
         self, outputs: int, tfidf: Tfidf | None, encoder: FrozenEncoder | None, widths: Mapping[str, int]
@@ -64,7 +68,7 @@ class LinearNetwork(nn.Module):
         texts = batch["texts"]
         logits = self.head.bias.expand(len(texts), -1)
         if self.encoder is not None:
-            features = self.encoder(texts)
+            features = {**self.encoder(texts), FORM: form_features(texts)}
             logits = logits + sum(weights(features[kind]) for kind, weights in self.head.dense.items())
         if self.tfidf is not None:
             logits = logits + self.head.term_logits(self.tfidf.transform(texts))

@@ -21,6 +21,7 @@ def encode_texts(texts: Sequence[Text]) -> dict[str, Any]:
 
 
 class LinearPredictor(TextClassifierPredictor):
+    network: LinearNetwork
     default_batch_size = 512
 
     @staticmethod

@@ -36,9 +36,9 @@ def unit_figure(probe: Probe, unit: int, values: Tensor, targets: Tensor, stage:
     bins, two = np.histogram_bin_edges(values.numpy(), 25), len(labels.names) == 2
     for number, name in enumerate(labels.names[:10]):
         rows = targets[:, number] > 0 if labels.task == "multilabel" else targets == number
-        style = (
+        style: dict[str, Any] = (
             {"alpha": 0.6, "color": (ORANGE, BLUE)[number]} if two else {"histtype": "step", "linewidth": 1.5}
         )
-        axes.hist(values[rows].numpy(), bins, label=" " + literal(name), **style)
+        axes.hist(values[rows].numpy(), bins.tolist(), label=" " + literal(name), **style)
     axes.legend(frameon=False)
     return figure

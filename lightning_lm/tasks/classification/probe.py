@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import MONITORS, class_scores
 
-Features = np.ndarray | sparse.csr_matrix  # [N, F]
+Features: TypeAlias = np.ndarray | sparse.csr_matrix  # [N, F]
 Rows = tuple[Tensor, Tensor]  # features and targets
 Penalty = Literal["l1", "l2"]
 #: The squared hinge loss needs about this many times the penalty that the logistic loss does.

@@ -3,12 +3,11 @@
 import logging
 from collections import defaultdict
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
-from torch import nn
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.metrics import RowMetric
@@ -19,16 +18,12 @@ from lightning_lm.store.folder import NETWORK, uncompiled
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.sequence_predictor import Transformer
 from lightning_lm.tasks.classification.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
 #: How many training rows are tokenized ahead, to report the share that is truncated.
 SAMPLED_ROWS = 2000
-
-
-class Transformer(Protocol):
-    def stages(self) -> list[nn.Module]:
-        """The embeddings, then each layer."""
 
 
 class TransformerModule(ClassificationModule):

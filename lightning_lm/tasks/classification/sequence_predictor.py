@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,14 @@ from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, check_p
 log = logging.getLogger(__name__)
 #: A hook sees every thread's pass through the network, so one thread at a time sets them.
 _HOOK_LOCK = threading.Lock()
+
+
+class Transformer(Protocol):
+    def features(self, batch: dict[str, Tensor]) -> Tensor:
+        """What the head reads [B, W]."""
+
+    def stages(self) -> list[nn.Module]:
+        """The embeddings, then each layer."""
 
 
 class TransformerPredictor(TextClassifierPredictor):
@@ -44,7 +52,7 @@ class TransformerPredictor(TextClassifierPredictor):
         return batch
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
-        return self.network.features(batch)
+        return cast(Transformer, self.network).features(batch)
 
     def _report_truncation(self, rows: int) -> None:
         if self._truncated:
@@ -73,7 +81,7 @@ class TransformerPredictor(TextClassifierPredictor):
 
         def joined(batch: dict[str, Tensor]) -> Tensor:
             nonlocal width
-            with _pooled_stages(self.network.stages(), batch["mask"]) as pooled:
+            with _pooled_stages(cast(Transformer, self.network).stages(), batch["mask"]) as pooled:
                 embedding = self.features(batch).float()
             width = embedding.shape[1]
             return torch.cat([embedding, *pooled], dim=1)

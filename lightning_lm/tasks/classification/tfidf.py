@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from lightning_lm.errors import UserError
 
 #: Signs and emoji count as words.
-_WORD = re.compile(r"\w+|[^\w\s]")
+WORD = re.compile(r"\w+|[^\w\s]")
 #: The inverse penalties that cross-validation chooses between for these features.
 C_VALUES = (3.0, 30.0)
 #: The most terms of each kind. With many classes there are fewer, so that the weights stay within 80 MB.
@@ -27,7 +27,7 @@ MAX_CHARACTERS = 8_000_000
 
 def _word_terms(text: str) -> list[str]:
     """Words and pairs of neighbours. The empty term stands for the start of the text."""
-    words = ["", *_WORD.findall(text.lower())]
+    words = ["", *WORD.findall(text.lower())]
     return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import lightning_lm
 from lightning_lm import FewShotClassifier, TextClassificationData, TfidfClassifier, UserError
+from lightning_lm.models.linear.form import form_features
 
 STORED = Path(__file__).parents[2] / "formats/1"
 TOPICS = {"food": "soup bread rice", "sport": "goal match team", "money": "bank loan price"}
@@ -45,7 +46,8 @@ def few_shot(tmp_path_factory):
 def test_few_shot_needs_no_validation_rows_and_keeps_its_encoder(few_shot):
     metrics, model = few_shot.metrics, lightning_lm.load(few_shot)
     assert (metrics["val_rows"], metrics["val_folds"], metrics["baseline_accuracy"]) == (36, 5, 1)
-    assert metrics["feature_shares"]["tfidf"] > 0.8  # the encoder is all but untrained
+    shares = metrics["feature_shares"]
+    assert shares["tfidf"] + shares["form"] > 0.8  # the encoder is all but untrained
     assert [result.prediction for result in model.predict(NEW)] == list(TOPICS)
     assert set(os.listdir(few_shot.model)) == {"card.yaml", "model.safetensors", "terms.json", "encoder.zip"}
     np.testing.assert_array_equal(model.embed(NEW), lightning_lm.load(STORED / "xlnet").embed(NEW))
@@ -70,6 +72,14 @@ def test_any_model_of_texts_is_an_encoder(family, few_shot, tmp_path):
     assert model.predict(["a good day", "the day"]) == module.predictor().predict(["a good day", "the day"])
     assert model.predict("a good day")[0].prediction.lower() == "true"
     np.testing.assert_allclose(model.embed(TEXTS), lightning_lm.load(start).embed(TEXTS), atol=1e-6)
+
+
+def test_form_tells_apart_texts_of_the_same_words():
+    plain, reworded, shouted, question = form_features(
+        ["it is a cat now", "it is a dog now", "it is a CAT now", "is it a cat now"]
+    )
+    assert (plain != reworded).sum() == 2  # one of the endings
+    assert (plain != shouted).sum() == 1 and (plain != question).sum() == 6
 
 
 def test_a_recognizer_is_no_encoder():

@@ -96,3 +96,8 @@ def test_three_classes_on_a_file_of_two(cli, tmp_path):
 def test_a_classifier_does_not_start_a_language_model_unasked(cli, classifier, reviews):
     refusal = cli("train", f"init_from={classifier.folder}", f"data.train={reviews}", expect=2)
     assert "recipe=few_shot" in refusal.err
+
+
+def test_a_small_file_gets_more_epochs(cli, reviews, tmp_path):
+    run = ["train", "recipe=mlstm_finetune", f"data.train={reviews}", "model.hidden_size=2", "min_steps=15"]
+    assert cli(*run, "data.split=null", f"output_dir={tmp_path}").json["steps"] == 16
