@@ -30,7 +30,7 @@ REVIEWS = {
 def test_the_cards_are_complete_and_the_weights_small():
     sizes = {name: sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS}
     limits = {"xlnet-mini": 14e6, "mlstm-sentiment-general": 4e6}
-    assert len(OURS) >= 8 and sum(sizes.values()) <= 56e6
+    assert len(OURS) == 9 and sum(sizes.values()) <= 56e6
     assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
         card = lightning_lm.load(name).card
@@ -40,7 +40,7 @@ def test_the_cards_are_complete_and_the_weights_small():
         assert card.scores and all(re.search(f"[ =]{name} ", entry["command"]) for entry in card.scores)
 
 
-@pytest.mark.parametrize("name", ["mlstm-sentiment", "xlnet-small-imdb"])
+@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])
 def test_reviews_of_films_and_other_things(name):
     assert [result.prediction for result in lightning_lm.load(name).predict(REVIEWS)] == list(
         REVIEWS.values()
@@ -52,8 +52,44 @@ def test_a_near_negation_is_read():
     assert [result.prediction for result in results] == ["positive", "negative"]
 
 
-def test_the_unit_follows_the_sentiment_and_steers():
-    model, judge = lightning_lm.load("mlstm-sentiment"), lightning_lm.load("xlnet-small-imdb")
+KNOWN_FAILURE = pytest.mark.xfail(
+    reason="It takes knowledge of the world, or of what a fact is.", strict=True
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("I am not happy.", "negative"),
+        ("Not bad at all.", "positive"),
+        ("Five stars.", "positive"),
+        ("Three stars.", "neutral"),
+        ("😀😀😀", "positive"),
+        ("WORST HOTEL EVER", "negative"),
+        ("The package arrived on Tuesday.", "neutral"),
+        pytest.param("the nurse was kind and the wait was short", "positive", marks=KNOWN_FAILURE),
+        pytest.param("It is a chair.", "neutral", marks=KNOWN_FAILURE),
+    ],
+)
+def test_short_texts_of_any_kind(text, label):
+    assert lightning_lm.load("mlstm-sentiment-general").predict(text)[0].prediction == label
+
+
+def test_negation_is_read():
+    texts = pd.read_csv(Path(__file__).with_name("negation.csv"))["text"]
+    assert {row.prediction for row in lightning_lm.load("mlstm-sentiment-general").predict(texts)} == {
+        "negative"
+    }
+
+
+def test_the_colour_changes_within_the_word():
+    text, values = lightning_lm.load("mlstm-sentiment-general").trace("The kettle is terrible")
+    assert abs(values[text.index(" terrible")]) < 0.4 and values[-1] < -0.6
+
+
+@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment"])
+def test_the_unit_follows_the_sentiment_and_steers(name):
+    model, judge = lightning_lm.load(name), lightning_lm.load("xlnet-small-imdb")
     text, values = model.trace("A wonderful, funny start. Then it turns dull, stupid and simply awful.")
     assert values[text.index(".")] > 0.4 and values[-1] < -0.4
     shares = []
