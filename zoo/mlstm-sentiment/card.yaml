@@ -28,8 +28,8 @@ arguments:
   unit: 0
   polarity: 1
 task: text, binary
-description: Tells negative from positive reviews, short or long. Its unit 0 follows the sentiment byte by byte,
-  and steers generation.
+description: Tells negative from positive film reviews. Its unit 0 follows the sentiment byte by byte, and steers
+  generation.
 files:
   model.safetensors:
     sha256: b3589e80f5dff97b6ae6e3e6090877069b8ffa7b074c15b2080c6207868ada82
@@ -59,7 +59,10 @@ command: python examples/label_sentences.py data/imdb/unsup.jsonl.gz sentences.c
 training_time: 65 minutes on one shared core of an AMD EPYC (Zen 5), after mlstm-reviews
 notes:
 - The unit was taught, not discovered. Its targets were model-labelled, by a linear model of words and word pairs.
-- 'Like that teacher, it mostly adds up words: it misses irony, and negation that is more than a word or two away.'
-- It has no neutral class, is too sure of short texts, and knows other products only through the words that they
-  share with films.
+- Like that teacher, it mostly adds up words. It misses irony and much plain negation. It calls "I am not happy."
+  positive at 0.999, and gets 10 of 20 short negated sentences right.
+- It has no neutral class and is far too sure of short texts. It calls "Five stars." and smiling emoji negative at
+  over 0.99.
+- It knows other products only through the words that they share with films. On Amazon reviews it scores 81.5%,
+  and TF-IDF trained on them 90.4%. For anything but films, use mlstm-sentiment-general.
 - Steered text is plainly positive or negative, and makes little sense.
