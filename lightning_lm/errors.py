@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral, Real
 from types import ModuleType
 
 
@@ -29,9 +30,9 @@ def check_choice(kind: str, name: object, choices: Iterable[object]) -> None:
 
 def check_at_least(minimum: float, **values: object) -> None:
     """Refuse values below `minimum`. An integer minimum also asks for whole numbers."""
-    kind, types = ("a whole number", (int,)) if isinstance(minimum, int) else ("a number", (int, float))
+    kind, types = ("a whole number", Integral) if isinstance(minimum, int) else ("a number", Real)
     for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, types) or not value >= minimum:
+        if isinstance(value, bool) or not isinstance(value, types) or not float(value) >= minimum:
             raise UserError(f"{name} must be {kind} of at least {minimum:g}, not {value!r}.")
 
 

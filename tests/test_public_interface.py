@@ -13,7 +13,7 @@ from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.zoo import zoo_names
 
 LISTED = Path(__file__).with_name("public_interface.txt")
-VERBS = ("predict", "embed", "generate", "explain", "export_")
+VERBS = ("predict", "embed", "generate", "explain")
 
 
 def keys(node, prefix=""):
@@ -55,7 +55,9 @@ def interface():
     for family, parts in FAMILIES.items():
         predictor = parts.part("predictor")
         for name in dir(predictor) if predictor.__module__.startswith("lightning_lm.") else ():
-            if name.startswith(VERBS) and (options := keywords(getattr(predictor, name))):
+            if (name in VERBS or name.startswith("export_")) and (
+                options := keywords(getattr(predictor, name))
+            ):
                 found[f"{family}.{name}"] = options
         if parts.convert and isinstance(parts.convert, str):
             found[f"{family}.convert"] = keywords(parts.part("convert")) or set()

@@ -42,7 +42,7 @@ def test_the_cards_are_complete_and_the_weights_small():
 
 @pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])
 def test_reviews_of_films_and_other_things(name):
-    assert [result.prediction for result in lightning_lm.load(name).predict(REVIEWS)] == list(
+    assert [result.prediction for result in lightning_lm.load(name).predict(list(REVIEWS))] == list(
         REVIEWS.values()
     )
 

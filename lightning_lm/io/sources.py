@@ -5,8 +5,8 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage

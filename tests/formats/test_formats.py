@@ -35,4 +35,4 @@ def test_a_stored_run(run, cli, tmp_path, monkeypatch):
     else:
         assert cli(*resume, "trainer.max_steps=3").json["steps"] == 3
     if run.parent.name == "1":
-        assert open_model(family).card.arguments.get("temperature", 1) == 1
+        assert open_model(family).card.arguments.get("calibration_temperature", 1) == 1

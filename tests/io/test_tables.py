@@ -203,7 +203,11 @@ JAPANESE = "この映画はとても面白かったので、家族と一緒に�
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("It was a plain film.\n" * 60_000 + "It’s a “gem”, and the café is naïve", "cp1252"),
+        pytest.param(
+            "It was a plain film.\n" * 60_000 + "It’s a “gem”, and the café is naïve",
+            "cp1252",
+            marks=pytest.mark.xfail(reason="in chardet 7.8 it ties with cp1257, and loses"),
+        ),
         ("plain\n" * 200_000 + "Déjà vu", "utf-8"),
         pytest.param("plain\n" * 200 + "Déjà vu", "cp1252", marks=TOO_LITTLE),
         pytest.param("Café, it’s fine", "mac_roman", marks=TOO_LITTLE),

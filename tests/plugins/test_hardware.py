@@ -27,6 +27,8 @@ def test_every_recipe_composes_with_every_hardware_and_neither_sets_the_others_k
     for recipe, hardware in itertools.product(recipes, hardwares):
         config = compose("train", [f"recipe={recipe}", f"hardware={hardware}"]).config
         node = config.pop("hardware")
+        for key in ("accelerator", "precision"):  # a teacher runs where its student does
+            assert config["data"].pop(f"teacher_{key}", node[key]) == node[key]
         assert where.setdefault(hardware, node) == node, (recipe, hardware)
         assert learned.setdefault(recipe, config) == config, (recipe, hardware)
         assert not config["trainer"].keys() & {"accelerator", "devices", "num_nodes", "precision", "strategy"}

@@ -47,7 +47,7 @@ def test_odd_labels_and_half_weights_survive(tmp_path):
 
 
 def test_a_subclass_loads_only_as_itself(classifier, tmp_path):
-    mine = Tempered.from_pretrained(classifier, temperature=3.0)
+    mine = Tempered.from_pretrained(classifier, temperature=3.0, calibration_temperature=1.0)
     mine.save_pretrained(tmp_path)
     for load in (lightning_lm.load, MLSTMClassifier.from_pretrained):
         with pytest.raises(UserError, match=r"model_class=.*Tempered\.from_pretrained"):

@@ -10,7 +10,7 @@ arguments:
   tune_thresholds: false
   thresholds: null
   calibrate: false
-  temperature: 1.0
+  calibration_temperature: 1.0
   hidden_size: 384
   embedding_size: 64
   num_layers: 1

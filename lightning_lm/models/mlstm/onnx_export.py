@@ -166,7 +166,7 @@ def write_onnx(network: ClassifierNetwork, labels: Labels, arguments: dict[str, 
     logits = _head_logits(g, network, features, labels.task)
     if network.words is not None:
         logits = g.Add(logits, _bag_logits(g, network.words, live))
-    result = _output(g, logits, labels.task, arguments.get("temperature", 1.0))
+    result = _output(g, logits, labels.task, arguments.get("calibration_temperature", 1.0))
     answer = info(result, types.FLOAT, ["batch", len(labels.names)])
 
     inputs = [info("bytes", types.INT64, ["batch", "length"]), info("lengths", types.INT64, ["batch"])]

@@ -58,8 +58,8 @@ class ClassificationModule(BaseModule):
         class_weights: One for each class, or "balanced". For several labels, the weight of a positive.
         tune_thresholds: Choose `thresholds` at each validation.
         thresholds: The probability above which a row is positive: one, or one for each of several labels.
-        calibrate: Fit `temperature` at each validation.
-        temperature: What the logits are divided by before they become probabilities.
+        calibrate: Fit `calibration_temperature` at each validation.
+        calibration_temperature: What the logits are divided by before they become probabilities.
         freeze_backbone: Train only the head.
     """
 
@@ -77,7 +77,7 @@ class ClassificationModule(BaseModule):
         tune_thresholds: bool = False,
         thresholds: Sequence[float] | None = None,
         calibrate: bool = False,
-        temperature: float = 1.0,
+        calibration_temperature: float = 1.0,
         freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
@@ -89,10 +89,10 @@ class ClassificationModule(BaseModule):
             tune_thresholds=tune_thresholds,
             thresholds=thresholds,
             calibrate=calibrate,
-            temperature=temperature,
+            calibration_temperature=calibration_temperature,
             freeze_backbone=freeze_backbone,
         )
-        check_at_least(1e-6, temperature=temperature)
+        check_at_least(1e-6, calibration_temperature=calibration_temperature)
         labels, class_weights = self.hparams["labels"], self.hparams["class_weights"]
         thresholds = self.hparams["thresholds"]
         self.labels = Labels.checked(labels, task)
@@ -154,7 +154,8 @@ class ClassificationModule(BaseModule):
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
         """Labels come from the data, unless they are given or the starting model's own already fit."""
-        arguments = {"temperature": 1.0, **arguments}  # the starting model's was fitted to other weights
+        # The starting model's temperature was fitted to other weights.
+        arguments = {"calibration_temperature": 1.0, **arguments}
         if arguments.get("labels") is not None:
             return {"task": None, "thresholds": None, **arguments}
         if not isinstance(data, TextClassificationData):
@@ -183,7 +184,7 @@ class ClassificationModule(BaseModule):
     def restore(self, model: StoredModel) -> None:
         super().restore(model)
         self.hparams["thresholds"] = model.card.arguments.get("thresholds")
-        self.hparams["temperature"] = model.card.arguments.get("temperature", 1.0)
+        self.hparams["calibration_temperature"] = model.card.arguments.get("calibration_temperature", 1.0)
 
     def _balance_classes(self, targets: Tensor) -> None:
         """Weigh each class by its rarity among the training `targets`."""
@@ -213,7 +214,7 @@ class ClassificationModule(BaseModule):
         if not (isinstance(batch, dict) and "inputs" in batch):
             return super().predict_step(batch, batch_idx, dataloader_idx)
         thresholds, neutral = self.hparams.get("thresholds"), self.hparams.get("neutral", False)
-        logits = self(batch["inputs"]).float() / self.hparams["temperature"]
+        logits = self(batch["inputs"]).float() / self.hparams["calibration_temperature"]
         return self.labels.predictions(logits, thresholds, neutral)
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
@@ -234,7 +235,7 @@ class ClassificationModule(BaseModule):
             return {}
         targets = targets.long() if labels.task in ("binary", "multiclass") else targets
         if stage == "val" and self.hparams["calibrate"]:
-            self.hparams["temperature"] = fit_temperature(labels, logits, targets)
+            self.hparams["calibration_temperature"] = fit_temperature(labels, logits, targets)
         scores = self._score(logits, targets, stage)
         if self.trainer.is_global_zero and self.trainer.state.fn == "test":
             warn_of_absent_classes(scores, "test")
@@ -248,7 +249,7 @@ class ClassificationModule(BaseModule):
             neutral = logits.amax(1) > kept_logits.amax(1)
             scores["neutral_share"] = neutral.double().mean().item()
         loss = self.loss(kept_logits, targets, weighted=False).item()
-        calibrated = kept_logits / self.hparams["temperature"]
+        calibrated = kept_logits / self.hparams["calibration_temperature"]
         if stage == "val" and self.hparams["tune_thresholds"]:
             self.hparams["thresholds"] = best_thresholds(labels, labels.probabilities(calibrated), targets)
         self._latest = ScoredRows(labels, calibrated, targets, self.hparams["thresholds"])

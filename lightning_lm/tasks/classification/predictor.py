@@ -79,7 +79,7 @@ class TextClassifierPredictor(TextPredictor):
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
-        check_at_least(1e-6, temperature=self.temperature)
+        check_at_least(1e-6, calibration_temperature=self.temperature)
         self.labels = Labels.checked(self.card.arguments.get("labels"), self.card.arguments.get("task"))
         self.rows_per_call = min(self.rows_per_call, 1 + PROBABILITIES_PER_CALL // len(self.labels.names))
         if self.labels.task != "regression":
@@ -104,7 +104,7 @@ class TextClassifierPredictor(TextPredictor):
     @property
     def temperature(self) -> float:
         """What the network's logits are divided by, so that its probabilities are calibrated."""
-        return self.card.arguments.get("temperature", 1.0)
+        return self.card.arguments.get("calibration_temperature", 1.0)
 
     def logits(self, texts: Any, *, batch_size: int | None = None) -> Tensor:
         """Calibrated logits [texts, outputs]; for a regression, its values."""

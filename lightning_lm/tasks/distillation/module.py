@@ -29,7 +29,15 @@ from lightning_lm.tasks.distillation.scores import (
 )
 
 #: The arguments that only a student with a trained head has.
-_OF_THE_HEAD = ("labels", "task", "class_weights", "tune_thresholds", "thresholds", "temperature", "pairs")
+_OF_THE_HEAD = (
+    "labels",
+    "task",
+    "class_weights",
+    "tune_thresholds",
+    "thresholds",
+    "calibration_temperature",
+    "pairs",
+)
 #: The speeds of student and teacher are timed on this many training texts.
 TIMED_ROWS = 128
 
@@ -173,9 +181,9 @@ class Distillation(BaseModule):
         if not len(rows):
             return scores
         if stage == "val" and settings["calibrate"]:
-            settings["temperature"] = fit_temperature(labels, logits[rows], targets)
+            settings["calibration_temperature"] = fit_temperature(labels, logits[rows], targets)
         return scores | label_scores(
-            labels, logits[rows] / settings["temperature"], taught[rows], targets, stage
+            labels, logits[rows] / settings["calibration_temperature"], taught[rows], targets, stage
         )
 
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
@@ -197,7 +205,9 @@ class Distillation(BaseModule):
 
     def restore(self, model: StoredModel) -> None:
         set_weights(self, model.weights, strict=False)
-        self.student.hparams["temperature"] = model.card.arguments.get("temperature", 1.0)
+        self.student.hparams["calibration_temperature"] = model.card.arguments.get(
+            "calibration_temperature", 1.0
+        )
 
     def predictor(self) -> TextPredictor:
         return cast(TextPredictor, self.student.predictor())

@@ -138,11 +138,11 @@ def test_heatmap(cli, classifier, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"state": "c", "temperature": 0.1},
+        {"state": "c", "calibration_temperature": 0.1},
         {"labels": list("abc"), "pooling": ["mean", "min", "last", "max"], "vocab_size": 257, "heads": 2},
         {"labels": list("ab"), "task": "multilabel", "num_layers": 2, "all_layers": True, "head_sizes": [4]},
-        {"labels": list("abc"), "heads": 2, "temperature": 0.1},
-        {"labels": list("ab"), "task": "multilabel", "heads": 2, "temperature": 0.1},
+        {"labels": list("abc"), "heads": 2, "calibration_temperature": 0.1},
+        {"labels": list("ab"), "task": "multilabel", "heads": 2, "calibration_temperature": 0.1},
         {"task": "regression", "cleaning": "tweet", "pooling": "max"},
     ],
 )

@@ -19,7 +19,7 @@ SMALL = ["model.hidden_size=16", "optimizer.lr=5e-3", "model.token_dropout=0", "
 @pytest.fixture(scope="module")
 def run(opinions, tmp_path_factory):
     where = [f"data.train={opinions / 'singles.csv'}", f"output_dir={tmp_path_factory.mktemp('run')}"]
-    return lightning_lm.train("xlnet_small", [*SMALL, *where, "trainer.max_epochs=8"])
+    return lightning_lm.train("xlnet_small", [*SMALL, *where, "trainer.max_epochs=12"])
 
 
 @pytest.fixture(scope="module")

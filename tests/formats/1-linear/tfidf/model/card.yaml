@@ -9,7 +9,7 @@ arguments:
   tune_thresholds: false
   thresholds: null
   calibrate: false
-  temperature: 1.0
+  calibration_temperature: 1.0
   c_values:
   - 3
   - 30
