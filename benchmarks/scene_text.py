@@ -13,16 +13,16 @@ import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
-from lightning_lm.models.scene_text.charset import ALPHANUMERIC, Charset
 from lightning_lm.models.scene_text.convert import rename
-from lightning_lm.models.scene_text.fonts import bundled_fonts
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
 from lightning_lm.models.scene_text.preprocess import to_batch
-from lightning_lm.models.scene_text.synthetic import SyntheticWords
-from lightning_lm.models.scene_text.vocabulary import manual_words
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.store.card import Card
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
+from lightning_lm.tasks.pictures.fonts import bundled_fonts
+from lightning_lm.tasks.pictures.synthetic import SyntheticWords
+from lightning_lm.tasks.pictures.vocabulary import manual_words
 
 from .harness import Result, Settings, median_seconds, result
 from .scene_text_baseline import Baseline

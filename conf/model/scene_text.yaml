@@ -1,7 +1,7 @@
 _target_: lightning_lm.SceneTextRecognizer
 rectifier: none          # none or tps
-extractor: compact       # compact, vgg, rcnn or resnet
-sequence: residual_lstm  # none, bilstm or residual_lstm
+extractor: compact       # compact, deep_compact, vgg, rcnn or resnet
+sequence: residual_lstm  # none, bilstm, residual_lstm or mixer_lstm
 head: ctc                # ctc or attention
 # The characters themselves, or auto to take them from the labels.
 charset: '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ!"#$%&''()*+,-./:;<=>?@[\]^_`{|}~ '
@@ -11,5 +11,6 @@ height: 32
 width: 128
 in_channels: 1           # 3 for colour
 resize: stretch          # stretch, pad or easyocr
+widen: 0                 # the share of its aspect ratio that a long crop keeps; 0 squeezes it into width
 max_length: 25           # of the attention head
 control_points: 20       # of tps

@@ -33,7 +33,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 #: These say how a model is trained, and stay out of its card. The last two are LightningCLI's.
-_TRAINING_ARGUMENTS = ("optimizer", "schedule", "freeze_backbone", "_instantiator", "_class_path")
+_TRAINING_ARGUMENTS = (
+    "optimizer",
+    "schedule",
+    "freeze_backbone",
+    "freeze_norms",
+    "_instantiator",
+    "_class_path",
+)
 
 
 class BaseModule(LightningModule):

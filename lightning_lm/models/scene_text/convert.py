@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.charset import ALPHANUMERIC, CASE_SENSITIVE
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, CASE_SENSITIVE
 
 log = logging.getLogger(__name__)
 

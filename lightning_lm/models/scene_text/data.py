@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,26 +14,33 @@ from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches, Layout
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand, expand_paths
-from lightning_lm.models.scene_text.charset import PRINTABLE, Charset, characters_of
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.image_sets import ImageSet
 from lightning_lm.models.scene_text.mixing import (
     RealStream,
     Rows,
+    Shelf,
     Stream,
     SyntheticStream,
-    mixed_batch,
+    training_batch,
     usable_rows,
 )
 from lightning_lm.models.scene_text.preprocess import Preprocess, by_width, to_batch
 from lightning_lm.models.scene_text.sources import open_sets
-from lightning_lm.models.scene_text.synthetic import SyntheticWords
-from lightning_lm.models.scene_text.vocabulary import count_words
+from lightning_lm.tasks.pictures.annotations import read_pictures
+from lightning_lm.tasks.pictures.backgrounds import Backgrounds
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset, characters_of
+from lightning_lm.tasks.pictures.styles import SyntheticText
+from lightning_lm.tasks.pictures.synthetic import SyntheticWords
+from lightning_lm.tasks.pictures.vocabulary import count_words
 
 log = logging.getLogger(__name__)
+Generator = TypeVar("Generator", bound=SyntheticWords)
 
 SYNTHETIC_EPOCH = 1000  # steps
 SYNTHETIC_VALIDATION = 256  # images
+STYLES = ("word", "sign", "printed", "line", "blank")
+LINE_WIDTHS = 4  # Lines are drawn at the first so many widths above the model's own.
 
 
 class SceneTextData(BaseData[ImageCollator]):
@@ -45,6 +53,8 @@ class SceneTextData(BaseData[ImageCollator]):
         synthetic: The share of synthetic words in each batch: by default 1 with no `train`, else 0.
         fonts: Font files or folders for synthetic words; by default the machine's.
         words: A text or word list for them; by default the machine's dictionary.
+        styles: Their weights by style, of "word", "sign", "printed", "line" and "blank"; by default words.
+        backgrounds: Photographs to draw on, which have no text or have it marked.
         augment: Whether real training images are warped and degraded.
         case_sensitive: Score exact texts, not only their letters and digits in either case.
     """
@@ -59,6 +69,8 @@ class SceneTextData(BaseData[ImageCollator]):
         synthetic: float | None = None,
         fonts: Source | None = None,
         words: Source | None = None,
+        styles: Mapping[str, float] | None = None,
+        backgrounds: Source | None = None,
         augment: bool = True,
         case_sensitive: bool = False,
         **options: Any,
@@ -72,17 +84,18 @@ class SceneTextData(BaseData[ImageCollator]):
         check_choice("value of data.augment", augment, (True, False))
         check_choice("value of data.case_sensitive", case_sensitive, (True, False))
         self.ratios, self.fonts, self.words = ratios, fonts, words
+        self.styles, self.backgrounds = _shares(styles), backgrounds
         self.augment, self.case_sensitive = augment, case_sensitive
         self._scored: dict[str, Rows] = {}
 
     def default_collator(self) -> ImageCollator:
         charset = PRINTABLE if self.sources["train"] is None else self.charset()
-        return ImageCollator(Preprocess(width=128), Charset(charset), fits=bool)
+        return ImageCollator(Preprocess(width=128), Charset(charset), fits=_any_length)
 
     def attach(self, collator: ImageCollator) -> None:
         if self._collator is not None and self._collator.fits != collator.fits:  # another model
             self._scored = {}
-            for made_for_the_last in ("_synthetic_words", "_real_streams"):
+            for made_for_the_last in ("_synthetic_words", "_synthetic_text", "_real_streams"):
                 vars(self).pop(made_for_the_last, None)
         super().attach(collator)
 
@@ -109,14 +122,11 @@ class SceneTextData(BaseData[ImageCollator]):
             raise UserError("model.charset=auto needs labels or words. Give data.train or data.words.")
         return characters_of(chain.from_iterable(texts))
 
-    @cached_property
-    def _synthetic_words(self) -> SyntheticWords:
+    def _generator(self, kind: type[Generator], **options: Any) -> Generator:
         collator = self.collator
         fonts = None if self.fonts is None else expand_paths(self.fonts)
-        shape = collator.preprocess
-        words = SyntheticWords(
-            collator.charset, shape.height, shape.mode, fonts, count_words(self.words), collator.fits
-        )
+        shape, counts = collator.preprocess, count_words(self.words)
+        words = kind(collator.charset, shape.height, shape.mode, fonts, counts, collator.fits, **options)
         if self.words is not None and not words.vocabulary.words:
             raise UserError("No word of data.words is within the charset. Set model.charset=auto.")
         log.info(
@@ -124,7 +134,44 @@ class SceneTextData(BaseData[ImageCollator]):
         )
         return words
 
-    def _real_weights(self, sizes: list[int]) -> list[float]:
+    @cached_property
+    def _synthetic_words(self) -> SyntheticWords:
+        return self._generator(SyntheticWords)
+
+    @cached_property
+    def _synthetic_text(self) -> SyntheticText:
+        pictures = [] if self.backgrounds is None else read_pictures(self.backgrounds, unmarked=True)
+        return self._generator(
+            SyntheticText, backgrounds=Backgrounds(pictures, self.collator.preprocess.mode)
+        )
+
+    def _synthetic_streams(self, stage: str) -> list[tuple[int, SyntheticStream, float]]:
+        """Each with its width, and its share of the synthetic batches."""
+        shape, streams = self.collator.preprocess, []
+        for style, share in self.styles.items():
+            if style == "word":
+                stream = SyntheticStream(self._synthetic_words.sample, f"{self.seed} {stage}")
+                streams.append((shape.width, stream, share))
+            elif style != "line":
+                stream = SyntheticStream(getattr(self._synthetic_text, style), f"{self.seed} {stage} {style}")
+                streams.append((shape.width, stream, share))
+            elif not shape.widen:
+                raise UserError(
+                    "Lines need a model that widens them. Set model.widen=1, or data.styles.line=0."
+                )
+            else:
+                widths = shape.training_widths()[1 : 1 + LINE_WIDTHS]
+                for width in widths:
+                    fits, aspect = (
+                        partial(self.collator.fits, width=width),
+                        width / shape.height / shape.widen,
+                    )
+                    draw = partial(self._synthetic_text.line, aspect=aspect, fits=fits)
+                    stream = SyntheticStream(draw, f"{self.seed} {stage} {width}")
+                    streams.append((width, stream, share / len(widths)))
+        return streams
+
+    def _real_weights(self, sizes: list[float]) -> list[float]:
         ratios = sizes if self.ratios is None else self.ratios
         positive = isinstance(ratios, list | tuple) and all(type(r) in (int, float) and r > 0 for r in ratios)
         if not positive or len(ratios) != len(sizes):
@@ -135,33 +182,43 @@ class SceneTextData(BaseData[ImageCollator]):
         return [(1 - self.synthetic) * ratio / sum(ratios) for ratio in ratios]
 
     @cached_property
-    def _real_streams(self) -> list[RealStream]:
-        shape, streams = self.collator.preprocess, []
+    def _real_streams(self) -> list[dict[int, RealStream]]:
+        """For each source of `train`, a stream for each width."""
+        shape, sources = self.collator.preprocess, []
+        height = shape.height if self.augment else None
         for number, split in enumerate(self._split if self.synthetic < 1 else []):
-            rows = [
-                (images, usable_rows(images, indices, self.collator)) for images, indices in split["train"]
-            ]
-            streams.append(
-                RealStream(rows, f"{self.seed} {number}", shape.mode, shape.height if self.augment else None)
-            )
-        return streams
+            rows: dict[int, Rows] = defaultdict(list)
+            for images, indices in split["train"]:
+                for width, usable in usable_rows(images, indices, self.collator).items():
+                    rows[width].append((images, usable))
+            seed = f"{self.seed} {number}"
+            sources.append({width: RealStream(own, seed, shape.mode, height) for width, own in rows.items()})
+        return sources
 
     def train_dataloader(self) -> Batches:
-        layout, real = self.layout, self._real_streams
+        layout, real, base = self.layout, self._real_streams, self.collator.preprocess.width
         size = self.batch_size * layout.parts
-        sizes = [len(stream) for stream in real]
-        streams: list[Stream] = list(real)
-        weights = self._real_weights(sizes)
+        # A wide image takes the room of several in a batch.
+        rooms = [{width: len(stream) * width / base for width, stream in own.items()} for own in real]
+        weights = self._real_weights([sum(room.values()) for room in rooms])
+        streams: list[tuple[int, Stream, float]] = [
+            (width, stream, weight * (room[width] / sum(room.values())))
+            for own, room, weight in zip(real, rooms, weights, strict=True)
+            for width, stream in own.items()
+        ]
         if real:
-            shares = (
-                f"{count:,} ({weight:.0%} of a batch)" for count, weight in zip(sizes, weights, strict=True)
-            )
+            counts = (sum(map(len, own.values())) for own in real)
+            shares = (f"{n:,} ({weight:.0%} of a batch)" for n, weight in zip(counts, weights, strict=True))
             log.info("Real training images: %s.", ", ".join(shares))
         if self.synthetic:
-            streams.append(SyntheticStream(self._synthetic_words, f"{self.seed} train"))
-            weights.append(self.synthetic)
-        steps = SYNTHETIC_EPOCH if self.synthetic else math.ceil(sum(sizes) / size)
-        fetch = partial(_training_batch, streams, weights, size, layout.parts, self.collator)
+            streams += [(w, s, share * self.synthetic) for w, s, share in self._synthetic_streams("train")]
+        shelves = {width: Shelf(width) for width in sorted({width for width, _, _ in streams})}
+        for width, stream, weight in streams:
+            shelves[width].streams.append(stream)
+            shelves[width].weights.append(weight)
+        epoch = math.ceil(sum(sum(room.values()) for room in rooms) / size)
+        fetch = partial(training_batch, list(shelves.values()), size, layout.parts, self.collator)
+        steps = SYNTHETIC_EPOCH if self.synthetic else epoch
         return self.training_loader(partial(_steps_and_parts, steps, layout), fetch)
 
     def _rows(self, stage: str) -> Rows:
@@ -172,9 +229,10 @@ class SceneTextData(BaseData[ImageCollator]):
             elif self.sources["train"] is not None:
                 self._scored[stage] = [rows for split in self._split for rows in split[stage]]
             else:
-                stream = SyntheticStream(self._synthetic_words, f"{self.seed} {stage}")
                 rows = [
-                    dict(zip(("image", "label"), stream[n], strict=True)) for n in range(SYNTHETIC_VALIDATION)
+                    dict(zip(("image", "label"), stream[n], strict=True))
+                    for _, stream, share in self._synthetic_streams(stage)
+                    for n in range(round(share * SYNTHETIC_VALIDATION))
                 ]
                 self._scored[stage] = [(ImageSet("synthetic", rows), np.arange(len(rows)))]
         return self._scored[stage]
@@ -196,20 +254,18 @@ def _steps_and_parts(steps: int, layout: Layout, epoch: int) -> list[tuple[int, 
     return [(epoch * steps + step, part) for step in range(steps) for part in layout.own_parts]
 
 
-def _training_batch(
-    streams: list[Stream],
-    weights: list[float],
-    size: int,
-    parts: int,
-    collator: ImageCollator,
-    key: tuple[int, int],
-) -> dict[str, Any]:
-    step, part = key
-    samples = [
-        streams[stream][position] for stream, position in mixed_batch(weights, step, size)[part::parts]
-    ]
-    images = to_batch([collator.preprocess(image, fixed_width=True) for image, _ in samples])
-    return {"images": images, **collator.labelled([text for _, text in samples])}
+def _any_length(text: str, width: int = 0) -> bool:
+    return bool(text)
+
+
+def _shares(styles: Mapping[str, float] | None) -> dict[str, float]:
+    styles = {"word": 1} if styles is None else styles
+    weights = list(styles.values()) if isinstance(styles, Mapping) else []
+    if not all(type(weight) in (int, float) and weight >= 0 for weight in weights) or not sum(weights):
+        raise UserError(f"data.styles must give weights by style, like {{sign: 3, line: 1}}, not {styles}.")
+    for style in styles:
+        check_choice("style in data.styles", style, STYLES)
+    return {style: styles[style] / sum(weights) for style in STYLES if styles.get(style)}
 
 
 def _scoring_batch(

@@ -140,3 +140,20 @@ class Compact(nn.Sequential):
             Residual(c // 2, c // 2),
             ConvUnit(c // 2, c, (4, 1), padding=0),
         )
+
+
+class DeepCompact(nn.Module):
+    """`Compact` with one more block. That starts as the identity, so `Compact`'s weights can start this."""
+
+    def __init__(self, in_channels: int, channels: int) -> None:
+        super().__init__()
+        *early, last = Compact(in_channels, channels).named_children()
+        added = Residual(channels // 2, channels // 2)
+        nn.init.zeros_(added.second.norm.weight)  # type: ignore[arg-type]
+        for name, layer in (*early, ("added", added), last):
+            self.add_module(name, layer)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.children():
+            x = layer(x)
+        return x

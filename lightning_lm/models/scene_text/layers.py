@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -26,9 +27,17 @@ class ConvUnit(nn.Module):
         self.norm: nn.Module = nn.BatchNorm2d(outputs) if norm else nn.Identity()
         self.pool = pool or nn.Identity()
         self.relu = relu
+        self.fixed_statistics = False
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.conv(x))
+        conv, norm = self.conv, self.norm
+        if self.fixed_statistics and isinstance(norm, nn.BatchNorm2d):
+            # Scaling the kernel saves two passes over the maps.
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
+            weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+            x = F.conv2d(x, weight, bias, conv.stride, conv.padding)
+        else:
+            x = norm(conv(x))
         return self.pool(x.relu_() if self.relu else x)
 
     def fold(self) -> None:

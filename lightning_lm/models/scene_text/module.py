@@ -13,14 +13,14 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.charset import PRINTABLE, read_charset
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.data import SceneTextData
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage
-from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import SUMS, counts, summary
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.pictures.charset import PRINTABLE, read_charset
+from lightning_lm.tasks.pictures.protocol import ScoringProtocol
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,10 @@ class SceneTextRecognizer(BaseModule):
     Args:
         charset: The characters to read, in class order. `for_data` also takes a file of them, or "auto".
         rectifier: "none" or "tps". Images to images.
-        extractor: "compact", "vgg", "rcnn" or "resnet". Images to maps [batch, channels, rows, frames].
-        sequence: "none", "bilstm" or "residual_lstm". Frames [batch, frames, features] to frames.
+        extractor: "compact", "deep_compact", "vgg", "rcnn" or "resnet".
+            Images to maps [batch, channels, rows, frames].
+        sequence: "none", "bilstm", "residual_lstm" or "mixer_lstm".
+            Frames [batch, frames, features] to frames.
         head: "ctc" or "attention". Frames to logits; your own subclasses `SceneTextHead`.
         channels: The width of the extractor's output.
         hidden_size: That of the sequence stage and of the attention head.
@@ -42,7 +44,9 @@ class SceneTextRecognizer(BaseModule):
         max_length: The longest text of the attention head. With CTC, `width` sets the limit.
         in_channels: 1 for grey, 3 for colour.
         resize: "stretch", "pad" or "easyocr": how an image is brought to `height` and `width`.
+        widen: The share of its aspect ratio that a long crop keeps. With 0 it is squeezed into `width`.
         freeze_backbone: Keep the rectifier and the extractor as they are, with their batch statistics.
+        freeze_norms: Keep the batch statistics of `init_from`. It is faster, and suits batches that differ.
     """
 
     family = "scene_text"
@@ -51,7 +55,7 @@ class SceneTextRecognizer(BaseModule):
     monitor = ("word_accuracy", "max")
     architecture = (
         *("charset", "rectifier", "extractor", "sequence", "head", "channels", "hidden_size"),
-        *("control_points", "max_length", "height", "width", "in_channels", "resize"),
+        *("control_points", "max_length", "height", "width", "in_channels", "resize", "widen"),
     )
     network: SceneTextNetwork
 
@@ -71,7 +75,9 @@ class SceneTextRecognizer(BaseModule):
         width: int = 128,
         in_channels: int = 1,
         resize: str = "stretch",
+        widen: float = 0.0,
         freeze_backbone: bool = False,
+        freeze_norms: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
     ) -> None:
@@ -92,12 +98,15 @@ class SceneTextRecognizer(BaseModule):
             width=width,
             in_channels=in_channels,
             resize=resize,
+            widen=widen,
         )
-        self.record_arguments(**vars(config), freeze_backbone=freeze_backbone)
+        self.record_arguments(**vars(config), freeze_backbone=freeze_backbone, freeze_norms=freeze_norms)
         self.network = SceneTextNetwork(config)
         if freeze_backbone:
             self.network.rectifier.eval().requires_grad_(False)
             self.network.extractor.eval().requires_grad_(False)
+        if freeze_norms:
+            self.network.fix_statistics()
         self.seen_sums = RowMetric(1 + SUMS)  # for each batch: its set, and its sums
         self._set_names: list[str] = []
         self._problems: dict[str, list[str]] = defaultdict(list)
@@ -179,7 +188,7 @@ class SceneTextRecognizer(BaseModule):
                 self._problems["labels have characters outside the charset, and are scored anyway"].append(
                     repr(text)
                 )
-            elif not self.network.fits(text):
+            elif not self.network.fits(text, self.network.preprocess.training_widths()[-1]):
                 self._problems["labels are too long for the model, and are scored anyway"].append(repr(text))
         protocol = ScoringProtocol(charset, batch.get("case_sensitive", False))
         sums = torch.tensor([counts(protocol, *pair) for pair in pairs], dtype=torch.float64).sum(0)

@@ -8,48 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
-from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, ResNet
+from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
-from lightning_lm.models.scene_text.layers import ConvUnit, initialise
+from lightning_lm.models.scene_text.layers import ConvUnit
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
+from lightning_lm.models.scene_text.sequences import BiLSTM, MixerLSTM, ResidualLSTM
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 
 Stage = str | nn.Module | None
 MAX_LENGTH = 2000  # characters; the attention head takes a step for each
-
-
-class BiLSTM(nn.Module):
-    """Stage 3: two bidirectional LSTMs, each followed by a projection to `hidden_size`."""
-
-    def __init__(self, features: int, hidden_size: int) -> None:
-        super().__init__()
-        sizes = (features, hidden_size)
-        self.lstms = nn.ModuleList(
-            nn.LSTM(n, hidden_size, batch_first=True, bidirectional=True) for n in sizes
-        )
-        self.projections = nn.ModuleList(nn.Linear(2 * hidden_size, hidden_size) for _ in sizes)
-        initialise(self)
-
-    def forward(self, frames: Tensor) -> Tensor:
-        for lstm, projection in zip(self.lstms, self.projections, strict=True):
-            frames = projection(lstm(frames)[0])
-        return frames
-
-
-class ResidualLSTM(nn.Module):
-    """Not in the paper: one bidirectional LSTM whose output is added to its input.
-
-    The direct path lets CTC find its alignment many times sooner than through `BiLSTM`.
-    """
-
-    def __init__(self, features: int, hidden_size: int) -> None:
-        super().__init__()
-        self.lstm = nn.LSTM(features, hidden_size, batch_first=True, bidirectional=True)
-        self.projection = nn.Linear(2 * hidden_size, features)
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return frames + self.projection(self.lstm(frames)[0])
 
 
 @dataclass(frozen=True)
@@ -69,6 +37,7 @@ class SceneTextConfig:
     width: int = 128
     in_channels: int = 1
     resize: str = "stretch"
+    widen: float = 0.0
 
     def __post_init__(self) -> None:
         check_at_least(16, **{"model.channels": self.channels})
@@ -90,7 +59,7 @@ class SceneTextNetwork(nn.Module):
         height, width, in_channels = config.height, config.width, config.in_channels
         channels, hidden_size = config.channels, config.hidden_size
         self.charset = Charset(config.charset)
-        self.preprocess = Preprocess(height, width, in_channels, config.resize)
+        self.preprocess = Preprocess(height, width, in_channels, config.resize, config.widen)
 
         self.rectifier = _build(
             "rectifier",
@@ -98,12 +67,15 @@ class SceneTextNetwork(nn.Module):
             none=nn.Identity,
             tps=lambda: ThinPlateSpline(in_channels, height, width, config.control_points),
         )
+        if config.widen and isinstance(self.rectifier, ThinPlateSpline):
+            raise UserError("The TPS rectifier needs images of one width. Set model.widen=0.")
         if self.preprocess.any_width and isinstance(self.rectifier, ThinPlateSpline):
             raise UserError("The TPS rectifier needs images of one width. Set model.resize=pad.")
         self.extractor = _build(
             "extractor",
             config.extractor,
             compact=lambda: Compact(in_channels, channels),
+            deep_compact=lambda: DeepCompact(in_channels, channels),
             vgg=lambda: VGG(in_channels, channels),
             rcnn=lambda: RCNN(in_channels, channels),
             resnet=lambda: ResNet(in_channels, channels),
@@ -117,6 +89,7 @@ class SceneTextNetwork(nn.Module):
             none=nn.Identity,
             bilstm=lambda: BiLSTM(frames.shape[2], hidden_size),
             residual_lstm=lambda: ResidualLSTM(frames.shape[2], hidden_size),
+            mixer_lstm=lambda: MixerLSTM(frames.shape[2], hidden_size),
         )
         _, self.frames, features = _probe("sequence", self.sequence, frames, 3).shape
         self.head: SceneTextHead = _build(
@@ -150,9 +123,16 @@ class SceneTextNetwork(nn.Module):
         rows, confidences = self.head.decode(logits)
         return [self.charset.decode(row) for row in rows], confidences
 
-    def fits(self, text: str) -> bool:
-        """Whether a text within the charset is short enough to be read."""
-        return self.head.fits(self.charset.encode(text), self.frames)
+    def fits(self, text: str, width: int = 0) -> bool:
+        """Whether a text within the charset is short enough to be read, from a crop widened to `width`."""
+        frames = max(self.frames, (self.frames - 1) * width // self.preprocess.width)
+        return self.head.fits(self.charset.encode(text), frames)
+
+    def fix_statistics(self) -> None:
+        """Let batch norms use their running statistics in training too, whatever a batch holds."""
+        for unit in self.modules():
+            if isinstance(unit, ConvUnit):
+                unit.fixed_statistics = True
 
     def fold_norms(self) -> Self:
         """Merge batch norms into their convolutions. The network can then no longer be trained or saved."""

@@ -22,12 +22,12 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.scene_text.heads import AttentionHead
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch
-from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
 from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.pictures.protocol import ScoringProtocol
 from lightning_lm.viz.figures import is_page
 
 

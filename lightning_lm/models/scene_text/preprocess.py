@@ -11,7 +11,8 @@ from PIL import Image
 
 from lightning_lm.errors import check_at_least, check_choice
 
-MAX_ASPECT = 64
+MAX_ASPECT = 64  # EasyOCR's scaling
+MAX_LINE_ASPECT = 256
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,20 @@ class Preprocess:
     - "pad": keep the aspect ratio, up to `width`, and fill with copies of the last column.
     - "easyocr": as "pad", but with EasyOCR's scaling, and to the next multiple of the height, however wide.
       Only training batches are brought to `width`.
+
+    With `widen`, a long crop is not squeezed into `width`. It keeps that share of its aspect ratio, to the
+    nearest multiple of the height.
     """
 
     height: int = 32
     width: int = 100
     in_channels: int = 1
     resize: str = "stretch"
+    widen: float = 0.0
 
     def __post_init__(self) -> None:
         check_at_least(1, **{"model.height": self.height, "model.width": self.width})
+        check_at_least(0.0, **{"model.widen": self.widen})
         check_choice("model.in_channels", self.in_channels, (1, 3))
         check_choice("model.resize", self.resize, ("stretch", "pad", "easyocr"))
 
@@ -40,11 +46,22 @@ class Preprocess:
 
     @property
     def any_width(self) -> bool:
-        return self.resize == "easyocr"
+        return self.resize == "easyocr" or bool(self.widen)
 
-    def __call__(self, image: Image.Image, *, fixed_width: bool = False) -> np.ndarray:
+    def width_for(self, aspect: float) -> int:
+        heights = round(self.widen * min(aspect, MAX_LINE_ASPECT))
+        return max(self.width, heights * self.height) if heights > 4 else self.width  # 4 hold any word
+
+    def training_widths(self) -> list[int]:
+        """Batches come in a few widths: `width`, and 1.5, 2, 3, 4, 6 times that, and so on."""
+        widest = self.width_for(MAX_LINE_ASPECT)
+        widths = (self.width * halves * 2**power // 2 for power in range(8) for halves in (2, 3))
+        return [width for width in widths if width <= widest]
+
+    def __call__(self, image: Image.Image, *, fixed_width: bool = False, width: int = 0) -> np.ndarray:
         """8-bit pixels [height, width, in_channels]."""
-        image, width = image.convert(self.mode), self.width
+        image, fixed_width = image.convert(self.mode), fixed_width or bool(width)
+        width = width or (self.width if fixed_width else self.width_for(image.width / image.height))
         if self.resize == "easyocr":
             aspect = min(max(image.size) / min(image.size), MAX_ASPECT)
             sides = (self.height, int(self.height * aspect))

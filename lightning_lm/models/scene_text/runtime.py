@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from lightning_lm.errors import import_extra
 from lightning_lm.io import storage
-from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
-from lightning_lm.models.scene_text.fonts import bundled_fonts
 from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import to_batch
-from lightning_lm.models.scene_text.synthetic import SyntheticWords
-from lightning_lm.models.scene_text.vocabulary import manual_words
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
+from lightning_lm.tasks.pictures.fonts import bundled_fonts
+from lightning_lm.tasks.pictures.synthetic import SyntheticWords
+from lightning_lm.tasks.pictures.vocabulary import manual_words
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.io import storage
-from lightning_lm.models.scene_text.fonts import Fonts, bundled_folder
+from lightning_lm.tasks.pictures.fonts import Fonts, bundled_folder
 from lightning_lm.viz.figures import image_tag, is_page, write_page
 
 PICTURE = (200, 50)

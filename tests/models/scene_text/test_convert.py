@@ -8,12 +8,12 @@ from lightning_lm.benchmarks.scene_text_baseline import Baseline
 import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.io.images import read_image
-from lightning_lm.models.scene_text.charset import ALPHANUMERIC
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
 from lightning_lm.models.scene_text.preprocess import to_batch
 from lightning_lm.store.foreign import Foreign
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC
 
 
 def saved(folder, weights):

@@ -8,11 +8,11 @@ from scipy.interpolate import RBFInterpolator
 from torch import nn
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.charset import ALPHANUMERIC, Charset
 from lightning_lm.models.scene_text.extractors import Standardise
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline, spline_basis
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
 
 STAGES = {
     "rectifier": ("none", "tps"),

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.augment import augment
-from lightning_lm.models.scene_text.charset import PRINTABLE, Charset
-from lightning_lm.models.scene_text.fonts import Font, Fonts, bundled_folder, bundled_fonts
-from lightning_lm.models.scene_text.synthetic import SyntheticWords
-from lightning_lm.models.scene_text.vocabulary import count_words
+from lightning_lm.tasks.pictures.augment import augment
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
+from lightning_lm.tasks.pictures.fonts import Font, Fonts, bundled_folder, bundled_fonts
+from lightning_lm.tasks.pictures.synthetic import SyntheticWords
+from lightning_lm.tasks.pictures.vocabulary import count_words
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])

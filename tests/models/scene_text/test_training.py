@@ -14,7 +14,7 @@ from torch import nn
 import lightning_lm
 from lightning_lm import SceneTextData, SceneTextRecognizer, UserError
 from lightning_lm.models.scene_text import mixing
-from lightning_lm.models.scene_text.fonts import bundled_folder
+from lightning_lm.tasks.pictures.fonts import bundled_folder
 
 FONT = bundled_folder() / "DejaVuSans.ttf"
 TINY = ["model.channels=16", "model.hidden_size=8", "model.width=32", "data.batch_size=2", "optimizer=adam"]

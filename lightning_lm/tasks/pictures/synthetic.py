@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.augment import BILINEAR, bounds, degrade, photograph, random_view, texture
-from lightning_lm.models.scene_text.charset import Charset
-from lightning_lm.models.scene_text.fonts import Font, Fonts
-from lightning_lm.models.scene_text.vocabulary import TextSampler
+from lightning_lm.tasks.pictures.augment import BILINEAR, bounds, degrade, photograph, random_view, texture
+from lightning_lm.tasks.pictures.charset import Charset
+from lightning_lm.tasks.pictures.fonts import Font, Fonts
+from lightning_lm.tasks.pictures.vocabulary import TextSampler
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,10 @@ Placed = list[tuple[Image.Image, int, int]]  # Glyph masks with their left and t
 
 class SyntheticWords:
     """Draws labelled images in mode L or RGB, for a model that reads images `height` pixels high."""
+
+    sampler: type[TextSampler] = TextSampler
+    #: The share of words that are bent, their widest arc in radians, and the most glyphs that one has.
+    bent_share, widest_arc, longest_bent = 0.08, 1.8, math.inf
 
     def __init__(
         self,
@@ -43,7 +47,7 @@ class SyntheticWords:
             log.warning(
                 "No font draws %d characters (%s); add some with data.fonts.", len(undrawn), undrawn[:40]
             )
-        self.vocabulary = TextSampler(Charset("".join(drawn)), words or Counter(), drawn)
+        self.vocabulary = self.sampler(Charset("".join(drawn)), words or Counter(), drawn)
 
     def sample(self, rng: random.Random) -> tuple[Image.Image, str]:
         for _ in range(1000):
@@ -57,8 +61,8 @@ class SyntheticWords:
         size = self.fonts.size
         tracking = size * (rng.uniform(-0.04, 0.08) if rng.random() < 0.85 else rng.uniform(0.08, 0.4))
         word = _set(text, font, tracking)
-        if len(word) > 2 and rng.random() < 0.08:
-            word = _bend(word, rng.choice((-1, 1)) * rng.uniform(0.3, min(1.8, 0.3 * len(word))))
+        if 2 < len(word) <= self.longest_bent and rng.random() < self.bent_share:
+            word = _bend(word, rng.choice((-1, 1)) * rng.uniform(0.3, min(self.widest_arc, 0.3 * len(word))))
         corners = np.array(
             [(x + dx, y + dy) for m, x, y in word for dx in (0, m.width) for dy in (0, m.height)]
         )

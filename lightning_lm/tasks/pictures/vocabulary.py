@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.streams import Input
-from lightning_lm.models.scene_text.charset import Charset
+from lightning_lm.tasks.pictures.charset import Charset
 
 SYSTEM_WORDS = "/usr/share/dict/words"
 MAX_WORDS = 100_000
@@ -46,7 +46,9 @@ def count_words(source: Source | None) -> Counter[str]:
 class TextSampler:
     """Random texts within a charset. A word's chance grows with its count, but more slowly."""
 
-    def __init__(self, charset: Charset, counts: Counter[str], characters: Iterable[str]) -> None:
+    def __init__(
+        self, charset: Charset, counts: Counter[str], characters: Iterable[str], power: float = 0.7
+    ) -> None:
         self._charset = charset
         self._characters = [character for character in characters if not character.isspace()]
         self._letters = [
@@ -55,7 +57,11 @@ class TextSampler:
         words = [word for word, _ in counts.most_common(MAX_WORDS)]
         foreign = {character for character in set("".join(words)) if charset.missing(character)}
         self.words = [word for word in words if foreign.isdisjoint(word)]
-        self._weights = list(itertools.accumulate(counts[word] ** 0.7 for word in self.words))
+        self._weights = list(itertools.accumulate(counts[word] ** power for word in self.words))
+
+    def spells(self, text: str) -> bool:
+        """Whether the charset has `text` as it is."""
+        return self._charset.spell(text) == text and not self._charset.missing(text)
 
     def sample(self, rng: random.Random) -> str:
         while True:

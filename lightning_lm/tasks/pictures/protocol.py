@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from lightning_lm.models.scene_text.charset import ALPHANUMERIC, Charset
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
 
 
 def composed(text: str) -> str:

@@ -28,6 +28,7 @@ SYSTEM_FOLDERS = (
     "~/Library/Fonts",
     "$WINDIR/Fonts",
 )
+PLAIN = 0.55  # Script and display fonts are less like a plain one than this.
 
 
 class Glyph(NamedTuple):
@@ -41,6 +42,7 @@ class Glyph(NamedTuple):
 
 class Font:
     def __init__(self, path: Path, size: int) -> None:
+        self.path = path
         self._face = ImageFont.truetype(path, size)
         self._glyphs: dict[str, Glyph] = {}
         self._draws: dict[str, bool] = {}
@@ -52,6 +54,17 @@ class Font:
         ImageDraw.Draw(mask).text((-left, -top), text, 255, self._face, anchor="ls")
         ink = mask.getbbox() or (0, 0, 1, 1)
         return Glyph(mask.crop(ink), left + ink[0], top + ink[1], self._face.getlength(text))
+
+    def at_size(self, size: int) -> "Font":
+        return Font(self.path, size)
+
+    def length(self, text: str) -> float:
+        return sum(self.glyph(character).advance for character in text)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether pages and screens might be set in it."""
+        return self._likeness("abdeghnqrsGRS", "abdeghnqrsGRS") > PLAIN
 
     def glyph(self, character: str) -> Glyph:
         """Cached, since pasting a glyph costs a tenth of drawing it."""
@@ -144,11 +157,11 @@ class Fonts:
         self._weights = np.cumsum([len(f) ** -0.6 for f in families.values() for _ in f]).tolist()
         self.paths = [path for family in families.values() for path in family]
 
-    def pick(self, text: str, rng: random.Random) -> Font | None:
-        """A random font that draws `text`, if there is one."""
-        for _ in range(8):
+    def pick(self, text: str, rng: random.Random, *, plain: bool = False) -> Font | None:
+        """A random font that draws `text`, if there is one. With `plain`, most are fonts for body text."""
+        for attempt in range(8):
             font = _open(rng.choices(self.paths, cum_weights=self._weights)[0], self.size)
-            if font and font.draws(text):
+            if font and font.draws(text) and (not plain or attempt > 2 or font.is_plain):
                 return font
         fonts = (_open(path, self.size) for path in rng.sample(self.paths, len(self.paths)))
         return next((font for font in fonts if font and font.draws(text)), None)

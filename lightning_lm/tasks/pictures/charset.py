@@ -13,6 +13,9 @@ from lightning_lm.io.streams import Input
 ALPHANUMERIC = string.digits + string.ascii_lowercase
 CASE_SENSITIVE = string.digits + string.ascii_letters + string.punctuation
 PRINTABLE = CASE_SENSITIVE + " "
+_LETTERS = "àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþÿăąćčďđęěğĺľłńňőœŕřśşšţťůűźżžșț"
+#: Also the letters of Western and Central Europe, and the common currency signs and marks.
+LATIN = PRINTABLE + _LETTERS + _LETTERS.upper() + "ßıİ€£¥¢₹₽₩§©®™°±×÷«»¿¡•·–—‘’“”„µ²³½¼¾"
 
 
 class Charset:
