@@ -19,6 +19,8 @@ _HOMES = {
     "SceneTextData": "models.scene_text.data",
     "SceneTextHead": "models.scene_text.heads",
     "SceneTextRecognizer": "models.scene_text.module",
+    "TextDetector": "models.text_detector.module",
+    "TextDetectorData": "models.text_detector.data",
     "TfidfClassifier": "models.linear.module",
     "FewShotClassifier": "models.linear.module",
     "TextClassifier": "models.hub_encoder.module",
@@ -69,6 +71,8 @@ if TYPE_CHECKING:
     from lightning_lm.models.scene_text.data import SceneTextData as SceneTextData
     from lightning_lm.models.scene_text.heads import SceneTextHead as SceneTextHead
     from lightning_lm.models.scene_text.module import SceneTextRecognizer as SceneTextRecognizer
+    from lightning_lm.models.text_detector.data import TextDetectorData as TextDetectorData
+    from lightning_lm.models.text_detector.module import TextDetector as TextDetector
     from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
     from lightning_lm.tasks.classification.data import TextClassificationData as TextClassificationData

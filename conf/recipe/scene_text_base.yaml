@@ -16,7 +16,7 @@ schedule:
   name: linear
   warmup: 0.02
 trainer:
-  max_steps: 8000
+  max_steps: 8400
   gradient_clip_val: 2.0
   check_val_every_n_epoch: null
   val_check_interval: 1000

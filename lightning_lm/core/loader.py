@@ -37,6 +37,10 @@ class Layout:
         """The parts of every global batch that this process takes, in order."""
         return range(self.rank * self.accumulation, (self.rank + 1) * self.accumulation)
 
+    def steps_and_parts(self, steps: int, epoch: int) -> list[tuple[int, int]]:
+        """This process's keys for an epoch of endless data, where a batch is made from its number."""
+        return [(epoch * steps + step, part) for step in range(steps) for part in self.own_parts]
+
 
 @dataclass(frozen=True)
 class FixedPlan:

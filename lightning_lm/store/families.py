@@ -49,6 +49,11 @@ FAMILIES = {
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
     ),
+    "text_detector": Family(
+        module="lightning_lm:TextDetector",
+        predictor="lightning_lm.models.text_detector.predictor:TextDetectorPredictor",
+        data="lightning_lm:TextDetectorData",
+    ),
     "xlnet": Family(
         module="lightning_lm:XLNetClassifier",
         predictor="lightning_lm.models.xlnet.predictor:XLNetPredictor",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lightning_lm.core.data import BaseData
-from lightning_lm.core.loader import Batches, Layout
+from lightning_lm.core.loader import Batches
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand, expand_paths
 from lightning_lm.models.scene_text.collator import ImageCollator
@@ -219,7 +219,7 @@ class SceneTextData(BaseData[ImageCollator]):
         epoch = math.ceil(sum(sum(room.values()) for room in rooms) / size)
         fetch = partial(training_batch, list(shelves.values()), size, layout.parts, self.collator)
         steps = SYNTHETIC_EPOCH if self.synthetic else epoch
-        return self.training_loader(partial(_steps_and_parts, steps, layout), fetch)
+        return self.training_loader(partial(layout.steps_and_parts, steps), fetch)
 
     def _rows(self, stage: str) -> Rows:
         if stage not in self._scored:
@@ -248,10 +248,6 @@ class SceneTextData(BaseData[ImageCollator]):
     def predict_inputs(self, source: Source) -> list[Any]:
         sets = open_sets(source, self.read_options, labelled=False)
         return [images.source(index) for images in sets for index in range(len(images))]
-
-
-def _steps_and_parts(steps: int, layout: Layout, epoch: int) -> list[tuple[int, int]]:
-    return [(epoch * steps + step, part) for step in range(steps) for part in layout.own_parts]
 
 
 def _any_length(text: str, width: int = 0) -> bool:

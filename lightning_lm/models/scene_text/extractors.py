@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.models.scene_text.layers import ConvUnit, halve, initialise
+from lightning_lm.tasks.pictures.layers import ConvUnit, Residual, halve, initialise
 
 
 def _halve_height() -> nn.Module:
@@ -71,19 +71,6 @@ class RCNN(nn.Sequential):
             ConvUnit(c // 2, c, 2, padding=0),
         )
         initialise(self)
-
-
-class Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.first = ConvUnit(inputs, outputs)
-        self.second = ConvUnit(outputs, outputs, relu=False)
-        self.shortcut = (
-            nn.Identity() if inputs == outputs else ConvUnit(inputs, outputs, 1, padding=0, relu=False)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x)).add_(self.shortcut(x)).relu_()
 
 
 def _blocks(inputs: int, outputs: int, count: int) -> nn.Sequential:

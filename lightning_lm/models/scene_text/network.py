@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
-from lightning_lm.models.scene_text.layers import ConvUnit
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
 from lightning_lm.models.scene_text.sequences import BiLSTM, MixerLSTM, ResidualLSTM
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
+from lightning_lm.tasks.pictures.layers import ConvUnit
 
 Stage = str | nn.Module | None
 MAX_LENGTH = 2000  # characters; the attention head takes a step for each

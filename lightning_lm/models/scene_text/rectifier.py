@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_lm.models.scene_text.layers import ConvUnit, halve, initialise
+from lightning_lm.tasks.pictures.layers import ConvUnit, halve, initialise
 
 
 def spline_basis(points: int, height: int, width: int) -> Tensor:

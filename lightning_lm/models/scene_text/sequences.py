@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_lm.models.scene_text.layers import initialise
+from lightning_lm.tasks.pictures.layers import initialise
 
 
 class BiLSTM(nn.Module):

@@ -44,6 +44,18 @@ class MarkedPicture:
     def image(self) -> Image.Image:
         return read_image(self.source, self.name)
 
+    def check(self) -> None:
+        """The picture must open, and its marks must lie on it."""
+        size = self.image().size
+        for mark in self.marks:
+            if (mark.points.min(0) >= size).any() or (mark.points.max(0) <= 0).any():
+                raise UserError(
+                    f"The mark of {mark.text or 'unreadable text'!r} lies outside {self.name}, which is "
+                    f"{size[0]} by {size[1]} pixels. Was the picture scaled or turned after it was marked?"
+                )
+        if self.marks and max(mark.points.max() for mark in self.marks) <= 1:
+            raise UserError(f"The marks of {self.name} are shares of its size. Give them in pixels.")
+
 
 def read_pictures(
     source: Source, options: ReadOptions = NO_OPTIONS, *, unmarked: bool = False

@@ -1,4 +1,4 @@
-"""The convolution unit and the initialisation that the stages share."""
+"""The convolution units that the recognizer and the detector are built of."""
 
 from typing import Any
 
@@ -44,6 +44,19 @@ class ConvUnit(nn.Module):
         """Move the batch norm's running statistics into the convolution. For inference only."""
         if isinstance(self.norm, nn.BatchNorm2d):
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = ConvUnit(inputs, outputs)
+        self.second = ConvUnit(outputs, outputs, relu=False)
+        self.shortcut = (
+            nn.Identity() if inputs == outputs else ConvUnit(inputs, outputs, 1, padding=0, relu=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x)).add_(self.shortcut(x)).relu_()
 
 
 def halve() -> nn.Module:
