@@ -8,6 +8,8 @@ model: {}          # constructor arguments that replace the card's
 data:
   test: null
 batch_size: 64
+detect: false      # score a recognizer on whole pictures
+detector: null     # with this detector; by default text-detector-small
 output: null       # a .png for the picture of the results
 overwrite: true    # a picture is easily drawn again
 trainer: {}

@@ -6,6 +6,7 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
+from lightning_lm.store.zoo import DETECTOR
 from lightning_lm.viz.figures import save_figure
 
 
@@ -14,6 +15,9 @@ def run(request: Request) -> None:
     require(config, "checkpoint")
     if config["data"]["test"] is None:
         raise UserError("data.test= is missing: name the data to score.")
+    if config["detect"] or config["detector"]:  # The detector's module scores the two together.
+        config["model"] = {"recognizer": config["checkpoint"], **config["model"]}
+        config["checkpoint"] = config["detector"] or DETECTOR
     config["data"]["test"] = anchored(config["data"]["test"])
     if config["output"] is not None and not config["output"].lower().endswith(".png"):
         raise UserError(

@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_lm.cli.composition import Request
 from lightning_lm.cli.trained_model import check_output, load_predictor, options_for
-from lightning_lm.core.predictor import Inputs, as_predictions
+from lightning_lm.core.predictor import Inputs, Prediction, as_predictions
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.options import ReadOptions
@@ -77,6 +77,12 @@ def _probability_prefix(names: dict[str, str], columns: list[str]) -> str:
     return next(p for p in prefixes if not any(column.casefold().startswith(p) for column in columns))
 
 
+def _paired(rows: list[dict[str, Any]], results: list[Prediction]) -> list[tuple[dict[str, Any], Prediction]]:
+    """A picture's row is repeated for each of its lines."""
+    indexed = [(rows[result.index], result) for result in results if result.index is not None]
+    return indexed or list(zip(rows, results, strict=True))
+
+
 def run(request: Request) -> None:
     with _unwinding_on_sigterm(), suppress(BrokenPipeError):  # `| head` has what it wants
         _predict(request.config)
@@ -97,23 +103,26 @@ def _predict(config: dict[str, Any]) -> None:
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)
     check_output(config, [*inputs.files, config["checkpoint"]])
-    names, done, reported = _field_names(predictor.fields, inputs.columns), 0, time.monotonic()
+    names, done, reported = _field_names(predictor.fields_for(options), inputs.columns), 0, time.monotonic()
+    written = 0
     prefix = _probability_prefix(names, inputs.columns) if config["probability_columns"] else None
     if prefix:
         del names["probabilities"]
     with open_writer(config["output"], [*inputs.columns, *names.values()], format=config["format"]) as writer:
         while chunk := list(islice(inputs.rows, rows_per_call)):
             results = as_predictions(predictor.predict([value for _, value in chunk], **options))
-            for (row, _), result in zip(chunk, results, strict=True):
-                row |= {name: getattr(result, field) for field, name in names.items()}
+            rows = []
+            for row, result in _paired([row for row, _ in chunk], results):
+                rows.append(row | {name: getattr(result, field) for field, name in names.items()})
                 if prefix and result.probabilities:
-                    row |= {prefix + name: share for name, share in result.probabilities.items()}
-            writer.write([row for row, _ in chunk])
+                    rows[-1] |= {prefix + name: share for name, share in result.probabilities.items()}
+            writer.write(rows)
+            written += len(rows)
             done += len(chunk)
             if time.monotonic() - reported > 10:
                 log.info("%s rows", f"{done:,}")
                 reported = time.monotonic()
     if config["output"] is not None:
-        log.info("Wrote %s rows to %s", f"{done:,}", config["output"])
+        log.info("Wrote %s rows to %s", f"{written:,}", config["output"])
         if "probabilities" in names and extension(config["output"]) in (".csv", ".tsv", ".xlsx"):
             log.info("For a column of probabilities for each class or topic, add probability_columns=true.")

@@ -25,6 +25,11 @@ class Prediction:
     confidence: float | None = None
     probabilities: dict[str, float] | None = None
     error: str | None = None
+    #: For text in a picture: its four corners as [x, y], clockwise from the text's top left.
+    box: list[list[float]] | None = None
+    character_confidences: list[float] | None = None
+    #: Which input this is of, where one input can have several results.
+    index: int | None = None
 
     def summary(self) -> str:
         """One line for a caption."""
@@ -117,6 +122,10 @@ class Predictor:
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         """The inputs in a file; by default, its text column."""
         return text_inputs(source, options)
+
+    def fields_for(self, options: dict[str, Any]) -> tuple[str, ...]:
+        """The fields that `predict` fills with these options."""
+        return self.fields
 
     def predict(self, *inputs: Any, **options: Any) -> list[Prediction]:
         raise self.cannot("predict")

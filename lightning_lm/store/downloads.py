@@ -128,4 +128,6 @@ def _snapshot(repository: str, revision: str | None) -> str:
         download(allow_patterns=list(card.files))
     elif not any(folder.glob("model*.safetensors")):
         download(allow_patterns=["pytorch_model.bin", "pytorch_model-*-of-*.bin"])
+        if not any(folder.glob("*.bin")):
+            download(allow_patterns=["*.onnx"], ignore_patterns=["*/*"])
     return str(folder)

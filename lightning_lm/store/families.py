@@ -49,11 +49,6 @@ FAMILIES = {
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
     ),
-    "text_detector": Family(
-        module="lightning_lm:TextDetector",
-        predictor="lightning_lm.models.text_detector.predictor:TextDetectorPredictor",
-        data="lightning_lm:TextDetectorData",
-    ),
     "xlnet": Family(
         module="lightning_lm:XLNetClassifier",
         predictor="lightning_lm.models.xlnet.predictor:XLNetPredictor",
@@ -92,6 +87,12 @@ FAMILIES = {
         module="lightning_lm:MultiSenseEmbedding",
         predictor="lightning_lm.models.embeddings.sense_predictor:SensePredictor",
         data="lightning_lm:WordVectorData",
+    ),
+    "text_detector": Family(
+        module="lightning_lm:TextDetector",
+        predictor="lightning_lm.models.text_detector.predictor:TextDetectorPredictor",
+        data="lightning_lm:TextDetectorData",
+        convert="lightning_lm.models.text_detector.convert:convert",
     ),
 }
 

@@ -6,6 +6,9 @@ from lightning_lm.errors import check_choice
 from lightning_lm.io.bundled import bundled
 from lightning_lm.store.card import CARD, Card
 
+#: The models that read whole pictures unless others are named.
+DETECTOR, RECOGNIZER = "text-detector-small", "scene-text-base"
+
 
 def zoo_names() -> list[str]:
     return sorted(card.parent.name for card in bundled("zoo").glob(f"*/{CARD}"))

@@ -14,6 +14,7 @@ arguments:
   width: 128
   in_channels: 1
   resize: stretch
+  widen: 0.75
 task: word recognition
 description: Reads a cropped word of 94 ASCII characters and space. Trained on synthetic words, with about a tenth
   of real crops.

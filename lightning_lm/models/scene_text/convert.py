@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, usual_widening
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
-from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, CASE_SENSITIVE
+from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, CASE_SENSITIVE, read_charset
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ def convert(
     width: int | None = None,
     resize: str | None = None,
     max_length: int | None = None,
+    widen: float | None = None,
 ) -> StoredModel | None:
     """The options are the settings that a `.pth` does not record."""
     if not isinstance(source.pickled, dict):
@@ -91,6 +92,11 @@ def convert(
         characters = len(weights["head.output.bias"]) - (1 if arguments["head"] == "ctc" else 2)
         assumed = {k: v for k, v in _defaults(arguments, characters).items() if k not in given}
         arguments |= assumed | given
+        if isinstance(charset, str):
+            arguments["charset"] = read_charset(charset)
+            if len(set(arguments["charset"])) < len(arguments["charset"]):
+                arguments["charset_repeats"] = True
+        arguments["widen"] = usual_widening(arguments) if widen is None else widen
         _check_settings(source.location, arguments, characters, original)
         SceneTextNetwork(SceneTextConfig(**arguments)).load_state_dict(weights)
     except (KeyError, RuntimeError, AttributeError) as error:

@@ -15,7 +15,6 @@ from lightning_lm.core.loader import Batches
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand, expand_paths
 from lightning_lm.models.scene_text.collator import ImageCollator
-from lightning_lm.models.scene_text.image_sets import ImageSet
 from lightning_lm.models.scene_text.mixing import (
     RealStream,
     Rows,
@@ -25,11 +24,12 @@ from lightning_lm.models.scene_text.mixing import (
     training_batch,
     usable_rows,
 )
-from lightning_lm.models.scene_text.preprocess import Preprocess, by_width, to_batch
-from lightning_lm.models.scene_text.sources import open_sets
+from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
 from lightning_lm.tasks.pictures.annotations import read_pictures
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset, characters_of
+from lightning_lm.tasks.pictures.image_sets import ImageSet
+from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.tasks.pictures.styles import SyntheticText
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 from lightning_lm.tasks.pictures.vocabulary import count_words
@@ -269,7 +269,7 @@ def _scoring_batch(
 ) -> dict[str, Any]:
     """A training batch of the readable images, and what exact scores need.
 
-    `groups` pairs images of one width with their texts; `unreadable` pairs errors with theirs.
+    `crops` are those images at their own sizes; `unreadable` pairs errors with their texts.
     """
     number, rows = key
     images, texts, unreadable = {}, {}, []
@@ -278,16 +278,10 @@ def _scoring_batch(
             images[row], texts[row] = sets[number].image(row), sets[number].label(row)
         except UserError as error:
             unreadable.append((str(error), sets[number].label(row)))
-    shape, batch = collator.preprocess, {}
-    pixels = {row: shape(image) for row, image in images.items()}
-    groups = [
-        (to_batch([pixels[row] for row in group]), [texts[row] for row in group])
-        for group in by_width(pixels, len(rows))
-    ]
-    if shape.any_width:
-        pixels = {row: shape(image, fixed_width=True) for row, image in images.items()}
+    batch = {}
     if images:
-        batch = {"images": to_batch(list(pixels.values())), **collator.labelled(list(texts.values()))}
+        pixels = [collator.preprocess(image, fixed_width=True) for image in images.values()]
+        batch = {"images": to_batch(pixels), **collator.labelled(list(texts.values()))}
     names = [each.name for each in sets]
-    scoring = {"groups": groups, "unreadable": unreadable, "case_sensitive": case_sensitive}
+    scoring = {"crops": list(images.values()), "unreadable": unreadable, "case_sensitive": case_sensitive}
     return {**batch, **scoring, "set": number, "set_names": names}

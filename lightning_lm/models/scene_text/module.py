@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -13,25 +13,29 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError
+from lightning_lm.io.sources import Source
 from lightning_lm.models.scene_text.collator import ImageCollator
+from lightning_lm.models.scene_text.crops import CropReader
 from lightning_lm.models.scene_text.data import SceneTextData
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage, usual_widening
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import SUMS, counts, summary
+from lightning_lm.models.scene_text.search import make_lexicon
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.pictures.charset import PRINTABLE, read_charset
-from lightning_lm.tasks.pictures.protocol import ScoringProtocol
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset, read_charset
 
 log = logging.getLogger(__name__)
 
 
 class SceneTextRecognizer(BaseModule):
-    """Reads the text of a cropped word. Each stage is a name, or an `nn.Module` of your own.
+    """Reads the text of a cropped word or line. Each stage is a name, or an `nn.Module` of your own.
 
     A batch is a dict of `images` and `labels`, as `collator` makes it.
 
     Args:
-        charset: The characters to read, in class order. `for_data` also takes a file of them, or "auto".
+        charset: The characters to read, in class order. `for_data` also takes a file of them, "auto" for
+            those of the labels, and "extend" for the checkpoint's and then the labels' others.
         rectifier: "none" or "tps". Images to images.
         extractor: "compact", "deep_compact", "vgg", "rcnn" or "resnet".
             Images to maps [batch, channels, rows, frames].
@@ -45,6 +49,10 @@ class SceneTextRecognizer(BaseModule):
         in_channels: 1 for grey, 3 for colour.
         resize: "stretch", "pad" or "easyocr": how an image is brought to `height` and `width`.
         widen: The share of its aspect ratio that a long crop keeps. With 0 it is squeezed into `width`.
+            `for_data` also takes "auto": 0.75 where the stages allow it.
+        charset_repeats: Whether `charset` may hold a character twice, as some converted models' do.
+        decoding: "greedy", or for CTC "search", which also gives each character's confidence.
+        lexicon: Texts or word lists. The search prefers their words where the network is unsure.
         freeze_backbone: Keep the rectifier and the extractor as they are, with their batch statistics.
         freeze_norms: Keep the batch statistics of `init_from`. It is faster, and suits batches that differ.
     """
@@ -56,7 +64,9 @@ class SceneTextRecognizer(BaseModule):
     architecture = (
         *("charset", "rectifier", "extractor", "sequence", "head", "channels", "hidden_size"),
         *("control_points", "max_length", "height", "width", "in_channels", "resize", "widen"),
+        *("charset_repeats", "decoding", "lexicon"),
     )
+    file_arguments: ClassVar[dict[str, str]] = {"lexicon": "lexicon.tsv"}
     network: SceneTextNetwork
 
     def __init__(
@@ -76,14 +86,19 @@ class SceneTextRecognizer(BaseModule):
         in_channels: int = 1,
         resize: str = "stretch",
         widen: float = 0.0,
+        charset_repeats: bool = False,
+        decoding: str = "greedy",
+        lexicon: Source | bytes | None = None,
         freeze_backbone: bool = False,
         freeze_norms: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(optimizer, schedule)
-        if charset == "auto":
-            raise UserError("charset=auto needs labels: give data.train, or in Python pass data.charset().")
+        if charset in ("auto", "extend"):
+            raise UserError(
+                f"charset={charset} needs labels: give data.train, or in Python pass data.charset()."
+            )
         config = SceneTextConfig(
             charset=charset,
             rectifier=rectifier,
@@ -99,6 +114,9 @@ class SceneTextRecognizer(BaseModule):
             in_channels=in_channels,
             resize=resize,
             widen=widen,
+            charset_repeats=charset_repeats,
+            decoding=decoding,
+            lexicon=lexicon if lexicon is None or isinstance(lexicon, bytes) else make_lexicon(lexicon),
         )
         self.record_arguments(**vars(config), freeze_backbone=freeze_backbone, freeze_norms=freeze_norms)
         self.network = SceneTextNetwork(config)
@@ -119,14 +137,20 @@ class SceneTextRecognizer(BaseModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
+        before = start.arguments if start else {}
+        if arguments.get("widen") == "auto":
+            arguments = {**arguments, "widen": usual_widening({**before, **arguments})}
         charset = arguments.get("charset")
-        if isinstance(charset, str) and charset != "auto":
+        if isinstance(charset, str) and charset not in ("auto", "extend"):
             return {**arguments, "charset": read_charset(charset)}
-        if charset != "auto" or not isinstance(data, SceneTextData):
+        if charset is None or not isinstance(data, SceneTextData):
             return arguments
-        charset = data.charset()
-        log.info("The labels have %d characters: %s", len(charset), charset[:200])
-        return {**arguments, "charset": charset}
+        found = data.charset()
+        log.info("The labels have %d characters: %s", len(found), found[:200])
+        if charset == "extend":
+            old = before.get("charset", PRINTABLE)
+            found = old + Charset(old, repeats=True).missing(found)
+        return {**arguments, "charset": found}
 
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """Move the head's rows to where their characters now stand. New characters start untrained."""
@@ -140,7 +164,7 @@ class SceneTextRecognizer(BaseModule):
             return weights
         common = [character for character in new if character in old]
         source, target = (
-            [*range(head.reserved), *(head.reserved + charset.index(c) for c in common)]
+            [*range(head.reserved), *(head.reserved + charset.rindex(c) for c in common)]
             for charset in (old, new)
         )
         for name in names:
@@ -151,6 +175,14 @@ class SceneTextRecognizer(BaseModule):
         log.info(
             "New charset: %d characters keep their weights, %d are new.", len(common), len(new) - len(common)
         )
+        if dropped := "".join(character for character in old if character not in new):
+            log.warning(
+                "The model will no longer read %d of its %d characters: %r. "
+                "To keep them, set model.charset=extend.",
+                len(dropped),
+                len(old),
+                dropped[:200],
+            )
         return weights
 
     def forward(self, images: Tensor, labels: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
@@ -165,21 +197,26 @@ class SceneTextRecognizer(BaseModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Prediction]:
         if not (isinstance(batch, dict) and isinstance(batch.get("images"), Tensor)):
             return super().predict_step(batch, batch_idx, dataloader_idx)
-        return list(map(Prediction, *self.network.decode(self(batch["images"]))))
+        return self.network.read(self(batch["images"]))
 
-    def _groups(self, batch: dict[str, Any]) -> list[tuple[Tensor, list[str]]]:
-        """Images of one width, with their texts."""
-        if "groups" in batch:
-            return batch["groups"]
+    def _read(self, batch: dict[str, Any]) -> tuple[list[Prediction], list[str]]:
+        """The readings and the labels. Crops are read as `predict` reads them."""
+        if "crops" in batch:
+            like = next(self.network.parameters())
+            reader = CropReader(
+                self.network,
+                lambda images: self(images.to(like)),
+                max(len(batch["crops"]), 1),
+                second_look=self.network.search is not None,
+            )
+            return reader(batch["crops"]), batch.get("texts", [])
         images, labels = batch_values(batch, "images", "labels")
         texts = batch.get("texts") or [self.network.charset.decode(row[row >= 0].tolist()) for row in labels]
-        return [(images, texts)]
+        return self.network.read(self(images)), texts
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         charset = self.network.charset
-        pairs: list[tuple[str | None, str]] = []
-        for images, texts in self._groups(batch):
-            pairs += zip(self.network.decode(self(images))[0], texts, strict=True)
+        pairs = [(reading.prediction, text) for reading, text in zip(*self._read(batch), strict=True)]
         for reason, text in batch.get("unreadable", ()):
             pairs.append((None, text))
             self._problems["images cannot be read, and count as errors"].append(reason)

@@ -1,17 +1,19 @@
 """The four-stage word recognizer of Baek et al. (2019): rectifier, extractor, sequence stage and head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from lightning_lm.core.predictor import Prediction
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
+from lightning_lm.models.scene_text.search import Search
 from lightning_lm.models.scene_text.sequences import BiLSTM, MixerLSTM, ResidualLSTM
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 from lightning_lm.tasks.pictures.layers import ConvUnit
@@ -38,17 +40,29 @@ class SceneTextConfig:
     in_channels: int = 1
     resize: str = "stretch"
     widen: float = 0.0
+    charset_repeats: bool = False
+    decoding: str = "greedy"
+    lexicon: bytes | None = None
 
     def __post_init__(self) -> None:
         check_at_least(16, **{"model.channels": self.channels})
         check_at_least(4, **{"model.control_points": self.control_points})
         check_at_least(1, **{"model.hidden_size": self.hidden_size, "model.max_length": self.max_length})
+        check_choice("model.decoding", self.decoding, ("greedy", "search"))
+        if self.lexicon and self.decoding != "search":
+            raise UserError("A lexicon needs model.decoding=search.")
         if self.control_points % 2:
             raise UserError(
                 f"model.control_points must be even, for two rows of points, not {self.control_points}."
             )
         if self.max_length > MAX_LENGTH:
             raise UserError(f"model.max_length may be at most {MAX_LENGTH:,}, not {self.max_length:,}.")
+
+
+def usual_widening(arguments: Mapping[str, Any]) -> float:
+    """CTC reads a line at 3/4 of its aspect ratio, even if it was trained on words. TPS needs one width."""
+    head, rectifier = (str(arguments.get(*each)).lower() for each in (("head", "ctc"), ("rectifier", "none")))
+    return 0.75 if (head, rectifier) == ("ctc", "none") and arguments.get("resize") != "easyocr" else 0.0
 
 
 class SceneTextNetwork(nn.Module):
@@ -58,7 +72,7 @@ class SceneTextNetwork(nn.Module):
         super().__init__()
         height, width, in_channels = config.height, config.width, config.in_channels
         channels, hidden_size = config.channels, config.hidden_size
-        self.charset = Charset(config.charset)
+        self.charset = Charset(config.charset, config.charset_repeats)
         self.preprocess = Preprocess(height, width, in_channels, config.resize, config.widen)
 
         self.rectifier = _build(
@@ -100,6 +114,9 @@ class SceneTextNetwork(nn.Module):
         )
         if isinstance(config.head, nn.Module):
             self._check_head(torch.zeros(1, self.frames, features))
+        self.search = Search(config.charset, config.lexicon) if config.decoding == "search" else None
+        if self.search and not isinstance(self.head, CTCHead):
+            raise UserError("model.decoding=search needs the CTC head. Set model.decoding=greedy.")
         for unit in self.modules():
             if isinstance(unit, ConvUnit):
                 unit.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -120,8 +137,14 @@ class SceneTextNetwork(nn.Module):
 
     def decode(self, logits: Tensor) -> tuple[list[str], list[float]]:
         """Texts and confidences."""
+        readings = self.read(logits)
+        return [each.prediction for each in readings], [each.confidence or 0.0 for each in readings]
+
+    def read(self, logits: Tensor) -> list[Prediction]:
+        if self.search:
+            return list(map(self.search, logits.detach().float().softmax(2).nan_to_num().cpu().numpy()))
         rows, confidences = self.head.decode(logits)
-        return [self.charset.decode(row) for row in rows], confidences
+        return list(map(Prediction, map(self.charset.decode, rows), confidences))
 
     def fits(self, text: str, width: int = 0) -> bool:
         """Whether a text within the charset is short enough to be read, from a crop widened to `width`."""

@@ -1,37 +1,53 @@
-"""Word images to text."""
+"""Crops, or whole pictures, to text."""
 
-import glob
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, Self
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_lm.core.predictor import Inputs, Prediction, Predictor
+from lightning_lm.core.loading import load
+from lightning_lm.core.predictor import Prediction, Predictor
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
-from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_image
-from lightning_lm.io.memory import Data, is_data
+from lightning_lm.io.images import ImageSource, read_image
+from lightning_lm.io.memory import Data
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line
 from lightning_lm.models.scene_text.heads import AttentionHead
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
-from lightning_lm.models.scene_text.preprocess import by_width, to_batch
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, usual_widening
+from lightning_lm.models.scene_text.preprocess import to_batch
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
-from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.pictures.protocol import ScoringProtocol
+from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
+from lightning_lm.tasks.pictures.predictor import (
+    FindLines,
+    PicturePredictor,
+    each_image,
+    explain_pictures,
+    lines_of_pictures,
+)
+from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector, Read, rank, read_lines
+from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.viz.figures import is_page
 
+log = logging.getLogger(__name__)
+PIXELS_AT_ONCE = 20_000_000  # Crops are opened until they have this many, and then read.
+WHOLE_PICTURE = (
+    "A picture looks like more than one line of text, but is read as one. Add detect=true to find its lines."
+)
 
-class SceneTextPredictor(Predictor):
+
+class SceneTextPredictor(PicturePredictor):
     fields = ("prediction", "confidence", "error")
     rows_per_call = 512
     network: SceneTextNetwork
@@ -46,11 +62,13 @@ class SceneTextPredictor(Predictor):
         predictor.network.fold_norms()
         return predictor
 
-    def read(self, source: Source, options: ReadOptions) -> Inputs:
-        sets = open_sets(source, options, labelled=False)
-        columns = list(dict.fromkeys(column for images in sets for column in images.row(0)))
-        rows = ((images.row(i), images.source(i)) for images in sets for i in range(len(images)))
-        return Inputs(columns, [images.name for images in sets], rows)
+    def fields_for(self, options: dict[str, Any]) -> tuple[str, ...]:
+        fields = list(self.fields)
+        if self.network.search:
+            fields.insert(2, "character_confidences")
+        if options.get("detect") or options.get("detector"):
+            fields.insert(0, "box")
+        return tuple(fields)
 
     def predict(
         self,
@@ -60,6 +78,11 @@ class SceneTextPredictor(Predictor):
         allow: str | None = None,
         rotations: Sequence[int] = (),
         int8: bool = False,
+        second_look: bool | None = None,
+        detect: bool = False,
+        detector: storage.Location | Detector | None = None,
+        max_pixels: int = MAX_PIXELS,
+        min_confidence: float = MIN_CONFIDENCE,
     ) -> list[Prediction]:
         """One result for each image. An image that cannot be read gets its `error`, and no text.
 
@@ -69,34 +92,88 @@ class SceneTextPredictor(Predictor):
             allow: The only characters that may be read.
             rotations: Counter-clockwise turns in degrees to try as well. The surest reading wins.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
+            second_look: Read an unsure word again as if it were slanted, bent or on its side. By default
+                only a model with `decoding="search"` does.
+            detect: Find the text first. Each line then gives a result, in reading order, with its `box`
+                and its picture's `index`. A picture with no text gives one with no box.
+            detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
+            max_pixels: A larger picture is scaled down to this many for the detector.
+            min_confidence: A region whose characters are less sure than this on average is not text.
         """
-        check_at_least(1, batch_size=batch_size)
-        check_choice("value of int8", int8, (True, False))
-        angles, bias = _angles(rotations), self._bias(allow)
+        check_choice("value of detect", detect, (True, False))
+        read = self.reader(batch_size, allow, rotations, int8, second_look)
+        if detect or detector is not None:
+            return lines_of_pictures(images, self._line_reader(read, detector, max_pixels, min_confidence))
         results: list[Prediction] = []
-        pending = iter(_each(images))
+        pending, warn_once = iter(each_image(images)), cache(log.warning)
         while True:
-            views: dict[int, np.ndarray] = {}  # Keyed by result and angle. Only these small copies are kept.
-            start = len(results)
-            for index, source in enumerate(islice(pending, 8 * batch_size), start):
+            start, crops, pixels = len(results), {}, 0
+            for source in islice(pending, 8 * batch_size):
                 try:
-                    image = read_image(source)
+                    crops[len(results)] = image = read_image(source)
                 except UserError as error:
                     results.append(Prediction(None, error=str(error)))
                     continue
                 results.append(Prediction(""))
-                for angle in angles:
-                    views[360 * index + angle] = self.network.preprocess(_turned(image, angle))
+                if (pixels := pixels + image.width * image.height) > PIXELS_AT_ONCE:
+                    break
             if len(results) == start:
                 return results
-            for keys in by_width(views, batch_size):
-                logits = self.logits(to_batch([views[key] for key in keys]), bias, int8)
-                for key, text, confidence in zip(keys, *self.network.decode(logits), strict=True):
-                    best = results[key // 360]
-                    if best.confidence is None or _rank(text, confidence) > _rank(
-                        best.prediction, best.confidence
-                    ):
-                        best.prediction, best.confidence = text, confidence
+            for (index, image), reading in zip(crops.items(), read(list(crops.values())), strict=True):
+                results[index] = reading
+                if misfit := self._misfit(image, reading):
+                    warn_once(misfit)
+
+    def reader(
+        self,
+        batch_size: int = 32,
+        allow: str | None = None,
+        rotations: Sequence[int] = (),
+        int8: bool = False,
+        second_look: bool | None = None,
+    ) -> Read:
+        """A function from a list of crops to their readings, with the options of `predict`."""
+        check_at_least(1, batch_size=batch_size)
+        check_choice("value of int8", int8, (True, False))
+        check_choice("value of second_look", second_look, (True, False, None))
+        if second_look is None:
+            second_look = self.network.search is not None
+        logits = partial(self.logits, bias=self._bias(allow), int8=int8)
+        return partial(CropReader(self.network, logits, batch_size, second_look), angles=_angles(rotations))
+
+    def _line_reader(
+        self, read: Read, detector: storage.Location | Detector | None, max_pixels: int, min_confidence: float
+    ) -> FindLines:
+        check_at_least(0.0, min_confidence=min_confidence)
+        if not isinstance(detector, Detector):
+            name = os.fspath(detector or DETECTOR)
+            if name not in self._detectors:
+                self._detectors[name] = load(name, device=self.device, dtype=self.compute_dtype)
+            if not isinstance(loaded := self._detectors[name], Detector):
+                raise UserError(f"detector={name} is of the family {loaded.card.family}, and finds no text.")
+            detector = loaded
+        if not self.network.preprocess.any_width:
+            log.warning(self._too_narrow())
+        regions = detector.regions
+        return lambda image: read_lines(image, regions(image, max_pixels), read, min_confidence)
+
+    @cached_property
+    def _detectors(self) -> dict[str, Predictor]:
+        return {}
+
+    def _too_narrow(self) -> str:
+        way_out = "model.widen=0.75" if usual_widening(self.card.arguments) else f"checkpoint={RECOGNIZER}"
+        return f"This model squeezes a line into the width of a word. For long lines, set {way_out}."
+
+    def _misfit(self, image: Image.Image, reading: Prediction) -> str | None:
+        """Why the reading may be noise."""
+        shape = self.network.preprocess
+        is_photograph = min(image.size) > 300 and rank(reading) < 0.8
+        if is_photograph or is_no_single_line(image):
+            return WHOLE_PICTURE
+        if not shape.any_width and image.width / image.height > 3 * shape.width / shape.height:
+            return self._too_narrow()
+        return None
 
     @torch.inference_mode()
     def logits(self, images: Tensor, bias: Tensor | None = None, int8: bool = False) -> Tensor:
@@ -125,8 +202,8 @@ class SceneTextPredictor(Predictor):
             raise UserError(
                 f"allow has {missing!r}, which this model cannot read. It reads: {charset.characters}"
             )
-        bias = torch.full((len(charset),), -torch.inf)
-        bias[charset.encode(allow)] = 0
+        allowed = charset.spell(allow)
+        bias = torch.tensor([0 if character in allowed else -torch.inf for character in charset.characters])
         return torch.cat([torch.zeros(self.network.head.reserved), bias])
 
     def explain(
@@ -135,17 +212,33 @@ class SceneTextPredictor(Predictor):
         *,
         input: Source | None = None,
         data: dict[str, Any] | None = None,
-        limit: int = 60,
-        case_sensitive: bool = False,
+        limit: int | None = None,
+        case_sensitive: bool = True,
         batch_size: int = 32,
         allow: str | None = None,
         int8: bool = False,
+        detect: bool = False,
+        detector: storage.Location | Detector | None = None,
+        max_pixels: int = MAX_PIXELS,
+        min_confidence: float = MIN_CONFIDENCE,
     ) -> None:
-        """Draw a contact sheet of the `limit` worst readings of `input`: errors, then the least sure."""
+        """Draw a contact sheet of the 60 worst readings of `input`: errors, then the least sure.
+
+        With `detect`, draw the boxes and readings on its first 12 pictures. `limit` replaces either number.
+        """
         is_page(output)  # Refuses another ending before the work is done.
+        detect = detect or detector is not None
+        if limit is None:
+            limit = 12 if detect else 60
         check_at_least(1, limit=limit)
         if input is None:
             raise UserError("Say which images to show: input= an image, a folder or a gt.txt.")
+        if detect:
+            find = self._line_reader(
+                self.reader(batch_size, allow, int8=int8), detector, max_pixels, min_confidence
+            )
+            explain_pictures(output, input, ReadOptions(**data or {}), limit, find)
+            return
         protocol = ScoringProtocol(self.network.charset, case_sensitive)
         found = []
         for images in open_sets(input, ReadOptions(**data or {}), labelled=False):
@@ -197,36 +290,8 @@ class SceneTextPredictor(Predictor):
         storage.write_bytes(output, model.SerializeToString())
 
 
-def _each(images: Any) -> Iterable[ImageSource]:
-    """A table, folder, glob or list file stands for its images; anything else single is one image."""
-    single = str | bytes | bytearray | memoryview | os.PathLike | Image.Image | Readable
-    if isinstance(images, Mapping) and any(isinstance(value, single) for value in images.values()):
-        images = [images]  # one row
-    if isinstance(images, str | os.PathLike):
-        name = os.fspath(images)
-        if is_image_name(name) and not glob.has_magic(name) and not storage.is_folder(name):
-            return [name]
-    elif isinstance(images, np.ndarray):
-        is_one = images.ndim in (0, 2) or (images.ndim == 3 and images.shape[2] <= 4)
-        return [images] if is_one else images
-    elif not is_data(images):
-        return images if isinstance(images, Iterable) and not isinstance(images, single) else [images]
-    return (each.source(i) for each in open_sets(images, labelled=False) for i in range(len(each)))
-
-
 def _angles(rotations: Any) -> list[int]:
     listed = [rotations] if type(rotations) is int else rotations
     if not isinstance(listed, list | tuple) or not all(type(angle) is int for angle in listed):
         raise UserError(f"rotations must list whole degrees, like [90,180,270], not {rotations!r}.")
     return list(dict.fromkeys(angle % 360 for angle in (0, *listed)))
-
-
-def _turned(image: Image.Image, angle: int) -> Image.Image:
-    if not angle:
-        return image
-    return image.rotate(angle, Image.Resampling.BILINEAR, expand=True, fillcolor=image.getpixel((0, 0)))
-
-
-def _rank(text: str, confidence: float) -> float:
-    """A product of probabilities favours short texts, and a word on its side reads as a letter or two."""
-    return confidence ** (1 / len(text)) if text else 0

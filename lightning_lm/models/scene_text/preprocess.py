@@ -95,9 +95,14 @@ def to_batch(images: Sequence[np.ndarray]) -> torch.Tensor:
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
-def by_width(images: dict[int, np.ndarray], batch_size: int) -> list[list[int]]:
-    """The keys of `images` in batches of one width each: padding would change a reading."""
+def by_width(images: dict[int, np.ndarray], batch_size: int, usual_width: int) -> Iterator[list[int]]:
+    """The keys of `images` in batches of one width each: padding would change a reading.
+
+    A batch that is wider than usual has fewer images, and so takes no more memory.
+    """
     groups: dict[int, list[int]] = {}
     for key, pixels in images.items():
         groups.setdefault(pixels.shape[1], []).append(key)
-    return [keys[at : at + batch_size] for keys in groups.values() for at in range(0, len(keys), batch_size)]
+    for width, keys in groups.items():
+        size = max(batch_size * usual_width // max(width, usual_width), 1)
+        yield from (keys[at : at + size] for at in range(0, len(keys), size))

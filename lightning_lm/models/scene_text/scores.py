@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchmetrics.functional.text import char_error_rate
 
-from lightning_lm.tasks.pictures.protocol import ScoringProtocol, composed
+from lightning_lm.models.scene_text.protocol import ScoringProtocol, composed
 
 SUMS = 7
 

@@ -1,17 +1,15 @@
 """The contact sheet that `explain` draws."""
 
 import html
-import io
 import math
 import os
-import random
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageOps
 
 from lightning_lm.core.predictor import Prediction
 from lightning_lm.io import storage
-from lightning_lm.tasks.pictures.fonts import Fonts, bundled_folder
+from lightning_lm.tasks.pictures.overlay import Lettering, png
 from lightning_lm.viz.figures import image_tag, is_page, write_page
 
 PICTURE = (200, 50)
@@ -63,14 +61,8 @@ def _fitted(image: Image.Image) -> Image.Image:
     return ImageOps.pad(image.convert("RGB").resize(size), PICTURE, color="#f4f4f4", centering=(0, 0.5))
 
 
-def _png(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return file.getvalue()
-
-
 def _figure(entry: Entry) -> str:
-    images = "".join(image_tag(_png(_fitted(picture))) for picture in entry.pictures)
+    images = "".join(image_tag(png(_fitted(picture))) for picture in entry.pictures)
     caption = f"<b>{html.escape(entry.reading)}</b><small>{html.escape(entry.details)}</small>"
     if entry.result.error:
         caption += f"<small>{html.escape(entry.result.error)}</small>"
@@ -81,26 +73,18 @@ def _figure(entry: Entry) -> str:
 
 
 def _picture(title: str, entries: list[Entry]) -> bytes:
-    plain = [bundled_folder() / "DejaVuSans.ttf"]
-    fonts = {size: (Fonts(plain, size), Fonts(None, size)) for size in (13, 17)}
-
-    def write(canvas: Image.Image, at: tuple[int, int], text: str, size: int, colour: str) -> None:
-        text = "".join(c if c.isprintable() else "?" for c in text)
-        choices = (group.pick(needed, random.Random(0)) for needed in (text, "") for group in fonts[size])
-        glyph = next(filter(None, choices)).render(text)
-        canvas.paste(colour, (at[0] + glyph.left, at[1] + glyph.top), glyph.mask)
-
+    small, large = Lettering(13), Lettering(17)
     width, height = 2 * PICTURE[0] + 3 * PAD, PICTURE[1] + 2 * PAD + 40
     size = (COLUMNS * (width + PAD) + PAD, math.ceil(len(entries) / COLUMNS) * (height + PAD) + 44)
     sheet = Image.new("RGB", size, "white")
-    write(sheet, (PAD, 28), title, 17, COLOURS[None])
+    large.write(sheet, (PAD, 28), title, COLOURS[None])
     for index, entry in enumerate(entries):
         cell = Image.new("RGB", (width, height), "#f4f4f4")
         ImageDraw.Draw(cell).rectangle((0, 0, 3, height), COLOURS[entry.correct])
         for place, picture in enumerate(entry.pictures):
             cell.paste(_fitted(picture), (PAD + place * (PICTURE[0] + PAD), PAD))
-        write(cell, (PAD, height - 30), entry.reading, 17, COLOURS[entry.correct])
-        write(cell, (PAD, height - 10), entry.details, 13, "#666666")
+        large.write(cell, (PAD, height - 30), entry.reading, COLOURS[entry.correct])
+        small.write(cell, (PAD, height - 10), entry.details, "#666666")
         row, column = divmod(index, COLUMNS)
         sheet.paste(cell, (PAD + column * (width + PAD), 44 + row * (height + PAD)))
-    return _png(sheet)
+    return png(sheet)

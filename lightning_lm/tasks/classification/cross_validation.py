@@ -7,6 +7,7 @@ weights that give the least loss on held-out rows. That also calibrates it.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,7 +65,7 @@ class _Search:
         self.reduced = x.shape[0] < min(x.shape[1], MAX_GRAM_ROWS)
         self.x = x
         if self.reduced:
-            wide = x.astype(np.float64)
+            wide: Any = x.astype(np.float64)
             gram = (wide @ wide.T).toarray() if sparse.issparse(wide) else wide @ wide.T
             self.x = np.linalg.cholesky(gram + 1e-5 * np.eye(len(gram))).astype(np.float32)
 

@@ -35,11 +35,11 @@ class Mark:
     points: np.ndarray
 
 
-@dataclass(frozen=True)
 class MarkedPicture:
-    name: str
-    source: ImageSource
-    marks: list[Mark]
+    """Not a dataclass, which Lightning would take apart when it moves a batch to a device."""
+
+    def __init__(self, name: str, source: ImageSource, marks: list[Mark]) -> None:
+        self.name, self.source, self.marks = name, source, marks
 
     def image(self) -> Image.Image:
         return read_image(self.source, self.name)
@@ -95,14 +95,13 @@ def _marks(items: Any, place: str) -> list[Mark]:
     """From a list of objects, or from its JSON, as in a cell of a CSV file."""
     try:
         items = json.loads(items) if isinstance(items, str) else items
-        return [
-            _mark(item.get("text", item.get("transcription", "")), item["points"], place) for item in items
-        ]
+        pairs = [(each["text" if "text" in each else "transcription"], each["points"]) for each in items]
     except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(
             f'{place}: expected a list like [{{"text": "EXIT", "points": [[x, y], ...]}}], not '
             f"{str(items)[:60]!r}."
         ) from error
+    return [_mark(text, points, place) for text, points in pairs]
 
 
 def _lines(location: str, options: ReadOptions) -> Iterator[tuple[str, str]]:
@@ -145,7 +144,8 @@ def _from_table(source: Source, options: ReadOptions) -> Iterator[MarkedPicture]
             "lists each picture's words, with their text and points; data.label_column= names another."
         )
     for number, row in part.records():
-        image, place = row.get("image"), part.place(number)
+        image: Any = row.get("image")
+        place = part.place(number)
         if isinstance(image, dict):
             image = image.get("bytes") or image.get("path")
         if isinstance(image, str | os.PathLike):

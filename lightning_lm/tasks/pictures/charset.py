@@ -19,11 +19,13 @@ LATIN = PRINTABLE + _LETTERS + _LETTERS.upper() + "ßıİ€£¥¢₹₽₩§©�
 
 
 class Charset:
-    def __init__(self, characters: str) -> None:
+    """With `repeats`, a character may have several classes, as in some converted models."""
+
+    def __init__(self, characters: str, repeats: bool = False) -> None:
         if not isinstance(characters, str) or not characters:
             raise UserError(f"charset must be a string of characters, not {characters!r}.")
         repeated = "".join(character for character, count in Counter(characters).items() if count > 1)
-        if repeated:
+        if repeated and not repeats:
             raise UserError(f"charset repeats {repeated!r}. Give each character once.")
         self.characters = characters
         self._positions = {character: position for position, character in enumerate(characters)}

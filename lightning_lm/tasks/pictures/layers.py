@@ -1,6 +1,6 @@
 """The convolution units that the recognizer and the detector are built of."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,10 +30,10 @@ class ConvUnit(nn.Module):
         self.fixed_statistics = False
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, norm = self.conv, self.norm
-        if self.fixed_statistics and isinstance(norm, nn.BatchNorm2d):
+        conv, norm = self.conv, cast(Any, self.norm)
+        if self.fixed_statistics and isinstance(self.norm, nn.BatchNorm2d):
             # Scaling the kernel saves two passes over the maps.
-            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
             x = F.conv2d(x, weight, bias, conv.stride, conv.padding)
         else:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageChops, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 from lightning_lm.errors import UserError
 from lightning_lm.tasks.pictures.augment import BILINEAR, degrade, texture
@@ -69,11 +69,12 @@ class SyntheticText(SyntheticWords):
 
     def phrase(self, rng: random.Random, ems: float, *, plain: bool) -> tuple[str, Font]:
         """Text of about that length, and a font that draws it."""
+        space = " " if self.vocabulary.spells(" ") else ""
         while True:
             tokens = self.vocabulary.tokens(rng)
             text = next(tokens)
             while len(text) < 2 * ems - 3:
-                text += " " + next(tokens)
+                text += space + next(tokens)
             if font := self.fonts.pick(text, rng, plain=plain):
                 while " " in text and font.length(text) > 1.15 * ems * self.fonts.size:
                     text = text.rpartition(" ")[0]
@@ -120,7 +121,7 @@ class SyntheticText(SyntheticWords):
         for side in (-1, 1):
             if rng.random() < 0.15:  # the next line
                 down = side * round(size * rng.uniform(1.05, 1.3))
-                mask.paste(255, (rng.randint(-3 * size, size), top + down), ink.mask.transpose(0))
+                mask.paste(255, (rng.randint(-3 * size, size), top + down), ImageOps.mirror(ink.mask))
         if rng.random() < 0.06:
             y = top - ink.top + max(1, size // 8)
             ImageDraw.Draw(mask).line((left, y, mask.width - right, y), 255, max(1, size // 16))

@@ -11,8 +11,8 @@ import pytest
 import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.io.tables.options import ReadOptions
-from lightning_lm.models.scene_text.sources import open_sets
 from lightning_lm.tasks.pictures.charset import read_charset
+from lightning_lm.tasks.pictures.sources import open_sets
 
 WORDS = ["text", "red, green", "1,200"]
 

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.tables.options import ReadOptions
-from lightning_lm.models.scene_text.sources import open_sets
+from lightning_lm.tasks.pictures.sources import open_sets
 
 LABELS = ["007", 'say "hi", NA', "null", "Straße 字"]
 

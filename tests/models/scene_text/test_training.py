@@ -61,7 +61,7 @@ def test_the_recipe_learns_and_every_verb_takes_its_run(cli, make_set, tmp_path)
     assert exact.json["word_accuracy"] == 0.25
 
     cli("explain", f"checkpoint={run}", f"input={other}", f"output={tmp_path}/sheet.html")
-    assert "wrong: 2" in (tmp_path / "sheet.html").read_text("utf-8")
+    assert "wrong: 3" in (tmp_path / "sheet.html").read_text("utf-8")  # "CAB!" is not "cab"
     assert "gone.png" in cli("predict", f"checkpoint={run}", f"input={other}").rows[2]["error"]
 
 

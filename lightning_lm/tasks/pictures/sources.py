@@ -26,8 +26,8 @@ from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.io.tables.rows import Part
 from lightning_lm.io.tables.sheets import Sheet
-from lightning_lm.models.scene_text import layouts
-from lightning_lm.models.scene_text.image_sets import DatasetImages, ImageSet, LmdbSet
+from lightning_lm.tasks.pictures import layouts
+from lightning_lm.tasks.pictures.image_sets import DatasetImages, ImageSet, LmdbSet
 
 log = logging.getLogger(__name__)
 
@@ -282,7 +282,7 @@ def _checked(images: ImageSet, labelled: bool) -> ImageSet:
             raise UserError(
                 f"The label of {images.place(index)} is a list or JSON, not its text: {label[:60]!r}. "
                 "Give the text alone (data.label_column=). If this set marks words in whole pictures, "
-                "crop them first."
+                "train recipe=text_detector on it, evaluate with detect=true, or crop them first."
             )
     if isinstance(images.source(0), str):
         _check_paths(images, tried)

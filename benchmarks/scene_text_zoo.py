@@ -1,0 +1,93 @@
+"""`bench suite=scene_text_zoo`: the zoo's recognizers against PP-OCRv6 small, from files' bytes to text.
+
+The peer is the ONNX file in the `rapidocr` package, and runs in ONNX Runtime in batches of like shape. Where
+that package is absent, `scene-text-small` stands in as the peer of one `info_` case.
+"""
+
+import importlib.util
+import io
+import math
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lightning_lm import load
+from lightning_lm.errors import import_extra
+from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
+from lightning_lm.tasks.pictures.fonts import bundled_fonts
+from lightning_lm.tasks.pictures.sources import open_sets
+from lightning_lm.tasks.pictures.synthetic import SyntheticWords
+from lightning_lm.tasks.pictures.vocabulary import manual_words
+
+from .harness import Result, Settings, median_seconds, result
+
+HEIGHT = 48
+
+
+def run(settings: Settings) -> Iterator[Result]:
+    files = [_jpeg(image) for image in _crops(settings, 4 if settings.quick else 256)]
+    base = load("scene-text-base")
+    work: dict[str, Callable[[], object]] = {
+        "read_base": partial(base.predict, files),
+        "info_base_one_look": partial(base.predict, files, second_look=False),
+        "info_small": partial(load("scene-text-small").predict, files),
+    }
+    name = "PP-OCRv6 small"
+    if (package := importlib.util.find_spec("rapidocr")) and package.origin:
+        work["peer"] = partial(_Paddle(next(Path(package.origin).parent.rglob("*v6*rec*.onnx"))), files)
+    else:
+        name, work = "scene-text-small", {"info_base": work["read_base"], "peer": work["info_small"]}
+    work = {case: each for case, each in work.items() if case == "peer" or settings.wants(case)}
+    seconds = median_seconds(work, 1 if settings.quick else 5)
+    peer = len(files) / seconds.pop("peer")
+    for case, taken in seconds.items():
+        yield result(case, len(files) / taken, peer, "crops/s", against=name)
+
+
+def _crops(settings: Settings, count: int) -> list[Image.Image]:
+    """A sample of `data.train`, or else synthetic words."""
+    rng = random.Random(0)
+    if settings.data is None:
+        words = SyntheticWords(Charset(PRINTABLE), fonts=bundled_fonts(), words=manual_words())
+        return [words.sample(rng)[0] for _ in range(count)]
+    rows = [(images, i) for images in open_sets(settings.data, labelled=False) for i in range(len(images))]
+    return [images.image(i) for images, i in rng.sample(rows, min(count, len(rows)))]
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=95)
+    return file.getvalue()
+
+
+class _Paddle:
+    def __init__(self, path: Path) -> None:
+        onnxruntime = import_extra("onnxruntime", "onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        characters = self.session.get_modelmeta().custom_metadata_map["character"].splitlines()
+        self.symbols = ["", *characters, " "]
+
+    def __call__(self, files: list[bytes]) -> list[str]:
+        """Each batch is padded only to its own widest crop, and not to the 320 pixels that rapidocr takes."""
+        images = [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
+        scaled = (
+            each.resize((max(math.ceil(HEIGHT * each.width / each.height), 16), HEIGHT)) for each in images
+        )
+        pixels = sorted(map(np.asarray, scaled), key=lambda each: each.shape[1])
+        texts = []
+        for start in range(0, len(pixels), 8):
+            group = pixels[start : start + 8]
+            batch = np.zeros((len(group), 3, HEIGHT, group[-1].shape[1]), np.float32)
+            for row, each in zip(batch, group, strict=True):
+                row[:, :, : each.shape[1]] = each[:, :, ::-1].transpose(2, 0, 1) / 127.5 - 1
+            for best in self.session.run(None, {"x": batch})[0].argmax(2):
+                texts.append("".join(self.symbols[i] for i in best[np.diff(best, prepend=0) != 0]))
+        return texts

@@ -1,0 +1,70 @@
+"""What the recognizer's and the detector's predictors share: their inputs, and whole pictures' results."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lightning_lm.core.predictor import Inputs, Prediction, Predictor
+from lightning_lm.errors import UserError
+from lightning_lm.io import storage
+from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_image
+from lightning_lm.io.memory import is_data
+from lightning_lm.io.sources import Source
+from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.tasks.pictures.overlay import write_overlays
+from lightning_lm.tasks.pictures.sources import open_sets
+
+FindLines = Callable[[Image.Image], list[Prediction]]
+
+
+class PicturePredictor(Predictor):
+    def read(self, source: Source, options: ReadOptions) -> Inputs:
+        sets = open_sets(source, options, labelled=False)
+        columns = list(dict.fromkeys(column for images in sets for column in images.row(0)))
+        rows = ((images.row(i), images.source(i)) for images in sets for i in range(len(images)))
+        return Inputs(columns, [images.name for images in sets], rows)
+
+
+def lines_of_pictures(images: Any, find: FindLines) -> list[Prediction]:
+    """Each picture's lines. One that has none, or that cannot be opened, still gets a result."""
+    results = []
+    for index, source in enumerate(each_image(images)):
+        try:
+            image = read_image(source)
+        except UserError as error:
+            results.append(Prediction(None, error=str(error), index=index))
+            continue
+        results += [replace(line, index=index) for line in find(image) or [Prediction("")]]
+    return results
+
+
+def explain_pictures(
+    output: storage.Location, source: Source, options: ReadOptions, limit: int, find: FindLines
+) -> None:
+    sets = open_sets(source, options, labelled=False)
+    places = islice(((images, i) for images in sets for i in range(len(images))), limit)
+    opened = ((images.place(i), images.image(i)) for images, i in places)
+    write_overlays(output, ((name, image, find(image)) for name, image in opened), sum(map(len, sets)))
+
+
+def each_image(images: Any) -> Iterable[ImageSource]:
+    """A table, folder, glob or list file stands for its images; anything else single is one image."""
+    single = str | bytes | bytearray | memoryview | os.PathLike | Image.Image | Readable
+    if isinstance(images, Mapping) and any(isinstance(value, single) for value in images.values()):
+        images = [images]  # one row
+    if isinstance(images, str | os.PathLike):
+        name = os.fspath(images)
+        if is_image_name(name) and not glob.has_magic(name) and not storage.is_folder(name):
+            return [name]
+    elif isinstance(images, np.ndarray):
+        is_one = images.ndim in (0, 2) or (images.ndim == 3 and images.shape[2] <= 4)
+        return [images] if is_one else images
+    elif not is_data(images):
+        return images if isinstance(images, Iterable) and not isinstance(images, single) else [images]
+    return (each.source(i) for each in open_sets(images, labelled=False) for i in range(len(each)))
