@@ -1,4 +1,4 @@
-"""Three zoo models at work, offline: python examples/zoo_tour.py FOLDER_FOR_THE_PICTURES"""
+"""Four zoo models at work, offline: python examples/zoo_tour.py FOLDER_FOR_THE_PICTURES"""
 
 import sys
 from pathlib import Path
@@ -21,11 +21,20 @@ def main(folder: Path) -> None:
     sentiment.explain(folder / "heatmap.html", text=REVIEW)
     print(f"{REVIEW}\n  {sentiment.predict(REVIEW)[0].summary()}. Its heatmap: {folder / 'heatmap.html'}")
 
-    sign = Image.new("RGB", (190, 64), "darkgreen")
-    ImageDraw.Draw(sign).text((95, 32), "Bakery", "ivory", ImageFont.load_default(48), "mm")
-    sign.rotate(8, Image.Resampling.BICUBIC, expand=True, fillcolor="darkgreen").save(folder / "sign.png")
-    (read,) = lightning_lm.load("scene-text-small").predict([folder / "sign.png"])
-    print(f"{folder / 'sign.png'}\n  Reads as {read.prediction!r} (confidence {read.confidence:.2f})")
+    notice = Image.new("RGB", (420, 230), "darkgreen")
+    for y, size, text in (
+        (60, 54, "Corner Bakery"),
+        (130, 28, "Open daily from 7:30"),
+        (180, 28, "Fresh bread, $3.25"),
+    ):
+        ImageDraw.Draw(notice).text((210, y), text, "ivory", ImageFont.load_default(size), "mm")
+    picture = folder / "sign.png"
+    notice.rotate(8, Image.Resampling.BICUBIC, expand=True, fillcolor="grey").save(picture)
+    reader = lightning_lm.load("scene-text-base")
+    reader.explain(folder / "boxes.png", input=str(picture), detect=True)
+    print(f"{picture}, with its lines marked in {folder / 'boxes.png'}")
+    for line in reader.predict(picture, detect=True):
+        print(f"  Reads {line.prediction!r} (confidence {line.confidence:.2f})")
 
     print("violin\n  Is near", ", ".join(lightning_lm.load("word2vec-wiki").neighbours("violin", top=6)))
 

@@ -91,6 +91,10 @@ def test_examples_run(page, cli, reviews, language_model, classifier, tmp_path, 
     for name in ("crops", "photos"):
         shutil.copytree(ROOT / "tests/formats/1/crops", name)
     Image.open("crops/good.png").save("photos/sign.jpg")
+    Path("marked").mkdir()
+    for name in "ab":
+        shutil.copy(ROOT / "tests/pictures/line.png", f"marked/{name}.png")
+        Path(f"marked/gt_{name}.txt").write_text("2,2,450,2,450,30,2,30,Please keep this letter\n")
     Path("articles.txt").write_text("The river flows to the sea.\nThe orchestra played music.\n" * 10)
     write_imdb_and_stsb()
     for language, code in examples(page):

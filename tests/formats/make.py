@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+import torch
 import transformers
 from PIL import Image, ImageDraw
 
@@ -24,10 +25,12 @@ RUNS = {
     "tfidf": ["tfidf", "data.batch_size=12"],
     "few_shot": ["few_shot", "init_from=encoder", "data.batch_size=12"],
     "scene_text": ["scene_text", "model.channels=16", "model.hidden_size=4", "model.charset=abdgo"],
+    "text_detector": ["text_detector", "model.channels=4", "data.crop_size=64", "data.batch_size=2"],
     "lda": ["lda", "model.num_topics=3"],
     "word2vec": ["word2vec", "model.embedding_size=21", "model.subsample=0"],
     "multisense": ["multisense", "model.embedding_size=21", "model.subsample=0"],
 }
+DATA = {"scene_text": "crops", "text_detector": "crops/marks.txt"}
 
 
 def answer(family):
@@ -35,6 +38,9 @@ def answer(family):
     models = map(lightning_lm.load, (family, f"{family}/checkpoints/step-00000002.ckpt"))
     if family == "scene_text":
         return [model.predict(["crops/good.png"])[0].confidence for model in models]
+    if family == "text_detector":
+        images = torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)
+        return [number for model in models for number in model.forward(images)[0, :, 5, 5].tolist()]
     if family in ("tfidf", "few_shot"):
         return [number for model in models for number in model.logits(["A very good film"])[0].tolist()]
     return [number for model in models for number in model.embed(["A very good film"])[0].tolist()]
@@ -48,6 +54,8 @@ def write_data():
         ImageDraw.Draw(image := Image.new("L", (32, 16), 255)).text((2, 2), word)
         image.save(f"crops/{word}.png")
     Path("crops/gt.txt").write_text("good.png\tgood\nbad.png\tbad\n")
+    marks = '[{"transcription": "a", "points": [[2, 2], [30, 2], [30, 14], [2, 14]]}]'
+    Path("crops/marks.txt").write_text(f"good.png\t{marks}\nbad.png\t{marks}\n")
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     sizes = {
         "hidden_size": 4,
@@ -69,8 +77,12 @@ if __name__ == "__main__":
     families = sys.argv[2:] or list(RUNS)
     for family in families:
         recipe, *settings = RUNS[family]
-        data = "crops" if family == "scene_text" else "texts.csv"
-        common = [f"data.train={data}", "trainer.max_steps=2", "hardware=cpu", f"output_dir={family}"]
+        common = [
+            f"data.train={DATA.get(family, 'texts.csv')}",
+            "trainer.max_steps=2",
+            "hardware=cpu",
+            f"output_dir={family}",
+        ]
         lightning_lm.train(recipe, [*settings, *common])
     Path("answers.json").write_text(json.dumps({family: answer(family) for family in families}) + "\n")
     for unneeded in [

@@ -24,11 +24,11 @@ def test_every_family_has_a_run_of_the_present_version():
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
 def test_a_stored_run(run, cli, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
-    answer, family = runpy.run_path(str(HERE / "make.py"))["answer"], run.name
+    maker, family = runpy.run_path(str(HERE / "make.py")), run.name
     monkeypatch.chdir(shutil.copytree(run.parent, tmp_path / "stored"))
     expected = json.loads(Path("answers.json").read_text())[family]
-    assert answer(family) == pytest.approx(expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7)
-    data = "crops" if family == "scene_text" else "texts.csv"
+    assert maker["answer"](family) == pytest.approx(expected, rel=1e-3, abs=0.03 if family == "lda" else 1e-7)
+    data = maker["DATA"].get(family, "texts.csv")
     resume = ["train", f"resume={family}", f"data.train={data}"]
     if family in ("tfidf", "few_shot"):  # one pass is all that they take
         assert cli(*resume).json["val_accuracy"] == 1
