@@ -12,12 +12,12 @@ from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.preprocess import by_width, to_batch
 from lightning_lm.tasks.pictures.reading import rank
 
-UNSURE = 0.7  # A word below this confidence gets a second look,
+UNSURE = 0.4  # A word below this confidence gets a second look,
 STRIPS = 8  # for which it is cut into this many upright strips that slide up or down.
 _X = np.linspace(-0.5, 0.5, STRIPS + 1)
 #: Where the middle of the text may run, from -0.5 to 0.5 of the room that it has: up, down, and two arches.
 PATHS = (-_X, _X, 4 * _X**2 - 0.5, 0.5 - 4 * _X**2)
-BAND = 0.6  # the share of the crop's height that such text fills
+BAND = 0.7  # the share of the crop's height that such text fills
 
 
 @dataclass(frozen=True)
