@@ -20,6 +20,8 @@ from lightning_lm.errors import UserError, import_extra
 
 log = logging.getLogger(__name__)
 
+#: Keeping a private Ray on loopback rests on its internals, so each new release needs checking.
+PRIVATE_RELEASE = "2.61"
 # Despite its name it works on Linux too, and Ray reads it once, on import. Unless it is 0, Ray swaps
 # 127.0.0.1 for the outward address, which it finds with a socket aimed at a public DNS server.
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
@@ -56,6 +58,11 @@ def _private() -> Iterator[None]:
         ray = import_extra("ray", "cluster")
         if ray.is_initialized():
             raise UserError("Ray is already running in this process. To use that one, set address to 'auto'.")
+        if not ray.__version__.startswith(f"{PRIVATE_RELEASE}."):
+            raise UserError(
+                f"Only Ray {PRIVATE_RELEASE} is known to stay on this machine, not {ray.__version__}. Run: "
+                f'pip install "ray=={PRIVATE_RELEASE}.*". Or join a cluster, with hardware=ray_cluster.'
+            )
         if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
             raise UserError(
                 "Ray was imported before the parameter server could confine it to this machine. "
@@ -66,7 +73,7 @@ def _private() -> Iterator[None]:
         # Where this file is missing from HOME, Ray asks the clouds' metadata services, opt-out or not.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         log.info("Starting a private Ray on this machine.")
-        _log_notices(ray)
+        _log_notices()
         try:
             with _environment(HOME=folder), _own_sigterm_handler():
                 ray.init(
@@ -102,7 +109,7 @@ def _joined(address: str) -> Iterator[None]:
     here = {} if address == "auto" else {"_node_ip_address": _own_address_towards(address)}
     with _environment(**_SETTINGS):
         ray = import_extra("ray", "cluster")
-        _log_notices(ray)
+        _log_notices()
         try:
             try:
                 with _own_sigterm_handler():
@@ -122,9 +129,11 @@ def _joined(address: str) -> Iterator[None]:
             ray.shutdown()
 
 
-def _log_notices(ray: Any) -> None:
+def _log_notices() -> None:
     """Whatever `log_to_driver` says, Ray prints its notices of failed tasks to stdout, among the results."""
-    worker = ray._private.worker
+    worker = sys.modules.get("ray._private.worker")
+    if worker is None or not hasattr(worker, "print_to_stdstream"):  # a cluster may have any release
+        return
     _session.callback(setattr, worker, "print_to_stdstream", worker.print_to_stdstream)
     worker.print_to_stdstream = lambda data, *_, **__: log.debug("Ray: %s", "\n".join(data["lines"]))
 

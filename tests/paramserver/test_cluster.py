@@ -8,12 +8,13 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import walled_cluster
 
 from lightning_lm.errors import UserError
-from lightning_lm.paramserver import JobFailed, ParameterServer, Table
+from lightning_lm.paramserver import JobFailed, ParameterServer, Table, ray_session
 
 
 def count(worker, table, snapshot, cut):
@@ -78,6 +79,20 @@ def test_a_missing_token_or_cluster_is_named_before_ray_is_imported(monkeypatch,
         with pytest.raises(UserError, match="No Ray cluster answers"):
             server.run(print)
     assert "ray" not in sys.modules
+
+
+def test_only_a_private_ray_needs_the_release_that_was_checked(monkeypatch):
+    calls = []
+    ray = SimpleNamespace(__version__="2.70.0", is_initialized=lambda: False, nodes=list, shutdown=list)
+    ray.init = lambda address, **_: calls.append(address)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(ray_session, "_users", [])
+    monkeypatch.setattr(ray_session, "_session", ExitStack())
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "secret")
+    with pytest.raises(UserError, match=r'pip install "ray==2\.61'), ray_session.connected("local"):
+        pass
+    with ray_session.connected("auto"):
+        assert calls == ["auto"]
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """The operations that XLNet spends its time in, each on the fastest route that the device has."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+from lightning_lm.torch_internals import has_onednn_linear, onednn_linear
 
 #: torch's function, and oneDNN's name and algorithm for it.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], str, str]] = {
@@ -24,15 +26,10 @@ def _eager_on_cpu(x: Tensor) -> bool:
     return x.device.type == "cpu" and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
-@cache
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-
-
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
     """activation(x @ weight.T + bias) by oneDNN, which does not know autograd."""
     name, algorithm = ACTIVATIONS[activation][1:] if activation else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, name, [], algorithm)
+    return onednn_linear(x, weight, bias, name, algorithm)
 
 
 class _Linear(torch.autograd.Function):
@@ -66,7 +63,8 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         in_fp32 = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (in_fp32 and self.weight.numel() >= ONEDNN_WEIGHTS and _eager_on_cpu(x) and _has_onednn()):
+        large = self.weight.numel() >= ONEDNN_WEIGHTS
+        if not (in_fp32 and large and _eager_on_cpu(x) and has_onednn_linear()):
             y = super().forward(x)
         elif torch.is_grad_enabled():
             y = _Linear.apply(x, self.weight, self.bias)

@@ -26,6 +26,7 @@ from lightning_lm.plugins.ddp.large_batch import (
     scaled_lr,
 )
 from lightning_lm.plugins.precision.plugin import ScaledPrecision
+from lightning_lm.torch_internals import broadcast_buffers
 
 
 class LargeBatchDDPStrategy(DDPStrategy):
@@ -178,7 +179,7 @@ class LargeBatchDDPStrategy(DDPStrategy):
         # DDP would send rank 0's buffers during the first batch, which not every rank may have.
         if self.exact_evaluation and isinstance(self.model, DistributedDataParallel):
             if self.model.will_sync_module_buffers():
-                self.model._sync_buffers()
+                broadcast_buffers(self.model)
             self.model.require_forward_param_sync = False
 
     def all_gather(self, tensor: Tensor, group: Any | None = None, sync_grads: bool = False) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_lm.torch_internals import add_to_each
+
 BUILD_COMMAND = (
     "APEX_CPP_EXT=1 APEX_CUDA_EXT=1 pip install --no-build-isolation git+https://github.com/NVIDIA/apex"
 )
@@ -94,7 +96,7 @@ class ApexAdam:
             for param in cohort:
                 optimizer.state[param] = {key: state[param][key] for key in ("exp_avg", "exp_avg_sq")}
             optimizer.step()
-        torch._foreach_add_([state[param]["step"] for param in params], 1)
+        add_to_each([state[param]["step"] for param in params], 1)
 
     def _optimizer_for(self, cohort: list[Tensor], adam_w_mode: bool) -> Optimizer:
         key = tuple(map(id, cohort))

@@ -14,6 +14,7 @@ from torch.optim.adam import adam
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins.optim.apex import BUILD_COMMAND, ApexAdam, apex_status
+from lightning_lm.torch_internals import add_to_each
 
 log = logging.getLogger(__name__)
 
@@ -205,8 +206,8 @@ class FusedAdam(Optimizer):
         steps = [state["step"] for state in states]
         if not group["bias_correction"]:
             # torch's kernels always divide by 1 - beta ** step, which is exactly 1 for a large enough count.
-            torch._foreach_add_(steps, 1)
-            steps = list(torch._foreach_add(steps, 1e30))
+            add_to_each(steps, 1)
+            steps = [torch.full_like(step, 1e30) for step in steps]
         adam(
             params,
             [param.grad for param in params],  # type: ignore[misc]

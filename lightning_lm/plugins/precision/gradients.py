@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from lightning_lm.torch_internals import check_and_unscale, multiply_each
+
 
 def gradients_of(params: Iterable[Tensor]) -> list[Tensor]:
     return [grad for param in params if (grad := param.grad) is not None]
@@ -45,7 +47,7 @@ def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tens
     for place, group in by_device.items():
         overflow = overflow.to(place)
         inverse = torch.full((), 1 / scale, dtype=torch.float32, device=place)
-        torch._amp_foreach_non_finite_check_and_unscale_(group, overflow, inverse)
+        check_and_unscale(group, overflow, inverse)
     return overflow.to(device)
 
 
@@ -53,8 +55,9 @@ def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tens
 def unscale_and_clip(grads: list[Tensor], scale: float, max_norm: float, device: torch.device) -> Tensor:
     """`unscale` and `clip_grad_norm_` with one write instead of two. The norm shows any overflow."""
     norm = torch.nn.utils.get_total_norm(grads) / scale
-    if grads:
-        torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1.0).item() / scale)
+    factor = (max_norm / (norm + 1e-6)).clamp(max=1.0) / scale
+    for place in {grad.device for grad in grads}:  # the factor stays a tensor, so that no GPU is waited for
+        multiply_each([grad for grad in grads if grad.device == place], factor.to(place))
     return (~norm.isfinite()).to(device, torch.float32)
 
 

@@ -8,6 +8,8 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lightning_lm.torch_internals import copy_each
+
 
 class ScheduleHold:
     """Makes per-step schedulers ignore `step()`, be it Lightning or the module that calls it."""
@@ -62,10 +64,12 @@ class RunningStatistics:
 
     def begin_step(self) -> None:
         if self._layers and not self._in_step:
-            self._saved = list(torch._foreach_mul(self._buffers(), 1))
+            buffers = self._buffers()
+            self._saved = [torch.empty_like(buffer) for buffer in buffers]
+            copy_each(self._saved, buffers)
             self._in_step = True
 
     def end_step(self, skipped: bool) -> None:
         if skipped and self._saved:
-            torch._foreach_copy_(self._buffers(), self._saved)
+            copy_each(self._buffers(), self._saved)
         self._in_step = False

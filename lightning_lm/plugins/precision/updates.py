@@ -186,7 +186,8 @@ class ScaledUpdates:
         if news != self._logged and not self._trainer.barebones:
             self._logged = news
             values = {"loss_scale": self._scaler.scale, "skipped_steps": float(self._scaler.skipped_steps)}
-            self._module.log_dict(values, on_step=True, on_epoch=False)
+            on_host = {name: torch.tensor(value) for name, value in values.items()}  # a number is uploaded
+            self._module.log_dict(on_host, on_step=True, on_epoch=False)
 
     def _loss_is_bad(self) -> bool:
         bad = self._loss is not None and not self._loss.isfinite().all()

@@ -1,0 +1,9 @@
+"""Prints each dependency of pyproject.toml at its lower bound, as a requirements file."""
+
+import tomllib
+from pathlib import Path
+
+if __name__ == "__main__":
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
+    for requirement in project["dependencies"]:
+        print(requirement.partition(",")[0].replace(">=", "=="))

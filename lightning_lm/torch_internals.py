@@ -1,0 +1,146 @@
+"""Every use of torch's private operators. Each is tried before its first use, and has a public way round."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+log = logging.getLogger(__name__)
+
+
+def _passes(name: str, trial: Callable[[], Any]) -> bool:
+    try:
+        with torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+            return bool(trial())
+    except Exception as error:  # Another release may have dropped the operator, or changed its arguments.
+        log.debug("This torch has no usable %s: %s", name, error)
+        return False
+
+
+def _in_place(name: str, public: Callable[..., None], example: Callable[[], tuple]) -> Callable[..., None]:
+    """`torch.NAME` if it leaves the arguments of an `example` as `public` does, and else `public`."""
+
+    def same_effect() -> bool:
+        theirs, ours = example(), example()
+        attrgetter(name)(torch)(*theirs)
+        public(*ours)
+        return repr(theirs) == repr(ours)
+
+    @cache
+    def chosen() -> Callable[..., None]:
+        return attrgetter(name)(torch) if _passes(name, same_effect) else public
+
+    return lambda *arguments: chosen()(*arguments)
+
+
+def _add_to_each(tensors: Sequence[Tensor], number: float) -> None:
+    for tensor in tensors:
+        tensor.add_(number)
+
+
+def _multiply_each(tensors: Sequence[Tensor], factor: Tensor | float) -> None:
+    for tensor in tensors:
+        tensor.mul_(factor)
+
+
+def _copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
+def _check_and_unscale(grads: Sequence[Tensor], overflow: Tensor, inverse_scale: Tensor) -> None:
+    for grad in grads:
+        overflow.masked_fill_(~grad.isfinite().all(), 1)
+        grad.mul_(inverse_scale)
+
+
+def _examples(*values: float) -> list[Tensor]:
+    return [torch.full((2,), value, dtype=torch.float32) for value in values]
+
+
+def _number(value: float) -> Tensor:
+    return torch.full((), value, dtype=torch.float32)
+
+
+add_to_each = _in_place("_foreach_add_", _add_to_each, lambda: (_examples(1, 2), 1))
+multiply_each = _in_place("_foreach_mul_", _multiply_each, lambda: (_examples(1, 2), _number(3)))
+copy_each = _in_place("_foreach_copy_", _copy_each, lambda: (_examples(1, 2), _examples(3, 4)))
+check_and_unscale = _in_place(
+    "_amp_foreach_non_finite_check_and_unscale_",
+    _check_and_unscale,
+    lambda: (_examples(2, torch.inf), _number(0), _number(0.5)),
+)
+
+
+@cache
+def cpu_supports(dtype: torch.dtype) -> bool:
+    """Whether oneDNN has kernels for this half dtype on this CPU."""
+    name = "_is_mkldnn_bf16_supported" if dtype == torch.bfloat16 else "_is_mkldnn_fp16_supported"
+    return torch.backends.mkldnn.is_available() and _passes(name, lambda: getattr(torch.ops.mkldnn, name)())
+
+
+def cpu_converts_bf16() -> bool:
+    """oneDNN also claims bf16 on older AVX-512 processors, where it converts each number."""
+    return _passes(
+        "_is_avx512_bf16_supported",
+        lambda: torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported(),
+    )
+
+
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none", algorithm: str = ""
+) -> Tensor:
+    """activation(x @ weight.T + bias), without autograd. Ask `has_onednn_linear` first."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], algorithm)
+
+
+def onednn_packed(weight: Tensor, rows: int) -> Tensor:
+    """The weight in the layout that `onednn_linear` wants for so many rows."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+
+
+@cache
+def has_onednn_linear(dtype: torch.dtype = torch.float32) -> bool:
+    """Whether the two functions above work in `dtype`, on a CPU where they are worth using."""
+
+    def exact() -> bool:
+        weight = (torch.arange(12) - 6).view(3, 4).to(dtype)
+        x, bias = weight[1:], weight[:, 0].contiguous()
+        return torch.equal(onednn_linear(x, onednn_packed(weight, 32)), F.linear(x, weight)) and torch.equal(
+            onednn_linear(x, weight, bias, "relu"), F.linear(x, weight, bias).relu()
+        )
+
+    if not (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    ):
+        return False
+    supported = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_supports(dtype))
+    return supported and _passes("_linear_pointwise", exact)
+
+
+def broadcast_buffers(model: DistributedDataParallel) -> None:
+    """Give every rank the first one's buffers, as DDP does before a forward pass."""
+    if hasattr(model, "_sync_buffers"):
+        model._sync_buffers()
+        return
+    for name, buffer in model.module.named_buffers():
+        if name not in model.parameters_to_ignore:
+            dist.broadcast(buffer.data, group=model.process_group, group_src=0)
+
+
+def abort_process_group() -> None:
+    """Leave the job without waiting for any other rank: `ncclCommAbort`, and not `ncclCommDestroy`."""
+    if not dist.is_initialized():
+        return
+    if hasattr(dist.distributed_c10d, "_abort_process_group"):
+        dist.distributed_c10d._abort_process_group()
+        return
+    dist.group.WORLD.abort()  # type: ignore[union-attr]
+    dist.destroy_process_group()
