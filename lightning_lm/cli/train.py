@@ -127,10 +127,10 @@ def _new(request: Request, folder: str, mark: str | None) -> dict[str, Any]:
     for node, key in ((config, "init_from"), (config["data"], "teacher")):
         if isinstance(node.get(key), str) and storage.exists(node[key]):
             node[key] = storage.absolute(node[key])
-        if config["overwrite"] and f"{node.get(key)}/".startswith(f"{folder}/"):
-            raise UserError(
-                f"{key} is inside output_dir, and would be overwritten. Choose another output_dir."
-            )
+            if config["overwrite"] and storage.is_within(node[key], folder):
+                raise UserError(
+                    f"{key} is inside output_dir, and would be overwritten. Choose another output_dir."
+                )
     config |= {"output_dir": folder, "resume": None, "slurm_job": mark}
     if request.sweep is not None:
         config["sweep"] = request.sweep.folder.rpartition("/")[2]

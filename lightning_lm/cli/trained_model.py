@@ -47,7 +47,10 @@ def options_for(method: Callable[..., Any], config: dict[str, Any], *used: str) 
 
 def _belongs_to_model(folder: str, path: str) -> bool:
     own = (".safetensors", ".yaml", ".ckpt", ".model", ".json")
-    return path == storage.join(folder, "model") or (path.startswith(f"{folder}/") and path.endswith(own))
+    model = storage.join(folder, "model")
+    if storage.is_within(path, model) and storage.is_within(model, path):
+        return True
+    return storage.is_within(path, folder) and path.lower().endswith(own)
 
 
 def check_output(config: dict[str, Any], inputs: list[str]) -> None:

@@ -25,8 +25,25 @@ def is_url(location: Location) -> bool:
 
 
 def absolute(location: Location) -> str:
+    """With "/" between its parts, which Windows takes too."""
     text = os.fspath(location).removeprefix("file://")
-    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+    if is_url(text):
+        return text.rstrip("/")
+    return os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/")
+
+
+def is_within(location: Location, folder: Location) -> bool:
+    """Whether `location` is `folder` or lies below it, however the two are spelled."""
+
+    def spellings(place: Location) -> list[str]:
+        place = absolute(place)
+        if is_url(place):
+            return [join(place, "")]
+        return [
+            join(os.path.normcase(each).replace(os.sep, "/"), "") for each in (place, os.path.realpath(place))
+        ]
+
+    return any(inner.startswith(outer) for inner in spellings(location) for outer in spellings(folder))
 
 
 def join(location: Location, *names: str) -> str:
