@@ -18,6 +18,8 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from lightning_lm.errors import UserError
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 
+#: The release that `make test-xla` runs. torch-xla does not follow every release of torch.
+XLA_RELEASE = "2.9.0"
 _work: list[Callable[[int], None]] = []  # inherited by the forks, so that no model is pickled
 _ranks: set[int] = set()  # those of this process, if it is one of the forks; two on a TPU v2 or v3
 
@@ -28,10 +30,10 @@ def count_cores() -> int:
     try:
         import torch_xla  # noqa: F401
     except ImportError as error:
-        release = ".".join(torch.__version__.split(".")[:2])
         raise UserError(
-            f"hardware=tpu needs the torch-xla of this torch ({error}). On a TPU machine, run: "
-            f'pip install "torch-xla[tpu]=={release}.*". Anywhere else, use hardware=auto.'
+            f"hardware=tpu needs torch-xla, and the one release of torch that it fits ({error}). On a TPU "
+            f'machine, run: pip install torch=={XLA_RELEASE} "torch-xla[tpu]=={XLA_RELEASE}". Anywhere else, '
+            "use hardware=auto."
         ) from error
     logging.root.handlers = handlers  # the import adds one, which would repeat every message
     if not XLAAccelerator.is_available():

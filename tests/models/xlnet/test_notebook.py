@@ -1,12 +1,37 @@
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from lightning_lm.io import storage
 
 NOTEBOOK = Path(__file__).parents[3] / "notebooks" / "xlnet_imdb_colab.ipynb"
+
+
+WHEEL = "lightning_lm-0.1.0-py3-none-any.whl"
+
+
+@pytest.mark.parametrize(
+    ("project", "wanted"),
+    [
+        ("", WHEEL),
+        ("https://example.org/lightning-lm.git", "git+https://example.org/lightning-lm.git"),
+        ("/content/lightning-lm", "/content/lightning-lm"),
+    ],
+)
+def test_the_install_cell_takes_a_url_a_folder_or_an_upload(project, wanted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    colab = SimpleNamespace(files=SimpleNamespace(upload=Path(WHEEL).touch))
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    cells = nbformat.read(NOTEBOOK, as_version=4).cells
+    (install,) = [cell.source for cell in cells if "install" in cell.metadata.get("tags", ())]
+    code, command = install.split("%pip")
+    exec(code, names := {"PROJECT": project})
+    assert f'"{wanted}"' in command.format(**names) and Path(WHEEL).exists() == (not project)
 
 
 def test_the_notebook_runs_both_tasks_and_resumes_in_a_bucket(start, opinions, bucket, tmp_path):

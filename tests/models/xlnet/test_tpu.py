@@ -96,5 +96,6 @@ def test_what_a_tpu_cannot_do_is_refused(train, tmp_path):
 
 @pytest.mark.skipif(HAS_XLA, reason="torch-xla is installed")
 def test_without_torch_xla_the_message_says_what_to_install(cli, train):
-    assert 'pip install "torch-xla[tpu]==' in cli(*train, expect=2).err
+    command = 'pip install torch==2.9.0 "torch-xla[tpu]==2.9.0"'  # the pair that `make test-xla` installs
+    assert command in cli(*train, expect=2).err
     assert "hardware.precision=bf16" in cli(*train, "hardware.precision=fp16", expect=2).err
