@@ -11,27 +11,42 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.io.texts import read_texts
+from lightning_lm.models.mlstm import cuda_gates
 from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
 from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.store.card import Card
 
 from . import mlstm_baseline as baseline
 from .harness import Result, Settings, median_seconds, peak_megabytes, result
+from .mlstm_launches import launches_per_step
 
 log = logging.getLogger("lightning_lm.benchmarks")
 BATCH = 32
 
 
 def run(settings: Settings) -> Iterator[Result]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    texts = _sentences(settings)
-    for size in (32,) if settings.quick else (512, 1024):
+    device, texts = settings.device, _sentences(settings)
+    sizes = (512, 1024) if device == "cpu" else (1024, 4096)
+    if device != "cpu" and settings.wants("launches_forward", "launches_training"):
+        yield from _launches(torch.device(device))
+    for size in (32,) if settings.quick else sizes:
         torch.manual_seed(0)
         network = ByteNetwork(ByteConfig(size)).to(device)
         values = torch.randint(256, (9 if settings.quick else 129, BATCH), device=device)
         yield from _training(settings, network, values)
         if settings.wants(f"featurize_h{size}"):
             yield _featurizing(network, texts)
+
+
+def _launches(device: torch.device) -> Iterator[Result]:
+    """Against the plain path, which a card without Triton takes. Graphs are left out, as they hide both."""
+    with torch.cuda.device(device):
+        kernels = cuda_gates.kernels_for(device, torch.float16, 32)
+    ours, plain = (launches_per_step(each, device, torch.float16) for each in (kernels, cuda_gates.PLAIN))
+    for name in ours:
+        yield result(
+            f"launches_{name}", ours[name], plain[name], "a step", lower_wins=True, kernels=kernels.name
+        )
 
 
 def _step(
@@ -47,7 +62,11 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
     size, count, device = network.rnn.hidden_size, values[1:].numel(), values.device
     ours = partial(_step, network, lambda window: network(window)[0], values)
     peer = partial(_step, network, partial(baseline.logits, network), values)
-    if settings.wants(f"train_h{size}", f"info_lstm_h{size}", f"info_peak_share_h{size}"):
+    cases = ["train", "info_lstm", "info_peak_share"]
+    if device.type == "cuda":
+        cases += ["cudnn", "cudnn_fp16", "info_fp16_over_fp32", "info_bf16_over_fp32"]
+        cases.remove("info_lstm")
+    if settings.wants(*(f"{case}_h{size}" for case in cases)):
         parts = nn.ModuleList([nn.Embedding(256, 64), nn.LSTM(64, size), nn.Linear(size, 256)]).to(device)
         lstm = partial(_step, parts, lambda window: parts[2](parts[1](parts[0](window))[0]), values)
         side = 4 * size if settings.quick else 2048
@@ -59,13 +78,19 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
             "peak": partial(torch.mm, square, square),
         }
         if device.type == "cuda":
-            work |= {"fp16": partial(ours, torch.float16), "bf16": partial(ours, torch.bfloat16)}
-        seconds = median_seconds(
-            work, rounds=7, warm_up=6 if device.type == "cuda" else 1
-        )  # past graph capture
+            work |= {"fp16": partial(ours, torch.float16), "lstm_fp16": partial(lstm, torch.float16)}
+            if torch.cuda.is_bf16_supported(including_emulation=False):
+                work["bf16"] = partial(ours, torch.bfloat16)
+        # By default cuDNN rounds fp32 to TF32 and cuBLAS does not. Here both do as cuBLAS is told.
+        with torch.backends.cudnn.flags(True, allow_tf32=torch.backends.cuda.matmul.allow_tf32):
+            seconds = median_seconds(work, rounds=7, warm_up=2 if device.type == "cuda" else 1)
         rate = {name: count / time for name, time in seconds.items()}
         yield result(f"train_h{size}", rate["ours"], rate["peer"], "bytes/s")
-        yield result(f"info_lstm_h{size}", rate["ours"], rate["lstm"], "bytes/s")
+        if device.type == "cuda":
+            yield result(f"cudnn_h{size}", rate["ours"], rate["lstm"], "bytes/s")
+            yield result(f"cudnn_fp16_h{size}", rate["fp16"], rate["lstm_fp16"], "bytes/s")
+        else:
+            yield result(f"info_lstm_h{size}", rate["ours"], rate["lstm"], "bytes/s")
         flops = 6 * (5 * size + 256) * size  # a byte, forward and backward
         yield result(
             f"info_peak_share_h{size}",

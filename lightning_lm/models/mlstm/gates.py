@@ -61,30 +61,13 @@ def _plain_backward(gates: Tensor, c_before: Tensor, c: Tensor, dh: Tensor, dc: 
     gates.copy_(torch.cat([di, df, dg, do], 1))
 
 
-def _cuda_forward(
-    z: Tensor, table: Tensor, index: Tensor, c_before: Tensor, gates: Tensor, c: Tensor, h: Tensor
-) -> None:
-    results = torch.ops.aten._thnn_fused_lstm_cell(table.index_select(0, index), z, c_before)
-    for target, result in zip((h, c, gates), results, strict=True):
-        target.copy_(result)
-
-
-def _cuda_backward(gates: Tensor, c_before: Tensor, c: Tensor, dh: Tensor, dc: Tensor) -> None:
-    dz, dc_before, _ = torch.ops.aten._thnn_fused_lstm_cell_backward_impl(dh, dc, c_before, c, gates, False)
-    gates.copy_(dz)
-    dc.copy_(dc_before)
-
-
 PLAIN = Gates(_mix, _plain_forward, _advance, _plain_backward, _unmix)
-CUDA = PLAIN._replace(forward=_cuda_forward, backward=_cuda_backward)
 # Loading the compiled kernels takes about half a second, which a short text would never win back.
 _WORTH_COMPILED = {"training": 1 << 15, "inference": 1 << 19}
 
 
 def gates_for(like: Tensor, elements: int, training: bool) -> Gates:
     """The fastest implementation for a window of `elements` state values."""
-    if like.is_cuda:
-        return CUDA
     large = elements >= _WORTH_COMPILED["training" if training else "inference"]
     if like.device.type == "cpu" and like.dtype == torch.float32 and large:
         from lightning_lm.models.mlstm import kernels

@@ -1,66 +1,131 @@
 """Replaying a loop of small CUDA kernels as one CUDA graph."""
 
+import gc
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 log = logging.getLogger(__name__)
-Tensors = tuple[Any, ...]  # each a tensor or None
+Tensors = dict[str, Tensor]
+_one_capture_at_a_time = threading.Lock()
+
+
+class Eager:
+    """Runs a loop on the caller's own tensors."""
+
+    def __init__(self) -> None:
+        self.constants: Tensors = {}
+
+    def hold(self, constants: Tensors) -> None:
+        """Give these to every loop from now on."""
+        self.constants = constants
+
+    def run(self, loop: Callable[..., None], settings: Hashable, given: Tensors, results: Tensors) -> None:
+        """`loop(settings, **tensors)` reads `given` and writes `results`. A tensor may be in both."""
+        loop(settings, **self.constants, **{**given, **results})
+
+
+class Replayed(Eager):
+    """Runs a loop as a graph on static copies of its tensors.
+
+    A name has one static tensor. Graphs for fewer rows use its first rows, and so need no memory for it.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device, self.lock = device, threading.Lock()
+        self.statics: Tensors = {}
+        self.graphs: dict[Hashable, tuple[Any, set[str]]] = {}
+
+    def hold(self, constants: Tensors) -> None:
+        self.constants = {name: self._static(name, value).copy_(value) for name, value in constants.items()}
+
+    def run(self, loop: Callable[..., None], settings: Hashable, given: Tensors, results: Tensors) -> None:
+        statics = {name: self._static(name, value) for name, value in {**given, **results}.items()}
+        everything = {**self.constants, **statics}
+        key = (loop, settings, *((name, len(value)) for name, value in everything.items()))
+        if key not in self.graphs and not Graphs.failed:
+            _copy(given, statics, given)
+            if (graph := _record(partial(loop, settings, **everything), self.device)) is not None:
+                self.graphs[key] = graph, set(everything)
+        if key not in self.graphs:
+            super().run(loop, settings, given, results)
+            return
+        _copy(given, statics, given)
+        self.graphs[key][0].replay()
+        _copy(statics, results, results)
+
+    def _static(self, name: str, like: Tensor) -> Tensor:
+        if name not in self.statics or len(self.statics[name]) < len(like):
+            self.graphs = {key: entry for key, entry in self.graphs.items() if name not in entry[1]}
+            with torch.inference_mode(False):  # or training could not write to it
+                self.statics[name] = torch.empty(like.shape, dtype=like.dtype, device=like.device)
+        return self.statics[name][: len(like)]
+
+
+def _copy(sources: Tensors, targets: Tensors, names: Tensors) -> None:
+    for name in names:
+        targets[name].copy_(sources[name])
 
 
 class Graphs:
-    """Calls `function(settings, *tensors)`; once a shape has come back often enough, replays a recording.
+    """The graphs of one model, and their memory, which is freed with it."""
 
-    A graph keeps its own copy of all its tensors, so only a few are kept.
-    """
+    failed: ClassVar[bool] = False
 
-    def __init__(self, function: Callable[..., Tensors], warm_up: int = 3, limit: int = 4) -> None:
-        self.function, self.warm_up, self.limit = function, warm_up, limit
-        self.seen: Counter[Hashable] = Counter()
-        self.recorded: dict[Hashable, tuple[Any, Tensors, Tensors]] = {}
+    def __init__(self) -> None:
+        self.replayed: dict[Hashable, Replayed] = {}
 
-    def __call__(self, settings: Hashable, *tensors: Tensor | None) -> Tensors:
-        shapes = tuple(None if t is None else (t.shape, t.dtype, t.device) for t in tensors)
-        key = (settings, shapes, torch.is_inference_mode_enabled())
-        if key not in self.recorded and len(self.recorded) < self.limit:
-            self.seen[key] += 1
-            if self.seen[key] > self.warm_up:
-                self._record(key, settings, tensors)
-        if key not in self.recorded:
-            return self.function(settings, *tensors)
-        graph, inputs, outputs = self.recorded[key]
-        for static, tensor in zip(inputs, tensors, strict=True):
-            if static is not None:
-                static.copy_(tensor)
-        graph.replay()
-        return _copies(outputs)
+    @staticmethod
+    def available() -> bool:
+        """Not inside a capture of the user's own, which records the loop anyway."""
+        switched_off = os.environ.get("LIGHTNING_LM_CUDA_GRAPHS") == "0"
+        return not (switched_off or Graphs.failed or torch.cuda.is_current_stream_capturing())
 
-    def _record(self, key: Hashable, settings: Hashable, tensors: Tensors) -> None:
-        inputs, graph = _copies(tensors), torch.cuda.CUDAGraph()
+    @contextmanager
+    def reserved(self, device: torch.device, dtype: torch.dtype) -> Iterator[Replayed]:
+        """For one thread at a time. Each stream has its own, since no lock orders the work of two."""
+        key = device, dtype, torch.cuda.current_stream(device), torch.backends.cuda.matmul.fp32_precision
+        replayed = self.replayed.setdefault(key, Replayed(device))
+        with replayed.lock:
+            yield replayed
+
+
+@cache
+def _side_stream(device: torch.device, beside: object) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+def _record(work: Callable[[], None], device: torch.device) -> Any:
+    """A graph of `work`, or None. `device` is the current one."""
+    stream, graph = _side_stream(device, torch.cuda.current_stream(device)), torch.cuda.CUDAGraph()
+    # If a capture fails, `torch.cuda.graph` does not go back to the stream that it came from. This does.
+    # What torch allocates for its generator in inference mode, a later capture could not write to.
+    with _one_capture_at_a_time, torch.cuda.stream(stream), torch.inference_mode(False), torch.no_grad():
+        torch.cuda.synchronize(device)
+        work()  # kernels are compiled and workspaces allocated outside the capture
+        collecting = gc.isenabled()
+        gc.disable()  # freeing another model's graph would spoil this capture
         try:
             # "thread_local", since data loaders and NCCL call CUDA from their own threads meanwhile.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                outputs = self.function(settings, *inputs)
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                work()
         except RuntimeError as error:
             log.warning("The mLSTM runs without CUDA graphs: %s", str(error).partition("\n")[0])
-            self.limit = 0
-        else:
-            self.recorded[key] = (graph, inputs, outputs)
-
-
-def _copies(tensors: Tensors) -> Tensors:
-    return tuple(None if tensor is None else tensor.clone() for tensor in tensors)
-
-
-def graphs_pay(state: Tensor, sizes: tuple[int, ...]) -> bool:
-    """Whether a window has a shape that will recur, with steps so small that launches outweigh the work."""
-    rows, units = sizes[0], state.shape[1]
-    if not state.is_cuda or os.environ.get("LIGHTNING_LM_CUDA_GRAPHS") == "0":
-        return False
-    small = len(sizes) >= 16 and sizes[0] == sizes[-1] and rows * units * units <= 1 << 28
-    return small and not torch.cuda.is_current_stream_capturing()
+            Graphs.failed, graph = True, None  # type: ignore[assignment]
+            # The generator still believes in the capture, and would refuse every draw. Its clone does not.
+            for generator in torch.cuda.default_generators[device.index : device.index + 1]:
+                generator.graphsafe_set_state(generator.clone_state())
+        finally:
+            if collecting:
+                gc.enable()
+        torch.cuda.synchronize(device)
+    return graph

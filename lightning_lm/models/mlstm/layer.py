@@ -1,7 +1,9 @@
 """The multiplicative LSTM (Krause et al., 2016) as a layer."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.models.mlstm.recurrence import Cell, recur
+from lightning_lm.models.mlstm import cuda_recurrence, recurrence
+from lightning_lm.models.mlstm.graphs import Graphs
+from lightning_lm.models.mlstm.recurrence import Cell
 
 State = tuple[Tensor, Tensor]  # h and c, each [layers, B, H]
 MATRICES = ("w_ih", "w_hh", "w_mih", "w_mhh")
@@ -40,16 +44,18 @@ class _Weights(nn.Module):
         weight = getattr(self, name)
         if name not in self.gain:
             return weight
+        return (weight * self._scale(name)[:, None]).to(weight.dtype)
+
+    def _scale(self, name: str) -> Tensor:
+        weight = getattr(self, name)
         wide = torch.promote_types(weight.dtype, torch.float32)  # a norm must not be summed in half
-        return torch._weight_norm(weight.to(wide), self.gain[name].to(wide).unsqueeze(1), 0).to(weight.dtype)
+        return self.gain[name] / torch.linalg.vector_norm(weight, dim=1, dtype=wide)
 
     def factored(self, name: str) -> tuple[Tensor, Tensor | None]:
         """A matrix and a scale for each row. Only training needs them apart, to save memory."""
         if name not in self.gain or not torch.is_grad_enabled():
             return self.matrix(name), None
-        weight = getattr(self, name)
-        wide = torch.promote_types(weight.dtype, torch.float32)
-        return weight, self.gain[name] / torch.linalg.vector_norm(weight, dim=1, dtype=wide)
+        return getattr(self, name), self._scale(name)
 
 
 class MLSTM(nn.Module):
@@ -77,7 +83,19 @@ class MLSTM(nn.Module):
         self.batch_first, self.dropout = batch_first, dropout
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
         self.layers: Any = nn.ModuleList(_Weights(size, hidden_size, weight_norm) for size in sizes)
+        self.graphs = Graphs()
         self.reset_parameters()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "graphs": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "graphs": Graphs()})
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """Weights that leave a GPU leave no graphs behind on it."""
+        self.graphs.replayed.clear()
+        return super()._apply(*arguments, **options)
 
     def reset_parameters(self) -> None:
         for layer in self.layers:
@@ -129,6 +147,12 @@ class Bound:
         inputs = inputs.to(bias.dtype) if layer else inputs
         return Cell(F.linear(inputs, w_ih, bias), F.linear(inputs, w_mih), *self.recurrent[layer])
 
+    def _recurrence(self, device: torch.device) -> Callable[..., tuple[Any, ...]]:
+        if device.type != "cuda":
+            return recurrence.recur
+        recur = partial(cuda_recurrence.recur, graphs=self.stack.graphs)
+        return torch.compiler.disable(recur) if torch.compiler.is_compiling() else recur
+
     def __call__(
         self,
         inputs: Tensor,
@@ -146,6 +170,7 @@ class Bound:
         autocast = torch.is_autocast_enabled(device.type) and weight.dtype != torch.float64
         dtype = torch.get_autocast_dtype(device.type) if autocast else weight.dtype
         reset = None if reset is None else reset.reshape(-1)
+        recur = self._recurrence(device)
         layers: list[tuple[Tensor, ...]] = []
         for layer in range(stack.num_layers):
             if layer:

@@ -10,8 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
+from lightning_lm.models.mlstm.recurrence import STRETCH
 from lightning_lm.models.mlstm.words import WordBag
 
 POOLINGS = ("last", "max", "min", "mean")
@@ -127,7 +129,7 @@ class ByteNetwork(nn.Module):
     ) -> Reading:
         """Run each padded text [B, T] from the zero state, in windows, spending nothing on padding."""
         sorted_lengths, order = lengths.cpu().sort(descending=True, stable=True)
-        order = order.to(values.device)
+        order = upload(order, values.device)
         values, bound, rnn = values[order], self.bind(), self.rnn
         like = self.embedding.weight.new_zeros(
             (), dtype=torch.promote_types(rnn.layers[0].bias.dtype, torch.float)
@@ -141,7 +143,7 @@ class ByteNetwork(nn.Module):
         def window(start: int, stop: int, totals: dict[str, Tensor]) -> dict[str, Tensor]:
             live = torch.arange(start, stop).unsqueeze(1) < sorted_lengths  # [steps, B]
             sizes = tuple(live.sum(1).tolist())
-            steps, rows = (index.to(values.device) for index in live.nonzero(as_tuple=True))
+            steps, rows = upload(live.nonzero().t().contiguous(), values.device)
             carried = totals["h"][: sizes[0]].transpose(0, 1), totals["c"][: sizes[0]].transpose(0, 1)
             inputs = self.inputs(bound, values[rows, start + steps])
             traced = state if totals.keys() & set(POOLINGS) else "h"
@@ -163,7 +165,10 @@ class ByteNetwork(nn.Module):
         start, longest = 0, int(sorted_lengths[0])
         while start < longest:
             rows = int((sorted_lengths > start).sum())
-            stop = min(longest, start + max(16, WINDOW_VALUES // (max(256, rnn.hidden_size) * rows)))
+            span = max(STRETCH, WINDOW_VALUES // (max(256, rnn.hidden_size) * rows))
+            if values.is_cuda:  # which would pad a part of a stretch
+                span -= span % STRETCH
+            stop = min(longest, start + span)
             if torch.is_grad_enabled() and stop < longest:  # recomputed in the backward pass, not kept
                 totals = checkpoint(window, start, stop, totals, use_reentrant=False)
             else:

@@ -9,23 +9,13 @@ from functools import cache
 import torch
 from torch import Tensor
 
-
-@cache
-def _cpu_has(dtype: torch.dtype) -> bool:
-    """Whether oneDNN multiplies this type in hardware."""
-    if not (
-        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    ):
-        return False
-    if dtype == torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return dtype == torch.float32
+from lightning_lm.torch_internals import has_onednn_linear, onednn_linear, onednn_packed
 
 
 def _operand(x: Tensor, dtype: torch.dtype) -> Tensor:
     # A CPU without half units is 30 times slower in half. Rounding the operands and the result of an fp32
     # product gives the same numbers, overflows included.
-    emulated = x.device.type == "cpu" and dtype.itemsize == 2 and not _cpu_has(dtype)
+    emulated = x.device.type == "cpu" and dtype.itemsize == 2 and not has_onednn_linear(dtype)
     return x.to(dtype).float() if emulated else x.to(dtype)
 
 
@@ -44,12 +34,11 @@ def repeated(weight: Tensor, dtype: torch.dtype, rows: int, steps: int) -> Calla
     """
     weight = _operand(weight, dtype)
     worth_packing = steps >= 8 and rows >= 2 and weight.numel() >= 128 * 128
-    if worth_packing and weight.device.type == "cpu" and _cpu_has(weight.dtype):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), max(rows, 32))
-        linear = torch.ops.mkldnn._linear_pointwise.default
+    if worth_packing and weight.device.type == "cpu" and has_onednn_linear(weight.dtype):
+        packed = onednn_packed(weight.contiguous(), max(rows, 32))
         if weight.dtype == dtype == torch.float32:
-            return lambda x: linear(x, packed, None, "none", [], "")
-        return lambda x: linear(_operand(x, dtype), packed, None, "none", [], "").to(dtype).to(x.dtype)
+            return lambda x: onednn_linear(x, packed)
+        return lambda x: onednn_linear(_operand(x, dtype), packed).to(dtype).to(x.dtype)
     return lambda x: (_operand(x, dtype) @ weight.t()).to(dtype).to(x.dtype)
 
 

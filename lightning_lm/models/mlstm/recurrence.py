@@ -9,7 +9,7 @@ Sequences are packed as in `PackedSequence`: step t has `sizes[t]` rows, and siz
 rows in all. States stay in fp32 under any precision; only the products run in half.
 
 The backward pass keeps five values a unit and row: the four gates and u. It rebuilds c and h from the gates,
-a stretch of steps at a time, which takes no matrix product.
+a stretch of steps at a time, which takes no matrix product. A GPU runs `cuda_recurrence.py` instead.
 """
 
 from itertools import accumulate, pairwise
@@ -21,7 +21,6 @@ from torch.autograd.function import once_differentiable
 
 from lightning_lm.models.mlstm import products
 from lightning_lm.models.mlstm.gates import Gates, gates_for
-from lightning_lm.models.mlstm.graphs import Graphs, graphs_pay
 from lightning_lm.models.mlstm.products import large_empty
 
 STRETCH = 16
@@ -151,14 +150,11 @@ def _through_scale(dw: Tensor, matrix: Tensor, scale: Tensor | None) -> tuple[Te
     return dw.mul_(scale[:, None]), d_scale
 
 
-_GRAPHS = {_forward: Graphs(_forward), _backward: Graphs(_backward)}
-
-
 def _run(loop: Any, window: _Window, *tensors: Tensor | None) -> tuple[Any, ...]:
     # `.data`, since the loops write where autograd must not count it as a change.
     plain: list[Any] = [None if tensor is None else tensor.data for tensor in tensors]
     with torch.autocast(plain[0].device.type, enabled=False):
-        return (_GRAPHS[loop] if graphs_pay(plain[0], window.sizes) else loop)(window, *plain)
+        return loop(window, *plain)
 
 
 class _Recurrence(torch.autograd.Function):

@@ -107,7 +107,8 @@ class MLSTMTransfer(MLSTMClassifier):
             return torch.from_numpy(np.load(path))
         except (OSError, ValueError, EOFError):
             batch = {name: value.to(self.device) for name, value in inputs.items()}
-            features = self.network.features(batch).float().cpu()
+            with self.trainer.precision_plugin.forward_context():  # the head is fitted outside any step
+                features = self.network.features(batch).float().cpu()
             np.save(content := io.BytesIO(), features.numpy())
             storage.write_bytes(path, content.getvalue())
             return features

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_lm.core.transfers import upload
 from lightning_lm.models.mlstm.network import ClassifierNetwork, pool
 
 #: The unit is taught on texts of up to this many bytes, or it would learn to hold its first verdict.
@@ -41,23 +42,24 @@ def unit_losses(
     values, polarity, device = values[order], polarity[order], values.device
     positions = torch.arange(values.shape[1], device=device)[:, None]
     live = positions < lengths  # [T, B]
-    steps, rows = live.nonzero(as_tuple=True)
+    live_on_host = live.cpu()  # the one wait for a GPU
+    steps, rows = upload(live_on_host.nonzero().t().contiguous(), device)
 
     sides = torch.randn(len(values), device=device).sign() * (torch.rand(len(values), device=device) < hints)
     hint = HINT * sides * HINT_DECAY**positions  # [T, B]
     h, c = torch.zeros(2, network.rnn.num_layers, len(values), network.rnn.hidden_size, device=device)
     c[-1, :, unit] = hint[0]
-    bound, sizes = network.bind(), tuple(live.sum(1).tolist())
+    bound, sizes = network.bind(), tuple(live_on_host.sum(1).tolist())
     hs, cs, (h, c) = bound(network.inputs(bound, values[rows, steps]), sizes, (h, c), traced="c")
 
-    wanted = (hint + FULL_CELL * polarity)[live]
+    wanted = (hint + FULL_CELL * polarity)[steps, rows]
     cell = cs[-1][:, unit]
     errors = (cell - wanted).square() / FULL_CELL**2 + (hs[-1][:, unit] - wanted.tanh()).square()
     unit_error = (errors * (lengths <= LONGEST_TAUGHT)[rows]).mean() / 2
 
-    so_far = torch.zeros_like(hint).masked_scatter(live, cell.detach() - hint[live])
+    so_far = torch.zeros_like(hint).index_put((steps, rows), cell.detach() - hint[steps, rows])
     weights = (TILT * hint.tanh() * _coming_change(so_far, live)).clamp(-3, 3).exp()
-    weights = (weights * (positions + 1 < lengths))[live]
+    weights = (weights * (positions + 1 < lengths))[steps, rows]
     following = network.ids(values.roll(-1, dims=1)[rows, steps])
     nats = F.cross_entropy(network.decode(hs[-1]).float(), following, reduction="none")
     next_byte = (nats * weights).sum() / weights.sum().clamp(min=1)
