@@ -23,16 +23,17 @@ class Settings:
     data: Any = None  # data.train=
     quick: bool = False  # tiny sizes, to show that the suite runs
     only: str | None = None  # cases=
+    device: str = "cpu"  # hardware=; a GPU is also the current one
 
     def wants(self, *cases: str) -> bool:
         return any(case.startswith(self.only or "") for case in cases)
 
 
-def machine() -> str:
+def machine(device: str = "cpu") -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    gpu = f", {torch.cuda.get_device_name()}" if device != "cpu" else ""
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{cpu} ({capability}), {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
 

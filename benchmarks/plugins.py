@@ -35,13 +35,13 @@ MODES = ("fp16", "fp16_master", "bf16")
 
 def run(settings: Settings) -> Iterator[Result]:
     with _quiet():
-        for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+        for device in dict.fromkeys(["cpu", torch.device(settings.device).type]):
             yield from _adam(settings, device)
             yield from _scaler_step(settings, device)
         yield from _skips(settings)
         yield from _final_loss(settings)
         yield from _two_processes(settings)
-        if torch.cuda.is_available():
+        if settings.device != "cpu":
             yield from _half_speed(settings)
 
 
@@ -56,7 +56,9 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _trainer(accelerator: str = "cpu", devices: int = 1, **options: Any) -> Trainer:
+def _trainer(accelerator: str = "cpu", devices: Any = 1, **options: Any) -> Trainer:
+    if accelerator == "cuda":
+        devices = [torch.cuda.current_device()]
     off: Any = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )
@@ -191,7 +193,7 @@ def _scaler_step(settings: Settings, device: str) -> Iterator[Result]:
 def _half_speed(settings: Settings) -> Iterator[Result]:
     if not settings.wants(*(f"info_gpu_mlstm_{mode}" for mode in MODES)):
         return
-    hidden, batch, length = (32, 4, 8) if settings.quick else (4096, 128, 256)
+    hidden, batch, length = (32, 4, 8) if settings.quick else (4096, 128, 64)
     for mode in MODES:
         fits = {
             side: _stepwise(

@@ -42,7 +42,7 @@ class Peer(nn.Module):
 
 def run(settings: Settings) -> Iterator[Result]:
     torch.manual_seed(0)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = settings.device
     width, layers, heads = (16, 2, 2) if settings.quick else (768, 12, 12)
     peer = Peer(width, layers, heads).to(device)
     ours = XLNet(XLNetConfig(hidden_size=width, num_layers=layers, num_heads=heads)).to(device)

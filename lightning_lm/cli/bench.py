@@ -32,10 +32,11 @@ def run(request: Request) -> None:
         return
     check_choice("suite", config["suite"], suites())
     harness = importlib.import_module("lightning_lm.benchmarks.harness")
-    if config["hardware"]["threads"] is not None:
-        importlib.import_module("torch").set_num_threads(config["hardware"]["threads"])
-    log.info("%s", harness.machine())
-    settings = harness.Settings(data=config["data"].get("train"), quick=config["quick"], only=config["cases"])
+    from lightning_lm.run.hardware import inference_device
+
+    device, _ = inference_device(config["hardware"])
+    log.info("%s", harness.machine(device))
+    settings = harness.Settings(config["data"].get("train"), config["quick"], config["cases"], device)
     for result in importlib.import_module(f"lightning_lm.benchmarks.{config['suite']}").run(settings):
         request.report(result)
 

@@ -29,6 +29,13 @@ def _cache() -> str:
     return f"none: {cache_home()} cannot be written. Set LIGHTNING_LM_CACHE to keep compiled kernels."
 
 
+def _mlstm_kernels() -> str:
+    """Found by building them for the first GPU."""
+    from lightning_lm.models.mlstm.cuda_gates import kernels_for
+
+    return f"{kernels_for(torch.device('cuda', 0), torch.float32, 256).name}, on the GPU"
+
+
 def run(arguments: list[str]) -> None:
     if arguments:
         raise UserError("doctor takes no arguments.")
@@ -46,6 +53,8 @@ def run(arguments: list[str]) -> None:
         "GPU": ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus) or no_gpu,
         "hardware=auto": f"uses {gpus[0].name if gpus else 'the CPU'}, in fp32",
         "distributed": ", ".join(backends) or "not available",
+        "mLSTM kernels": _mlstm_kernels() if gpus else "numba, on the CPU",
+        "Triton": _version("triton"),
         "Apex": str(apex_status()),
         "XLA": _version("torch-xla", "torch-xla is not installed"),
         "Ray": _version("ray"),

@@ -17,6 +17,7 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.writer import open_writer
+from lightning_lm.run.memory import memory_advice
 from lightning_lm.signatures import check_keywords, keywords
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,8 @@ def _paired(rows: list[dict[str, Any]], results: list[Prediction]) -> list[tuple
 
 
 def run(request: Request) -> None:
-    with _unwinding_on_sigterm(), suppress(BrokenPipeError):  # `| head` has what it wants
+    advice = memory_advice("Lower batch_size.", ["use hardware=cpu, if this was a GPU"])
+    with _unwinding_on_sigterm(), advice, suppress(BrokenPipeError):  # `| head` has what it wants
         _predict(request.config)
 
 

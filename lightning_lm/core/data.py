@@ -9,6 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch.accelerators import CUDAAccelerator
 from torch.utils.data import DataLoader
 
 from lightning_lm.core.loader import (
@@ -233,11 +234,13 @@ class BaseData(LightningDataModule, Generic[Collator]):
     ) -> Batches:
         batches = PlannedBatches(plan(0), fetch)
         trainer = self.trainer if kind is ResumableBatches else None
+        on_gpu = self.trainer is not None and isinstance(self.trainer.accelerator, CUDAAccelerator)
         return kind(
             batches,
             batch_size=None,
             sampler=PlanSampler(batches, plan, batch_size, layout, trainer),
             num_workers=0 if fetch is unchanged else self.workers,
+            pin_memory=on_gpu and fetch is not unchanged,  # Lightning's upload then waits for nothing
             collate_fn=unchanged,
             generator=torch.Generator().manual_seed(self.seed),  # or each pass would draw from dropout's
         )

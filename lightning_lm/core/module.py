@@ -67,6 +67,8 @@ class BaseModule(LightningModule):
     distributable: ClassVar[bool] = True
     #: Whether its batches come in only a few shapes on a TPU, which compiles a program for each.
     few_shapes: ClassVar[bool] = False
+    #: False where the work stays on the CPU even if the Trainer has a GPU.
+    uses_gpu: ClassVar[bool] = True
     #: The validation score that picks the best weights, and "min" or "max".
     monitor: tuple[str, str] = ("loss", "min")
     task_name: str = ""

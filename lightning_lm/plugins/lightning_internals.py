@@ -15,7 +15,11 @@ from lightning.pytorch.loops import _EvaluationLoop
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
-from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric, _Sync
+from lightning.pytorch.trainer.connectors.logger_connector.result import (
+    _ResultCollection,
+    _ResultMetric,
+    _Sync,
+)
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 from lightning.pytorch.trainer.states import TrainerStatus
 from lightning.pytorch.utilities.data import _update_dataloader
@@ -74,6 +78,26 @@ def leave_signals_alone(trainer: Trainer) -> None:
     """
     trainer._signal_connector.__class__ = _WithoutHandlers
     trainer._checkpoint_connector.__class__ = _WithoutHpcCheckpoints
+    # Before every batch, all ranks would wait to hear what the handler that is now absent had noted.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = _nothing  # type: ignore[method-assign]
+
+
+def _nothing() -> None:
+    pass
+
+
+def read_progress_only_when_logging(trainer: Trainer) -> None:
+    """Lightning reads every `prog_bar` value several times a step, and each time waits for the GPU."""
+    results = trainer.fit_loop.epoch_loop._results
+    results.metrics = partial(_metrics_without_waiting, trainer, results)  # type: ignore[method-assign]
+
+
+def _metrics_without_waiting(trainer: Trainer, results: _ResultCollection, on_step: bool) -> Any:
+    with ExitStack() as stack:
+        if on_step and not trainer._logger_connector.should_update_logs:
+            for result in results.values():
+                stack.enter_context(_replaced(result.meta, "prog_bar", False))
+        return _ResultCollection.metrics(results, on_step)
 
 
 def slurm_environment(trainer: Trainer) -> SLURMEnvironment | None:

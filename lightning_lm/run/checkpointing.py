@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import Strategy
 
+from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.plugins import ScaledPrecision
@@ -78,7 +79,7 @@ def _count_votes(strategy: Strategy, votes: list[bool]) -> list[bool]:
 
 
 def _count_votes_in_step(strategy: Strategy, votes: list[bool]) -> list[bool]:
-    totals = strategy.reduce(torch.tensor(votes, device=strategy.root_device).float(), reduce_op="sum")
+    totals = strategy.reduce(upload(torch.tensor(votes).float(), strategy.root_device), reduce_op="sum")
     return [total > 0 for total in totals.tolist()]
 
 

@@ -1,5 +1,6 @@
 """The data module and the module that a finished config describes."""
 
+import os
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -9,6 +10,7 @@ from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import start_from
 from lightning_lm.errors import UserError
 from lightning_lm.run.checkpointing import ResumePoint
+from lightning_lm.run.hardware import loader_workers
 from lightning_lm.run.instantiate import construct, target_and_arguments
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.folder import StoredModel
@@ -56,6 +58,16 @@ def build_module(
         return module
     kind, arguments = target_and_arguments(config["distillation"], "distillation")
     return kind.for_student(module, data, untrained=resumed is None and start is None, **arguments)
+
+
+def choose_workers(config: dict[str, Any], data: LightningDataModule | None, module: LightningModule) -> None:
+    """Apply `hardware.workers`. A user's class may use the GPU as it makes a batch, which no fork can."""
+    chosen = any(config["data"].get(key) is not None for key in ("workers", "num_workers"))
+    parts = [data, *(part for part in module.modules() if isinstance(part, LightningModule))]
+    ours = all(type(part).__module__.startswith("lightning_lm.") for part in parts)
+    if isinstance(data, BaseData) and ours and not chosen and (workers := loader_workers(config["hardware"])):
+        data.workers = workers
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each fork says that it does so
 
 
 def _optimization(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """From the `hardware` node to a device, or to a Trainer's arguments."""
 
 import logging
+import multiprocessing
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +15,7 @@ from lightning_lm.run.instantiate import build
 from lightning_lm.run.process import TPU_CORE
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import resolve_class
+from lightning_lm.torch_internals import cpu_converts_bf16, cpu_supports
 
 log = logging.getLogger(__name__)
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
@@ -22,6 +26,9 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
     accelerator = hardware["accelerator"]
     check_choice("hardware.accelerator", accelerator, ("auto", "cpu", "gpu", "tpu"))
     check_choice("hardware.precision", hardware["precision"], PRECISIONS)
+    if not isinstance(hardware.get("tf32"), bool | None):
+        raise UserError(f"hardware.tf32 must be true, false or null, not {hardware['tf32']!r}.")
+    check_at_least(0, **{"hardware.workers": hardware.get("workers", 0)})
     if hardware["threads"] is not None:
         check_at_least(1, **{"hardware.threads": hardware["threads"]})
         torch.set_num_threads(hardware["threads"])
@@ -33,8 +40,13 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
     if not torch.cuda.is_available():
         reason = "no CUDA device is visible" if torch.backends.cuda.is_built() else "this torch has no CUDA"
         raise UserError(f"This hardware needs a GPU, and {reason}. Use hardware=cpu.")
-    if isinstance(hardware["devices"], int) and hardware["devices"] > (count := torch.cuda.device_count()):
-        raise UserError(f"hardware.devices={hardware['devices']}, and this machine has {count} GPUs.")
+    devices, count = hardware["devices"], torch.cuda.device_count()
+    if isinstance(devices, int) and devices > count:
+        raise UserError(f"hardware.devices={devices}, and this machine has {count} GPUs.")
+    if isinstance(devices, list) and not (
+        devices and all(type(n) is int and 0 <= n < count for n in devices)
+    ):
+        raise UserError(f"hardware.devices={devices}, and this machine has the GPUs {list(range(count))}.")
     if hardware["precision"] == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise UserError("This GPU has no bf16. Use hardware=gpu_fp16.")
     return "cuda"
@@ -42,15 +54,9 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
 
 def cpu_computes_in(precision: str) -> bool:
     """Whether this CPU has instructions for a precision. Without them torch emulates it."""
-    if PRECISIONS[precision] is None:
+    if (dtype := PRECISIONS[precision]) is None:
         return True
-    if not torch.backends.mkldnn.is_available():
-        return False
-    if precision != "bf16":
-        return torch.ops.mkldnn._is_mkldnn_fp16_supported()
-    # oneDNN also claims bf16 on older AVX-512 processors, where it converts each number.
-    converts = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
-    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and not converts
+    return cpu_supports(dtype) and not (precision == "bf16" and cpu_converts_bf16())
 
 
 def warn_of_emulation(accelerator: str, precision: str) -> None:
@@ -63,12 +69,55 @@ def warn_of_emulation(accelerator: str, precision: str) -> None:
 
 
 def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]:
-    """Predicting uses one device, whatever the count."""
-    if (accelerator := find_accelerator(hardware)) == "tpu":
+    """Predicting uses one device, whatever the count: of a list, the first."""
+    if (device := find_accelerator(hardware)) == "tpu":
         log.info("A TPU trains and evaluates. This runs on its host's CPU.")
         return "cpu", None
-    warn_of_emulation(accelerator, hardware["precision"])
-    return accelerator, PRECISIONS[hardware["precision"]]
+    warn_of_emulation(device, hardware["precision"])
+    if device == "cuda":
+        _set_up_gpu(hardware)
+        if isinstance(hardware["devices"], list):
+            device = f"cuda:{hardware['devices'][0]}"
+    return device, PRECISIONS[hardware["precision"]]
+
+
+def _set_up_gpu(hardware: dict[str, Any]) -> None:
+    if isinstance(devices := hardware["devices"], list):  # for what runs before the Trainer, like a teacher
+        torch.cuda.set_device(devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)])
+    if (allowed := hardware.get("tf32")) is not None:
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+@contextmanager
+def gpu_settings(hardware: dict[str, Any]) -> Iterator[None]:
+    """Surrounds a job. `hardware.tf32` does not outlast it."""
+    on_gpu, before = find_accelerator(hardware) == "cuda", None
+    if on_gpu and hardware.get("tf32") is not None:
+        before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    if on_gpu:
+        _set_up_gpu(hardware)
+    try:
+        yield
+    finally:
+        if before is not None:
+            torch.set_float32_matmul_precision(before[0])
+            torch.backends.cudnn.allow_tf32 = before[1]
+
+
+def loader_workers(hardware: dict[str, Any]) -> int:
+    """How many processes prepare the batches of one GPU, where the data's own keys do not say."""
+    # A spawned worker takes seconds to start in every epoch, and runs an unguarded script again.
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    if method != "fork" or find_accelerator(hardware) != "cuda":
+        return 0
+    devices = hardware["devices"]
+    if isinstance(devices, list):
+        devices = len(devices)
+    elif type(devices) is not int or devices < 1:
+        devices = torch.cuda.device_count()
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(hardware.get("workers", 0), max(1, cores // devices - 1))
 
 
 def as_list(value: Any) -> list[Any]:

@@ -19,11 +19,12 @@ from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
-from lightning_lm.run.components import build_data, build_module
-from lightning_lm.run.hardware import find_accelerator, warn_of_emulation
+from lightning_lm.run.components import build_data, build_module, choose_workers
+from lightning_lm.run.hardware import find_accelerator, gpu_settings, warn_of_emulation
 from lightning_lm.run.instantiate import build, construct
-from lightning_lm.run.launch import launching, memory_advice
+from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
+from lightning_lm.run.memory import memory_advice
 from lightning_lm.run.min_steps import MinSteps
 from lightning_lm.run.monitoring import reset_peak_memory
 from lightning_lm.run.process import JOB_VARIABLE
@@ -86,11 +87,16 @@ def fit(
     job = {"verb": "train", "config": config, "checkpoint": path, "resuming": resuming}
     if config.get("sweep"):
         reset_peak_memory()
-    with launching(job if config["derived"]["processes"] > 1 else None), open_loggers(config) as loggers:
+    with (
+        launching(job if config["derived"]["processes"] > 1 else None),
+        gpu_settings(config["hardware"]),
+        open_loggers(config) as loggers,
+    ):
         seed_everything(config["seed"], verbose=False)
         data = build_data(config)
         module = build_module(config, data, resumed, start)
         _check_hardware(config, module)
+        choose_workers(config, data, module)
         if parameters := sum(parameter.numel() for parameter in module.parameters()):
             log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
         writer = RunWriter(config, resuming, trainable(module).monitor)
@@ -136,7 +142,7 @@ def _way_on(run: Run) -> Iterator[None]:
 
 def score(config: dict[str, Any], model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:
     """Evaluate a model on `data.test`. The module then has the figures of its results."""
-    with launching({"verb": "evaluate", "config": config}):
+    with launching({"verb": "evaluate", "config": config}), gpu_settings(config["hardware"]):
         kind = pretrained_class(model.card, config["model_class"])
         module = kind.trained(model, config["checkpoint"], **build(config["model"], "model"))
         options = dict(config["data"])
@@ -146,6 +152,6 @@ def score(config: dict[str, Any], model: StoredModel) -> tuple[BaseModule, dict[
         check_keywords(data_class, options, "data.")
         _check_hardware(config, module)
         with memory_advice("Lower batch_size.", module.memory_remedies(training=False)):
-            return module, evaluate(
-                make_trainer(config), module, construct(data_class, options, "data"), "test"
-            )
+            trainer, data = make_trainer(config), construct(data_class, options, "data")
+            choose_workers(config, data, module)
+            return module, evaluate(trainer, module, data, "test")

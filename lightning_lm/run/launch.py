@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_lm.errors import UserError
@@ -79,17 +78,3 @@ def launching(job: dict[str, Any] | None = None) -> Iterator[None]:
         main.__spec__ = spec
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-
-
-@contextmanager
-def memory_advice(first: str, others: list[str]) -> Iterator[None]:
-    """Answer a lack of memory with the `first` remedy, and then the `others`."""
-    try:
-        yield
-    except (RuntimeError, ValueError, MemoryError) as error:
-        signs = ("can't allocate memory", "RESOURCE_EXHAUSTED")  # of the CPU and of XLA
-        typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not (typed or any(sign in str(error) for sign in signs)):
-            raise
-        advice = first + "".join(f" Or {remedy}." for remedy in others)
-        raise UserError(f"The device ran out of memory. {advice}") from error

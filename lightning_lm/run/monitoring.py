@@ -69,20 +69,39 @@ class Throughput(Callback):
     ) -> None:
         if self._batches <= WARM_UP_BATCHES:
             self._units = self._seconds = self._waited = 0.0
+            if module.device.type == "cuda":
+                torch.cuda.synchronize(module.device)
         now = time.perf_counter()
         self._batches += 1
         self._units += trainable(module).batch_units(batch) * trainer.world_size
         self._seconds += now - self._mark
         self._waited += self._wait
         self._mark = now
-        self.summary[f"{trainable(module).throughput_unit}_per_second"] = self._units / self._seconds
-        self.summary["data_wait_share"] = self._waited / self._seconds
-        self.summary["peak_memory_mb"] = peak_memory_mb(module.device)
+        self._summarize(module)
+        # As tensors on the host, since Lightning would upload a number to the device, and wait.
         for name, value in self.summary.items():
-            module.log(name, value, prog_bar=name.endswith("_per_second"))
+            module.log(name, torch.tensor(value), prog_bar=name.endswith("_per_second"))
         if trainer.lr_scheduler_configs:
             groups = trainer.lr_scheduler_configs[0].scheduler.optimizer.param_groups
-            module.log("lr", max(group["lr"] for group in groups))
+            module.log("lr", torch.as_tensor(max(group["lr"] for group in groups), dtype=torch.float32))
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """The host runs ahead of a GPU. The work that is still queued counts as training."""
+        if module.device.type == "cuda" and self._batches and trainer.state.fn == "fit":
+            start = time.perf_counter()
+            torch.cuda.synchronize(module.device)
+            self._seconds += time.perf_counter() - start
+            self._summarize(module)
+
+    on_train_end = on_validation_start
+
+    def _summarize(self, module: LightningModule) -> None:
+        own = trainable(module)
+        self.summary[f"{own.throughput_unit}_per_second"] = self._units / self._seconds
+        self.summary["data_wait_share"] = self._waited / self._seconds
+        self.summary["peak_memory_mb"] = peak_memory_mb(
+            module.device if own.uses_gpu else torch.device("cpu")
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return self.summary

@@ -1,5 +1,6 @@
 """The processes of one job: checking how they were launched, and seeing them off."""
 
+import atexit
 import logging
 import os
 import subprocess
@@ -13,6 +14,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins.ddp.heartbeat import lost_peer_message
+from lightning_lm.torch_internals import abort_process_group
 
 _trainers: list[Trainer] = []  # of the job that is running
 
@@ -53,11 +55,11 @@ def attach(trainer: Trainer) -> Trainer:
 @contextmanager
 def supervised() -> Iterator[None]:
     """Leave no process or process group behind for the next job of a sweep, or in a notebook."""
-    had_group, seconds_to_finish = _has_group(), 60
+    had_group, failed, seconds_to_finish = _has_group(), False, 60
     try:
         yield
-    except Exception as error:
-        message = lost_peer_message(error)
+    except (Exception, SystemExit) as error:  # Lightning answers a second Ctrl-C with the latter
+        failed, message = True, lost_peer_message(error)
         seconds_to_finish = 10 if message else 0  # for the rank that failed to say why
         if message:
             raise UserError(message) from error
@@ -73,10 +75,22 @@ def supervised() -> Iterator[None]:
             launched.clear()
         if seconds_to_finish == 0:  # before they can complain of a closed connection
             _end(children, 0)
-        # Ranks that outlive the job keep their group: under torchrun a second one finds stale addresses.
-        if not had_group and _has_group() and (children or dist.get_world_size() == 1):
-            dist.destroy_process_group()
+        if not had_group and _has_group():
+            _leave_group(failed, at_once=bool(children) or dist.get_world_size() == 1)
         _end(children, seconds_to_finish)
+
+
+def _leave_group(failed: bool, at_once: bool) -> None:
+    """Ranks that outlive the job keep their group: under torchrun a second one finds stale addresses."""
+    # To destroy an NCCL group is a collective call that first drains the queue, and so may wait for ever
+    # for a rank that is gone. NCCL's way out of a failure is to abort.
+    if failed and "nccl" in dist.get_backend():
+        if at_once:
+            abort_process_group()
+        else:
+            atexit.register(abort_process_group)  # it runs before Lightning's own, which destroys the group
+    elif at_once:
+        dist.destroy_process_group()
 
 
 def _has_group() -> bool:

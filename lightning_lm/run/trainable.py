@@ -22,6 +22,7 @@ class PlainModule:
     throughput_unit: ClassVar[str] = "samples"
     distributable: ClassVar[bool] = True
     few_shapes: ClassVar[bool] = True
+    uses_gpu: ClassVar[bool] = True
     monitor = ("loss", "min")
 
     def __init__(self, module: LightningModule) -> None:

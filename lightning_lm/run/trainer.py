@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins.ddp.large_batch import GlobalBatch, scaled_lr
-from lightning_lm.plugins.lightning_internals import leave_signals_alone
+from lightning_lm.plugins.lightning_internals import leave_signals_alone, read_progress_only_when_logging
 from lightning_lm.run import ranks
 from lightning_lm.run.hardware import as_list, trainer_arguments
 from lightning_lm.run.launch import launching
@@ -34,6 +34,8 @@ def make_trainer(config: dict[str, Any], **defaults: Any) -> Trainer:
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"The trainer settings are not valid: {' '.join(str(error).split())}") from error
     leave_signals_alone(trainer)
+    if arguments["accelerator"] in ("cuda", "gpu"):
+        read_progress_only_when_logging(trainer)
     return ranks.attach(trainer)
 
 

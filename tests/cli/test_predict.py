@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import lightning_lm
 from lightning_lm.core.predictor import Predictor
@@ -106,3 +107,11 @@ def test_a_closed_pipe_is_no_error(predict, monkeypatch, format):
 
     monkeypatch.setattr("lightning_lm.io.tables.writer._StandardOutput.write", closed)
     assert "error" not in predict("input=in.csv", f"format={format}").err.lower()
+
+
+def test_a_lack_of_memory_gets_advice(cli, classifier, monkeypatch):
+    def too_large(*arguments, **options):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr("lightning_lm.models.mlstm.network.ByteNetwork.read", too_large)
+    assert "Lower batch_size" in cli("predict", f"checkpoint={classifier.folder}", "text=good", expect=2).err

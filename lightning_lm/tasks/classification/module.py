@@ -15,6 +15,7 @@ from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
@@ -197,7 +198,9 @@ class ClassificationModule(BaseModule):
     def loss(self, logits: Tensor, targets: Tensor, weighted: bool = True) -> Tensor:
         """The mean over rows, so that the parts of a global batch add up to the whole."""
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        weights = self._class_weights.to(logits) if weighted and self._class_weights is not None else None
+        weights = None
+        if weighted and self._class_weights is not None:
+            weights = upload(self._class_weights, logits.device).to(logits.dtype)
         if self.labels.task == "regression":
             return F.mse_loss(logits[:, 0], targets.to(logits))
         if self.labels.task == "multilabel":

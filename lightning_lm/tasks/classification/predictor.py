@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.predictor import Prediction, Predictor
 from lightning_lm.core.sizes import bounded
+from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import as_texts
@@ -66,7 +67,9 @@ class TextPredictor(Predictor):
         return torch.cat(parts)[np.argsort(np.concatenate(batches))][: len(texts)]
 
     def _on_device(self, batch: dict[str, Any]) -> dict[str, Any]:
-        tensors = {name: value.to(self.device) for name, value in batch.items() if torch.is_tensor(value)}
+        tensors = {
+            name: upload(value, self.device) for name, value in batch.items() if torch.is_tensor(value)
+        }
         return {**batch, **tensors}
 
     def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:

@@ -28,6 +28,7 @@ class TableModule(BaseModule):
 
     file_arguments: ClassVar[dict[str, str]] = {"vocabulary": VOCABULARY_FILE}
     throughput_unit = "words"
+    uses_gpu = False
     #: Whether `init_from` adds the new text's words to the checkpoint's.
     grows_vocabulary: ClassVar[bool] = True
 
