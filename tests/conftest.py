@@ -29,6 +29,8 @@ def pytest_runtest_setup(item):
             pytest.skip("Ray runs only where loopback is the one network interface")
         if importlib.util.find_spec("ray") is None:
             pytest.skip("needs the cluster extra")
+    if item.get_closest_marker("triton") and os.environ.get("TRITON_INTERPRET") != "1":
+        pytest.skip("run by make test-triton")
     if item.get_closest_marker("gpu"):
         import torch
 

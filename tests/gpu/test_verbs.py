@@ -1,0 +1,110 @@
+"""Which device the verbs use, and what they set up on it."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+import lightning as L
+import pytest
+import torch
+import torch.distributed as dist
+from tiny_recipes import STORED, train
+from torch.overrides import TorchFunctionMode
+
+import lightning_lm
+from lightning_lm.run import ranks
+
+pytestmark = pytest.mark.gpu
+CLASSIFIER = STORED / "mlstm_classifier" / "model"
+
+
+class Results(TorchFunctionMode):
+    """The devices and dtypes of all the tensors that are made."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.is_cuda:
+            self.seen.add((result.device.index, result.dtype))
+        return result
+
+
+@pytest.fixture(autouse=True)
+def first_gpu_afterwards():
+    yield
+    torch.cuda.set_device(0)
+
+
+def test_predict_uses_the_gpu_that_is_named(cli):
+    last, job = (
+        torch.cuda.device_count() - 1,
+        ["predict", f"checkpoint={CLASSIFIER}", "text=" + "a fine film " * 3],
+    )
+    with Results() as results:
+        row = cli(*job, f"hardware.devices=[{last}]").json
+    assert {index for index, _ in results.seen} == {last}
+    assert row["confidence"] == pytest.approx(cli(*job, "hardware=cpu").json["confidence"], abs=1e-5)
+    assert "this machine has the GPUs [0" in cli(*job, f"hardware.devices=[{last + 1}]", expect=2).err
+
+
+@pytest.mark.parametrize("family", ["mlstm_classifier", "xlnet", "../1-linear/tfidf", "../1-linear/few_shot"])
+def test_prediction_makes_no_float64_on_the_device(family):
+    """Apple's GPUs have none."""
+    with Results() as results:
+        lightning_lm.load(STORED / family, device="cuda").predict(["a fine film", "dull"])
+    assert results.seen and torch.float64 not in {dtype for _, dtype in results.seen}
+
+
+@pytest.mark.parametrize(("suite", "case"), [("mlstm", "memory"), ("xlnet", "infer_64")])
+def test_a_suite_takes_the_gpu_only_if_the_hardware_has_one(cli, suite, case):
+    if suite == "xlnet":
+        pytest.importorskip("transformers")
+    for hardware in ("cpu", "gpu"):
+        with Results() as results:
+            assert cli("bench", f"suite={suite}", f"cases={case}", "quick=true", f"hardware={hardware}").rows
+        assert bool(results.seen) == (hardware == "gpu")
+
+
+class Witness(L.Callback):
+    def on_train_start(self, trainer, module):
+        loader = trainer.train_dataloader
+        self.seen = loader.num_workers, loader.pin_memory, torch.get_float32_matmul_precision()
+
+
+def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none=False: "fork")
+
+    def seen(**overrides):
+        witness = Witness()
+        overrides |= {"model.hidden_size": 4, "data.batch_size": 2, "data.seq_length": 4, "data.split": [1]}
+        overrides |= {"trainer.max_steps": 1, "output_dir": str(tmp_path), "overwrite": True}
+        train("mlstm_lm", {**overrides, "callbacks.witness": witness})
+        return witness.seen
+
+    assert seen(**{"hardware.tf32": True}) == (4, True, "high")
+    assert seen(**{"data.workers": 0}) == (0, True, "highest")
+    assert seen(hardware="cpu") == (0, False, "highest")
+
+
+def test_a_run_of_the_release_resumes_on_a_gpu_without_workers():
+    from lightning_lm.run.hardware import loader_workers
+    from lightning_lm.store.runs import Run
+
+    assert loader_workers({**Run(STORED / "mlstm_lm").config["hardware"], "accelerator": "gpu"}) == 0
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_nccl_is_aborted_after_a_failure_and_destroyed_otherwise(monkeypatch, tmp_path, fails):
+    aborted, usual = [], ranks.abort_process_group
+    monkeypatch.setattr(ranks, "abort_process_group", lambda: aborted.append(usual()))
+    monkeypatch.setattr(dist, "get_backend", lambda *_: "nccl")  # the simulated one says gloo
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext(), ranks.supervised():
+        dist.init_process_group("nccl", init_method=Path(tmp_path, "store").as_uri(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1, device="cuda"))
+        if fails:
+            raise ZeroDivisionError
+    assert len(aborted) == fails and not dist.is_initialized()
