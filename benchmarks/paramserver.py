@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from lightning_lm.benchmarks import large_models
 from lightning_lm.benchmarks import paramserver_jobs as jobs
 from lightning_lm.benchmarks.harness import Result, Settings, median_seconds, result
 
@@ -36,6 +37,7 @@ def run(settings: Settings) -> Iterator[Result]:
         with connected("local"):
             for cases in (_transfers, _pipelining, _cache, _stragglers):
                 yield from cases(settings)
+    yield from large_models.run(settings)
 
 
 def _sizes(settings: Settings) -> list[tuple[str, int]]:

@@ -14,6 +14,7 @@ init_from: null        # start from these weights
 resume: null           # go on with this run
 trust_code: false      # let a resumed run's config name your own classes
 check_data: true       # read the data files once, so that a resumed run notices any edit
+max_restarts: 3        # how often a job that loses a shard or a worker goes back to its last checkpoint
 seed: 0
 monitor: null          # the validation score behind the best model, early stopping and a sweep; by default the family's
 monitor_mode: null     # min or max, where the score's name does not tell

@@ -29,8 +29,8 @@ REVIEWS = {
 
 def test_the_cards_are_complete_and_the_weights_small():
     sizes = {name: sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS}
-    limits = {"xlnet-mini": 14e6, "mlstm-sentiment-general": 4e6}
-    assert len(OURS) == 9 and sum(sizes.values()) <= 56e6
+    limits = {"xlnet-mini": 14e6, "mlstm-sentiment-general": 4e6, "text-detector-small": 2e6}
+    assert len(OURS) == 11 and sum(sizes.values()) <= 56e6
     assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
         card = lightning_lm.load(name).card
@@ -149,7 +149,7 @@ def test_words_senses_and_topics():
 
 def test_the_tour(tmp_path, capsys):
     runpy.run_path(str(EXAMPLES / "zoo_tour.py"))["main"](tmp_path)
-    assert "'Bakery'" in capsys.readouterr().out and (tmp_path / "heatmap.html").exists()
+    assert "'Corner Bakery'" in capsys.readouterr().out and (tmp_path / "heatmap.html").exists()
 
 
 def test_sentences_are_labelled_for_distillation(tmp_path):

@@ -18,6 +18,7 @@ from lightning_lm.store.runs import Run
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
 RESUME_KEYS = (
     *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks", "check_data"),
+    "max_restarts",
     *(
         "data.train",
         "data.val",

@@ -107,7 +107,7 @@ def _train(config: dict[str, Any], request: Request, resuming: bool) -> Run:
     resolve_batch_size(config, fixed_batch_size="data.batch_size" in request.typed)
     finished = Run(config["output_dir"])
     resumed = ResumePoint.last_of(finished) if resuming else None
-    hardware.on_devices(config["hardware"], lambda: job.fit(config, resumed, resuming, start))
+    hardware.on_devices(config["hardware"], lambda: job.fit_with_restarts(config, resumed, resuming, start))
     log.info("The run is in %s", finished.folder)
     return Run(config["output_dir"])  # by now the first rank's, on every rank
 

@@ -16,7 +16,12 @@ from lightning_lm.store.zoo import zoo_card, zoo_names
 def _size(card: Card) -> str:
     size = sum(entry.get("size", 0) for entry in card.files.values())
     remote = card.hub or any("url" in entry for entry in card.files.values())
-    return ", ".join([f"{size / 1e6:.{size < 1e7:d}f} MB"] * bool(size) + ["download"] * bool(remote))
+    notes = []
+    if size:
+        notes.append(f"{size / 1e6:.1f} MB" if size < 1e7 else f"{size / 1e6:.0f} MB")
+    if remote:
+        notes.append("download")
+    return ", ".join(notes)
 
 
 def _scores(card: Card) -> str:

@@ -18,7 +18,7 @@ from lightning_lm.core.loader import count_rows
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.predictor import Prediction, Predictor, as_predictions
 from lightning_lm.core.sizes import bounded
-from lightning_lm.core.weights import eval_view, set_weights, start_from, weights_of
+from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.plugins.lightning_internals import trainer_of
@@ -242,7 +242,7 @@ class BaseModule(LightningModule):
         )
 
     def stored(self) -> StoredModel:
-        return StoredModel(self.card(), weights_of(self))
+        return stored_model(self, self.card())
 
     def restore(self, model: StoredModel) -> None:
         """Go back to an earlier `stored()` of this very module."""

@@ -1,6 +1,7 @@
 """Moving weights between a module and its stored form, and sharing them with a predictor."""
 
 import logging
+from collections.abc import Iterable
 from typing import TypeVar
 
 from lightning.pytorch import LightningModule
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import ScaledPrecision
-from lightning_lm.store.folder import uncompiled
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import StoredModel, uncompiled
+from lightning_lm.store.large_tables import large_tables, left_out, tables_of
 
 log = logging.getLogger(__name__)
 Module = TypeVar("Module", bound=nn.Module)
@@ -25,9 +28,24 @@ def weights_of(module: LightningModule) -> dict[str, Tensor]:
     return {name: value.detach().cpu() for name, value in state.items() if not _is_updater_state(name)}
 
 
+def stored_model(module: LightningModule, card: Card) -> StoredModel:
+    """A large table's rows stay where they are until the model is written."""
+    tables = large_tables(module)
+    with left_out(table for table in tables.values() if not table.nbytes):
+        weights = weights_of(module)
+    return StoredModel(card, weights, {k: table for k, table in tables.items() if not _is_updater_state(k)})
+
+
+def _own_names(module: nn.Module) -> list[str]:
+    """Those of the state dict, with one for each table, whose rows are not touched."""
+    tables = tables_of(module)
+    with left_out(tables.values()):
+        return [*module.state_dict(), *(f"{prefix}values" for prefix in tables)]
+
+
 def set_weights(module: nn.Module, weights: dict[str, Tensor], strict: bool = True) -> None:
     """`load_state_dict` for stored names, whichever parts of the module are compiled."""
-    own_names = {uncompiled(name): name for name in module.state_dict()}
+    own_names = {uncompiled(name): name for name in _own_names(module)}
     module.load_state_dict({own_names.get(name, name): value for name, value in weights.items()}, strict)
 
 
@@ -42,11 +60,18 @@ def start_from(module: nn.Module, weights: dict[str, Tensor], stored_names: set[
                 f"{list(tensor.shape)}. Leave out the model settings that change its size."
             )
     set_weights(module, weights, strict=False)
-    own = {uncompiled(name) for name in module.state_dict() if not _is_updater_state(name)}
-    dropped = [name for name in stored_names - (weights.keys() & own) if not _is_updater_state(name)]
+    tables = tuple(map(uncompiled, tables_of(module)))
+
+    def counted(names: Iterable[str]) -> set[str]:
+        """A table counts once, in whichever form it is stored."""
+        kept = (uncompiled(name) for name in names if not _is_updater_state(name))
+        return {f"{name.rpartition('.')[0]}.values" if name.startswith(tables) else name for name in kept}
+
+    own, taken = counted(_own_names(module)), counted(weights)
+    dropped = counted(stored_names) - (taken & own)
     if dropped:
         log.warning("Not taken from the checkpoint: %s", ", ".join(sorted(dropped)))
-    untrained = sorted(own - weights.keys())
+    untrained = sorted(own - taken)
     if untrained:
         log.warning("Starting untrained: %s", ", ".join(untrained))
     return untrained

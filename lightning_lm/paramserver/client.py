@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_lm.paramserver.link import Link
 from lightning_lm.paramserver.shard import FINISHED, Answer
+from lightning_lm.paramserver.shard_files import ShardFiles
 from lightning_lm.paramserver.spec import Arrays, Rows, Spec, cut
 from lightning_lm.paramserver.subset import Subset
 
@@ -62,13 +63,14 @@ class Client:
         self._sent: list[_Sent] = []  # since the oldest prefetch, whose answer may lack them
         self._unconfirmed: list[Any] = []
         self.traffic = {"bytes_sent": 0.0, "bytes_received": 0.0, "seconds_waited": 0.0}
+        self.files = ShardFiles(link, table, spec, self)
 
     # Reading
 
     def get(self, ids: np.ndarray, fresh: bool = False) -> Rows:
         started = time.perf_counter()
         if fresh:
-            self._forget()
+            self.forget()
         rows = self._straight_from_shard(ids)
         if rows is None:
             rows = self._cache.store.take(self._fetch(ids))
@@ -104,6 +106,9 @@ class Client:
     def row_bytes(self, ids: np.ndarray) -> np.ndarray:
         if not self._spec.sparse:
             return self._cache.store.row_bytes(ids)
+        return self.row_bytes_on_shards(ids)
+
+    def row_bytes_on_shards(self, ids: np.ndarray) -> np.ndarray:
         sizes = np.empty(len(ids), np.int64)
         for part in self._request("row_bytes", ids, self._clock).parts:
             sizes[ids % self._link.shards == part.shard] = self._answer(part).content
@@ -182,7 +187,7 @@ class Client:
                 unsent = self._pending.find(ids)
                 cache.store.add(slots[unsent >= 0], self._pending.store.view(unsent[unsent >= 0]))
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._cache.clear()
         self._prefetched.clear()
         self._sent.clear()
@@ -200,6 +205,13 @@ class Client:
         if self._pending.nbytes > self._seat.memory_bytes * _PENDING:
             self._flush()
 
+    def set(self, ids: np.ndarray, rows: Rows) -> None:
+        """In a push of its own, so that it keeps its place among this worker's deltas."""
+        self._flush()
+        self.forget()
+        self._pending.store.put(self._pending.slots(ids), rows)
+        self._advance(self._clock, replace=True)
+
     def clock(self) -> None:
         self._advance(self._clock + 1)
         if not self._seat.staleness:
@@ -210,11 +222,11 @@ class Client:
 
     def start_era(self) -> None:
         """From now on, reads hold all that any worker wrote before its own call of this."""
-        self._forget()
+        self.forget()
         self._advance(self._clock - self._clock % _ERA + _ERA)
 
     def finish(self) -> None:
-        self._forget()
+        self.forget()
         self._advance(FINISHED)
         self.confirm()
 
@@ -227,7 +239,7 @@ class Client:
         if self._pending.count:
             self._advance(self._clock)
 
-    def _advance(self, clock: int) -> None:
+    def _advance(self, clock: int, replace: bool = False) -> None:
         """Send the deltas, and the clock that follows them, to every shard."""
         self.confirm()  # one push under way at a time, or a fast worker would fill the transport's memory
         self._clock, self._pushes, pending = clock, self._pushes + 1, self._pending
@@ -235,7 +247,7 @@ class Client:
         for shard, positions in enumerate(self._by_shard(pending.ids)):
             ids, deltas = pending.ids[slots[positions]], pending.store.take(slots[positions])
             self._unconfirmed.append(
-                self._link.call(shard, "push", *header, ids // self._link.shards, deltas)
+                self._link.call(shard, "push", *header, ids // self._link.shards, deltas, replace)
             )
             self.traffic["bytes_sent"] += ids.nbytes + deltas.nbytes
             if self._prefetched and len(ids):
@@ -255,10 +267,8 @@ class Client:
         return store.dump(np.arange(len(ids)))
 
     def load(self, ids: np.ndarray, arrays: Arrays) -> None:
-        self._forget()
-        # A read waits for the pushes that came before, which would else land on top of these rows.
-        for part in self._request("row_bytes", ids, self._clock).parts:
-            self._link.wait(part.ticket)
+        self.forget()
+        self.row_bytes_on_shards(ids)  # waits for earlier pushes, which would else land on top of these rows
         store, everything = self._spec.blank(len(ids), self._spec.updater), np.arange(len(ids))
         store.load(everything, arrays)
         tickets = [

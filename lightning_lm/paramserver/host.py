@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError
+from lightning_lm.io.parts import Part, Parts, can_see
+from lightning_lm.paramserver.on_disk import fill, write_rows
 from lightning_lm.paramserver.shard import Push, Read, Shard
 from lightning_lm.paramserver.spec import Arrays, Spec
 
@@ -24,7 +26,22 @@ class Host:
             self._tables[table] = Shard(spec, *self._place, lockstep)
 
     def load(self, table: int, ids: np.ndarray, arrays: Arrays) -> None:
+        self._tables[table].changes += 1
         self._tables[table].store.load(ids, arrays)
+
+    def changes(self, table: int) -> int:
+        return self._tables[table].changes
+
+    can_see = staticmethod(can_see)
+
+    def write_parts(self, table: int, folder: str, with_updater: bool) -> list[Part]:
+        shard = self._tables[table]
+        return write_rows(shard.store, shard.spec, folder, with_updater, *self._place[:2])
+
+    def read_parts(self, table: int, index: Parts) -> None:
+        shard = self._tables[table]
+        shard.changes += 1
+        fill(shard.store, shard.spec, index, *self._place[:2])
 
     def push(self, table: int, *push: Any) -> None:
         self._tables[table].push(Push(*push))

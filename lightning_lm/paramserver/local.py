@@ -19,6 +19,9 @@ class Local:
     def add(self, ids: np.ndarray, deltas: Rows) -> None:
         (self._pending or self.store).add(ids, deltas)
 
+    def set(self, ids: np.ndarray, rows: Rows) -> None:
+        self.store.put(ids, rows)
+
     def clock(self) -> None:
         if self._pending is not None and self._pending.count:
             self.store.update(self._pending.ids, self._pending.rows())

@@ -14,7 +14,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.paramserver.client import Seat
 from lightning_lm.paramserver.link import JobFailed, Link
 from lightning_lm.paramserver.ray_session import connected
-from lightning_lm.paramserver.table import Table, blank_copy
+from lightning_lm.paramserver.table import Table, blank_table
 
 _BEAT_SECONDS = 0.5
 _START_ALLOWANCE = 4  # times the timeout, for a process to be placed and started
@@ -46,12 +46,12 @@ class RayTeam:
         atexit.register(self.close)
 
     def start(
-        self, function: Callable[..., Any], arguments: Sequence[Any], seats: list[Seat]
+        self, function: Callable[..., Any], arguments: Sequence[Any], tables: list[Table], seats: list[Seat]
     ) -> tuple[Link, list[Any]]:
         """Set the other workers going. Gives the first one's link, and tickets for the others' results."""
         from lightning_lm.paramserver.ray_actors import RayLink, Surroundings
 
-        job = self._pickled(function, arguments) if seats else b""
+        job = self._pickled(function, arguments, tables) if seats else b""
         variables = {
             name: os.environ[name] for name in _LOCAL_VARIABLES if name in os.environ and self._private
         }
@@ -124,20 +124,21 @@ class RayTeam:
                 if name in running.keys() - finished and answered(name, running[name]):
                     finished.add(name)
 
-    def _pickled(self, function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
-        copies = {id(each): blank_copy(each) for each in arguments if isinstance(each, Table)}
-        blanks = {id(each) for each in copies.values()}
+    def _pickled(self, function: Callable[..., Any], arguments: Sequence[Any], tables: list[Table]) -> bytes:
+        known = set(map(id, tables))
 
         class Pickler(self._ray.cloudpickle.CloudPickler):  # type: ignore[name-defined]
             def reducer_override(self, item: Any) -> Any:
-                if isinstance(item, Table) and id(item) not in blanks:
-                    raise UserError("A table is shared only if it is itself an argument of run. Pass it so.")
-                return super().reducer_override(item)
+                if not isinstance(item, Table):
+                    return super().reducer_override(item)
+                if id(item) not in known:
+                    raise UserError(
+                        "A table is held where it cannot be shared. Pass it as an argument of run."
+                    )
+                return blank_table, (item._spec,)
 
         try:
-            Pickler(buffer := io.BytesIO()).dump(
-                (function, [copies.get(id(each), each) for each in arguments])
-            )
+            Pickler(buffer := io.BytesIO()).dump((function, arguments, tables))
         except (pickle.PicklingError, TypeError) as error:
             raise UserError(
                 f"The job cannot be sent to the other workers: {error}. Make that object in the job itself."

@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.storage import Location
 from lightning_lm.paramserver.client import Seat
+from lightning_lm.paramserver.discovery import tables_in
 from lightning_lm.paramserver.link import Link
+from lightning_lm.paramserver.table import Table
 from lightning_lm.paramserver.thread_team import ThreadTeam
 from lightning_lm.paramserver.worker import Worker, abandon, collect, work
 
@@ -48,21 +51,28 @@ class ParameterServer:
         self._shards, self._address, self._timeout = shards, address, timeout
         self._team: Any = None
 
-    def run(self, function: Callable[..., Any], *arguments: Any, keep_tables: bool = True) -> list[Any]:
+    def run(
+        self, function: Callable[..., Any], *arguments: Any, keep_tables: bool | Location = True
+    ) -> list[Any]:
         """Call `function(worker, *arguments)` on every worker, and give the results by rank.
 
-        Arguments that are tables are shared. They end with the result in this process, unless
-        `keep_tables` is False. An error on any worker is raised here, and ends the others.
+        The tables among the arguments are shared, as are those inside them and in the function's closure.
+        An error on any worker is raised here, and ends the others.
+
+        Args:
+            keep_tables: Whether the tables end with the result in this process. Given a folder or URL,
+                the large ones wait in temporary files there, and are read from them.
         """
+        tables = tables_in([*arguments, function])
         if self._address is None and self._seat.workers == 1:
-            return [work(Worker(None, self._seat), function, arguments)]
+            return [work(Worker(None, self._seat), function, arguments, tables)]
         worker = None
         try:
-            link, others = self._start(function, arguments)
+            link, others = self._start(function, arguments, tables)
             worker = Worker(link, self._seat)
-            results = [work(worker, function, arguments), *map(link.wait, others)]
+            results = [work(worker, function, arguments, tables), *map(link.wait, others)]
             if keep_tables:
-                collect(worker)
+                collect(worker, None if isinstance(keep_tables, int) else keep_tables)
             self._team.rest()
             return results
         except BaseException:
@@ -84,7 +94,9 @@ class ParameterServer:
     def __exit__(self, *exception: Any) -> None:
         self.close()
 
-    def _start(self, function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Link, list[Any]]:
+    def _start(
+        self, function: Callable[..., Any], arguments: Sequence[Any], tables: list[Table]
+    ) -> tuple[Link, list[Any]]:
         if self._team is None and self._address is None:
             self._team = ThreadTeam(self._shards)
         elif self._team is None:
@@ -92,4 +104,4 @@ class ParameterServer:
 
             self._team = RayTeam(str(self._address), self._shards, self._seat.workers, self._timeout)
         seats = [replace(self._seat, rank=rank) for rank in range(1, self._seat.workers)]
-        return self._team.start(function, arguments, seats)
+        return self._team.start(function, arguments, tables, seats)

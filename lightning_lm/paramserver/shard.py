@@ -19,6 +19,7 @@ class Push(NamedTuple):
     clock: int  # the worker's clock from now on; the deltas belong to the one that it had before
     ids: np.ndarray  # distinct, and numbered within the shard
     deltas: Rows
+    replace: bool = False  # `deltas` are new values
 
 
 class Read(NamedTuple):
@@ -44,7 +45,8 @@ class Shard:
 
     def __init__(self, spec: Spec, index: int, shards: int, workers: int, lockstep: bool) -> None:
         self.store = spec.initial(index, shards)
-        self._spec, self._lockstep = spec, lockstep
+        self.spec, self._lockstep = spec, lockstep
+        self.changes = 0
         self._sum = Subset(spec, len(range(index, spec.rows, shards))) if lockstep and spec.updater else None
         self._clocks, self._pushes = [0] * workers, [0] * workers
         self._early: dict[tuple[int, int], Push] = {}
@@ -76,7 +78,7 @@ class Shard:
         self._clocks[push.worker], self._pushes[push.worker] = push.clock, push.number
         slowest = min(self._clocks)
         if len(push.ids) and not self._lockstep:
-            self.store.update(push.ids, push.deltas)
+            self._apply(push)
         elif len(push.ids):
             if clock >= slowest:  # held as it came, it would pin the transport's memory
                 push = push._replace(ids=push.ids.copy(), deltas=self.store.copy(push.deltas))
@@ -84,15 +86,21 @@ class Shard:
         for ended in sorted(clock for clock in self._held if clock < slowest):
             self._commit(sorted(self._held.pop(ended), key=lambda push: push[:2]))
 
+    def _apply(self, push: Push) -> None:
+        self.changes += 1
+        (self.store.put if push.replace else self.store.update)(push.ids, push.deltas)
+
     def _commit(self, pushes: list[Push]) -> None:
-        if self._sum is None or len(pushes) == 1:
-            for push in pushes:
-                self.store.update(push.ids, push.deltas)
-            return
+        """An updater sees one sum of the clock's deltas, after the rows that were set in it."""
         for push in pushes:
-            self._sum.add(push.ids, push.deltas)
-        self.store.update(self._sum.ids, self._sum.rows())
-        self._sum.clear()
+            if self._sum is None or push.replace or len(pushes) == 1:
+                self._apply(push)
+            else:
+                self._sum.add(push.ids, push.deltas)
+        if self._sum is not None and self._sum.count:
+            self.changes += 1
+            self.store.update(self._sum.ids, self._sum.rows())
+            self._sum.clear()
 
     def _answer(self) -> None:
         slowest, waiting, self._waiting = min(self._clocks), self._waiting, []
@@ -107,16 +115,17 @@ class Shard:
 
     def _content(self, read: Read) -> Any:
         content = getattr(self.store, read.what)(read.ids)
-        if read.what != "take" or self._spec.updater is not None:
+        if read.what != "take":
             return content
-        # The reader sees its own deltas, though they are still held.
+        # The reader sees its own writes, though they are still held.
         positions, seen = np.arange(len(read.ids)), None
         for push in self._held.get(read.clock, ()):
-            if push.worker == read.worker and push.number <= read.after:
+            visible = push.replace or self.spec.updater is None
+            if visible and push.worker == read.worker and push.number <= read.after:
                 _, here, there = np.intersect1d(read.ids, push.ids, assume_unique=True, return_indices=True)
                 if len(here) and seen is None:
-                    seen = self._spec.blank(len(positions))
+                    seen = self.spec.blank(len(positions))
                     seen.put(positions, content)
                 if seen is not None:
-                    seen.add(here, seen.select(push.deltas, there))
+                    (seen.put if push.replace else seen.add)(here, seen.select(push.deltas, there))
         return content if seen is None else seen.take(positions)

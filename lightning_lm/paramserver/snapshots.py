@@ -10,7 +10,8 @@ import numpy as np
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
-from lightning_lm.paramserver.table import Table, chunks
+from lightning_lm.paramserver.on_disk import chunks
+from lightning_lm.paramserver.table import Table
 
 FORMAT_VERSION = 1
 _INDEX = "snapshot.json"
@@ -25,7 +26,7 @@ def write(path: Location, tables: Sequence[Table], note: Any) -> None:
     with storage.atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         for number, table in enumerate(tables):
             runs = []
-            for ids in chunks(table._spec, table._open()):
+            for ids in chunks(table._spec.rows, table._open()):
                 arrays = table._open().dump(ids)
                 runs.append([int(ids[0]), int(ids[-1]) + 1, list(arrays)])
                 for name, array in arrays.items():
@@ -51,7 +52,7 @@ def read(path: Location, tables: Sequence[Table]) -> Any:
                 raise UserError(f"{path} holds {' and '.join(saved)}, but this job has {' and '.join(own)}.")
             for number, table in enumerate(tables):
                 table._lost = False
-                backend, table._lost = table._open(), True  # until it is whole again
+                backend, table._lost = table._writable(), True  # until it is whole again
                 for start, stop, names in index["tables"][number]["runs"]:
                     arrays = {name: _array(archive, f"{number}/{start}/{name}.npy") for name in names}
                     arrays = table._spec.check(arrays, stop - start, str(path))

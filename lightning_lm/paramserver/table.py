@@ -1,24 +1,27 @@
 """The table: one interface, whether its rows are in this process or on shards."""
 
 import operator
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
 
 from lightning_lm.errors import UserError
+from lightning_lm.io.parts import INDEX, Parts, large_bytes
 from lightning_lm.paramserver.client import Client
 from lightning_lm.paramserver.link import JobFailed
 from lightning_lm.paramserver.local import Local
-from lightning_lm.paramserver.sparse_rows import from_triples, frozen, read_only
+from lightning_lm.paramserver.on_disk import CHUNK_BYTES, OnDisk, copy_rows, fill, write_rows
+from lightning_lm.paramserver.sparse_rows import from_lengths, from_triples, frozen, read_only
 from lightning_lm.paramserver.spec import Spec, cut
 from lightning_lm.paramserver.updaters import Updater
 
-_CHUNK_BYTES, _CHUNK_ROWS = 2**24, 2**20  # the most that moves at once when a whole table does
+Backend = Local | Client | OnDisk
 
 
 class Table(torch.nn.Module):
@@ -31,6 +34,8 @@ class Table(torch.nn.Module):
         updater: What a delta does to a row. By default it is added.
         init_range: Values start uniform between minus and plus this, drawn from `seed`.
     """
+
+    in_state_dict = True
 
     def __init__(
         self,
@@ -48,8 +53,20 @@ class Table(torch.nn.Module):
             dtype = np.dtype(dtype).name
             rows, width = operator.index(rows), operator.index(width)
         self._spec = Spec(rows, width, str(dtype), sparse, updater, init_range, seed)
-        self._backend: Local | Client | None = None  # made at first use, so a table may exceed this machine
+        self._backend: Backend | None = None  # made at first use, so a table may exceed this machine
         self._lost = False
+        #: For workers that are threads and share this very object, the table that each one uses instead.
+        self._twins: dict[int, Table] = {}
+
+    @classmethod
+    def from_array(cls, values: ArrayLike, *, sparse: bool = False, updater: Updater | None = None) -> Self:
+        """A table that starts as a copy of an array or tensor [rows, width], with its dtype."""
+        values = _as_array(values)
+        if values.ndim != 2:
+            raise UserError(f"A table is made from an array of [rows, width], not of {list(values.shape)}.")
+        table = cls(len(values), values.shape[1], values.dtype, sparse=sparse, updater=updater)
+        table.set(None, values)
+        return table
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,8 +80,8 @@ class Table(torch.nn.Module):
     @property
     def traffic(self) -> dict[str, float]:
         """This worker's `bytes_sent`, `bytes_received` and `seconds_waited` for rows, in the running job."""
-        if isinstance(self._backend, Client):
-            return dict(self._backend.traffic)
+        if isinstance(backend := self._twins.get(threading.get_ident(), self)._backend, Client):
+            return dict(backend.traffic)
         return {"bytes_sent": 0.0, "bytes_received": 0.0, "seconds_waited": 0.0}
 
     def get(self, ids: ArrayLike | None = None, *, fresh: bool = False) -> Any:
@@ -84,15 +101,10 @@ class Table(torch.nn.Module):
 
         Ids may repeat. With an updater, the sum of a clock's deltas takes effect when that clock ends.
         """
-        spec, ids, deltas = self._spec, self._ids(ids), np.asarray(deltas)
-        if deltas.size and not np.can_cast(deltas.dtype, spec.dtype, "same_kind"):
-            raise UserError(f"Deltas of {deltas.dtype} do not fit {spec}.")
-        shape = (len(ids), spec.width) if columns is None else (len(ids),)
-        if deltas.shape != shape:
-            raise UserError(
-                f"For these {len(ids)} ids, deltas must have the shape {shape}, not {deltas.shape}."
-            )
-        rows: Any = np.ascontiguousarray(deltas, spec.dtype)
+        spec, ids = self._spec, self._ids(ids)
+        rows: Any = self._checked(
+            "deltas", deltas, (len(ids), spec.width) if columns is None else (len(ids),)
+        )
         if columns is None and spec.sparse:
             positions, columns = np.nonzero(rows)
             ids, rows = ids[positions], rows[positions, columns]
@@ -104,7 +116,22 @@ class Table(torch.nn.Module):
                 )
             ids, rows = from_triples(ids, columns, read_only(rows), spec.rows, spec.width)
             rows = rows if spec.sparse else rows.to_dense()
-        self._open().add(ids, rows)
+        self._writable().add(ids, rows)
+
+    def set(self, ids: ArrayLike | None, values: ArrayLike) -> None:
+        """Replace row `ids[i]` by `values[i]`. An updater is passed over, and keeps its state.
+
+        Other workers see it when they would see a delta. Of several values for one row, the last stands.
+        """
+        spec, ids, backend = self._spec, self._ids(ids), self._writable()
+        values = self._checked("values", values, (len(ids), spec.width))
+        for run in cut(np.full(len(ids), spec.width * values.itemsize), CHUNK_BYTES):
+            rows: Any = values[run]
+            if spec.sparse:
+                entries = np.nonzero(rows)
+                lengths = np.count_nonzero(rows, axis=1)
+                rows = from_lengths(spec.width, lengths, entries[1].astype(np.int32), rows[entries])
+            backend.set(ids[run], rows)
 
     @contextmanager
     def edit(self, ids: ArrayLike | None = None, *, weight: ArrayLike = 1) -> Iterator[tuple[Any, Any]]:
@@ -115,7 +142,7 @@ class Table(torch.nn.Module):
         """
         if self._spec.sparse or self._spec.updater is not None:
             raise UserError("edit is for dense tables that have no updater. Use get and add.")
-        backend, ids, weight = self._open(), self._ids(ids), np.asarray(weight)
+        backend, ids, weight = self._writable(), self._ids(ids), np.asarray(weight)
         if not np.diff(np.sort(ids)).all():
             raise UserError("edit needs distinct ids. Pass them through numpy.unique.")
         if weight.shape not in ((), ids.shape):
@@ -145,13 +172,45 @@ class Table(torch.nn.Module):
         """
         return iter(self._open().slices(self._ids(ids)))
 
+    def is_large(self) -> bool:
+        """Whether it is stored in parts, and read a slice at a time."""
+        spec = self._spec
+        if isinstance(self._backend, OnDisk):
+            return True
+        if not spec.sparse:
+            arrays = 1 + (spec.updater.states if spec.updater else 0)
+            return spec.rows * spec.width * np.dtype(spec.dtype).itemsize * arrays > large_bytes()
+        return self._backend is not None and self._backend.row_bytes(self._ids(None)).sum() > large_bytes()
+
+    def write_parts(self, folder: str, with_updater: bool = True) -> Parts:
+        """Each shard writes its own rows. Where one cannot reach `folder`, they pass through this process."""
+        spec, backend = self._spec, self._open()
+        with_updater = with_updater or not spec.updater
+        if isinstance(backend, OnDisk) and with_updater and backend.index.is_whole():
+            return backend.index.copied_to(folder)
+        if isinstance(backend, Client):
+            return backend.files.write(folder, with_updater)
+        return Parts(folder, spec.rows, write_rows(backend, spec, folder, with_updater))
+
     def extra_repr(self) -> str:
         return str(self._spec)
 
     def _ids(self, ids: ArrayLike | None) -> np.ndarray:
         return read_only(np.arange(self._spec.rows)) if ids is None else _indices(ids, self._spec.rows, "row")
 
-    def _open(self) -> Local | Client:
+    def _checked(self, name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+        values = _as_array(values)
+        if values.size and not np.can_cast(values.dtype, self._spec.dtype, "same_kind"):
+            raise UserError(f"{name.capitalize()} of {values.dtype} do not fit {self._spec}.")
+        if values.shape != shape:
+            raise UserError(
+                f"For these {shape[0]} ids, {name} must have the shape {shape}, not {values.shape}."
+            )
+        return np.ascontiguousarray(values, self._spec.dtype)
+
+    def _open(self) -> Backend:
+        if self._twins and (twin := self._twins.get(threading.get_ident())):
+            return twin._open()
         if self._lost:
             raise JobFailed(
                 "This table's rows were lost when a job ended. Load a snapshot, or make a new table."
@@ -160,10 +219,28 @@ class Table(torch.nn.Module):
             self._backend = Local(self._spec)
         return self._backend
 
+    def _writable(self) -> Local | Client:
+        backend = self._open()
+        if isinstance(backend, OnDisk):
+            backend = self._backend = gathered(self._spec, backend)
+        return backend
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        local = gathered(self._spec, self._open())
+        if not self.in_state_dict:
+            return
+        local = gathered(self._spec, self._writable())
         arrays = local.dump(self._ids(None)) if self._spec.sparse else local.store.arrays()
         destination.update({prefix + name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def _load_parts(self, index: Parts, name: str) -> None:
+        if index.rows != self._spec.rows:
+            raise UserError(f"The stored {name} has {index.rows} rows, and does not fit {self._spec}.")
+        stored = OnDisk(self._spec, index)
+        stored.get(np.zeros(1, np.int64))  # refuses another width or type
+        if isinstance(self._backend, Client):
+            self._backend.files.read(stored)
+        else:
+            self._backend, self._lost = stored, False
 
     def _load_from_state_dict(
         self,
@@ -184,9 +261,16 @@ class Table(torch.nn.Module):
         if not arrays:
             missing.append(f"{prefix}values")
             return
+        if INDEX in arrays:
+            self._load_parts(Parts.from_array(arrays[INDEX]), f"{prefix}values")
+            return
         arrays = self._spec.check(arrays, self._spec.rows, f"The stored {prefix}values")
         self._lost = False
-        self._open().load(self._ids(None), arrays)
+        self._writable().load(self._ids(None), arrays)
+
+
+def _as_array(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
 
 
 def _indices(values: ArrayLike, limit: int, kind: str) -> np.ndarray:
@@ -203,24 +287,20 @@ def _indices(values: ArrayLike, limit: int, kind: str) -> np.ndarray:
 
 def blank_copy(table: Table) -> Table:
     """The same table without its rows, for another worker."""
-    return Table(**{field.name: getattr(table._spec, field.name) for field in fields(Spec)})
+    return blank_table(table._spec)
 
 
-def chunks(spec: Spec, backend: Local | Client) -> Iterator[np.ndarray]:
-    """All ids, in runs that are small enough to move at once."""
-    for start in range(0, spec.rows, _CHUNK_ROWS):
-        ids = np.arange(start, min(start + _CHUNK_ROWS, spec.rows))
-        yield from (ids[run] for run in cut(backend.row_bytes(ids), _CHUNK_BYTES))
+def blank_table(spec: Spec) -> Table:
+    return Table(**{field.name: getattr(spec, field.name) for field in fields(Spec)})
 
 
-def copy_rows(spec: Spec, source: Local | Client, target: Local | Client) -> None:
-    for ids in chunks(spec, source):
-        target.load(ids, source.dump(ids))
-
-
-def gathered(spec: Spec, backend: Local | Client) -> Local:
+def gathered(spec: Spec, backend: Backend) -> Local:
     """The whole table, in this process."""
     if isinstance(backend, Local):
         return backend
-    copy_rows(spec, backend, local := Local(spec))
+    local = Local(spec)
+    if isinstance(backend, OnDisk):
+        fill(local.store, spec, backend.index)
+    else:
+        copy_rows(spec, backend, local)
     return local

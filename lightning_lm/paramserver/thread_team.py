@@ -39,21 +39,28 @@ class ThreadTeam:
         self._link: Link | None = None
 
     def start(
-        self, function: Callable[..., Any], arguments: Sequence[Any], seats: list[Seat]
+        self, function: Callable[..., Any], arguments: Sequence[Any], tables: list[Table], seats: list[Seat]
     ) -> tuple[Link, list[Any]]:
         link = self._link = ThreadLink(self._shards, len(seats) + 1)
 
-        def run(seat: Seat, own: list[Any], result: Future) -> None:
+        def run(seat: Seat, result: Future) -> None:
+            twins, thread = {id(table): blank_copy(table) for table in tables}, threading.get_ident()
+            own = [twins.get(id(each), each) for each in arguments]
+            for table in tables:  # a container or a closure still holds the first worker's
+                table._twins[thread] = twins[id(table)]
             try:
-                result.set_result(work(Worker(link, seat), function, own))
+                value = work(Worker(link, seat), function, own, list(twins.values()))
             except BaseException as error:
                 link.fail(error)
+                return
+            finally:
+                for table in tables:
+                    del table._twins[thread]
+            result.set_result(value)
 
         results: list[Future] = [Future() for _ in seats]
         for seat, result in zip(seats, results, strict=True):
-            copies = {id(each): blank_copy(each) for each in arguments if isinstance(each, Table)}
-            own = [copies.get(id(each), each) for each in arguments]
-            threading.Thread(target=run, args=(seat, own, result), daemon=True).start()
+            threading.Thread(target=run, args=(seat, result), daemon=True).start()
         return link, results
 
     def rest(self) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightning_lm.errors import UserError
+from lightning_lm.io.parts import scratch_folder
 from lightning_lm.io.storage import Location
 from lightning_lm.paramserver import snapshots
 from lightning_lm.paramserver.client import Client, Seat
 from lightning_lm.paramserver.link import Link
-from lightning_lm.paramserver.table import Table, copy_rows, gathered
+from lightning_lm.paramserver.on_disk import OnDisk, copy_rows
+from lightning_lm.paramserver.table import Table, gathered
 
 
 class Worker:
@@ -27,6 +29,7 @@ class Worker:
         self._link, self._seat = link, seat  # one worker in one process needs no link
         self._tables: list[Table] = []
         self._clients: list[Client] = []
+        self._kept: list[Table] = []  # those that outlive the job
         self._meetings = 0
 
     def barrier(self) -> None:
@@ -82,7 +85,7 @@ def start_gather(worker: Worker, purpose: str, value: Any) -> Callable[[], list[
     return values
 
 
-def share(worker: Worker, tables: Sequence[Table]) -> None:
+def share(worker: Worker, tables: Sequence[Table], keep: bool = True) -> None:
     """Move worker 0's rows to the shards, and turn every worker's tables to them. A joint call."""
     link, seat, tables = worker._link, worker._seat, list(dict.fromkeys(tables))
     if link is None:
@@ -97,20 +100,24 @@ def share(worker: Worker, tables: Sequence[Table]) -> None:
                 link.call(shard, "create", number, spec, lockstep) for shard in range(link.shards)
             ]:
                 link.wait(ticket)
-            if table._backend is not None:
+            if isinstance(table._backend, OnDisk):
+                client.files.read(table._backend)
+            elif table._backend is not None:
                 table._backend.clock()
                 copy_rows(spec, table._backend, client)
         table._backend = client
         worker._tables.append(table)
         worker._clients.append(client)
+    if keep:
+        worker._kept += tables
     shared = start_gather(worker, "share", [str(table._spec) for table in tables])()
     if any(each != shared[0] for each in shared):
         raise UserError(f"Every worker must have the same tables, but they have {shared}.")
 
 
-def work(worker: Worker, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def work(worker: Worker, function: Callable[..., Any], arguments: Sequence[Any], tables: list[Table]) -> Any:
     """One worker's whole part in a job."""
-    share(worker, [argument for argument in arguments if isinstance(argument, Table)])
+    share(worker, tables)
     result = function(worker, *arguments)
     if worker._link is None:
         worker.barrier()
@@ -121,10 +128,13 @@ def work(worker: Worker, function: Callable[..., Any], arguments: Sequence[Any])
     return result
 
 
-def collect(worker: Worker) -> None:
-    """Bring the rows of a finished job into this process."""
-    for table in worker._tables:
-        table._backend = gathered(table._spec, table._open())
+def collect(worker: Worker, folder: Location | None) -> None:
+    """Bring the rows of a finished job into this process. Large tables go to `folder`, if there is one."""
+    for table in worker._kept:
+        if folder is not None and table.is_large():
+            table._backend = OnDisk(table._spec, table.write_parts(scratch_folder(folder)).temporary())
+        else:
+            table._backend = gathered(table._spec, table._open())
 
 
 def abandon(worker: Worker) -> None:

@@ -16,6 +16,7 @@ from lightning_lm.plugins import ScaledPrecision
 from lightning_lm.plugins.lightning_internals import set_position, slurm_environment
 from lightning_lm.run import slurm
 from lightning_lm.run.signals import STOP_SIGNALS, StopRequest
+from lightning_lm.store.large_tables import folder_beside
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
@@ -200,6 +201,7 @@ class RunCheckpoints(Callback):
             # A later one was passed over as damaged, and does not count.
             for old in [each for each in self.run.checkpoints() if each <= path][: -self.keep]:
                 storage.remove(old)
+                storage.remove(folder_beside(old))
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self.position))

@@ -14,7 +14,7 @@ from lightning.pytorch import LightningModule, Trainer, seed_everything
 
 from lightning_lm.core.loading import pretrained_class
 from lightning_lm.core.module import BaseModule
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
@@ -77,6 +77,23 @@ def _check_processes(module: LightningModule, trainer: Trainer) -> None:
     has_tables = any(isinstance(part, Table) for part in module.modules())
     if has_tables and not isinstance(trainer.strategy, ParameterServerStrategy):
         raise UserError(f"DDP cannot share the tables of {name}. Use hardware=param_server.")
+
+
+def fit_with_restarts(
+    config: dict[str, Any], resumed: ResumePoint | None, resuming: bool, start: StoredModel | None
+) -> None:
+    """`fit`, and again from the last checkpoint whenever the parameter server loses a process."""
+    most = config.get("max_restarts", 0)
+    check_at_least(0, max_restarts=most)
+    for restart in range(1, most + 2):
+        try:
+            fit(config, resumed, resuming, start)
+            return
+        except UserError as error:
+            if restart > most or not isinstance(error.__cause__, JobFailed):
+                raise
+            log.warning("%s Restart %d of %d.", error.__cause__, restart, most)
+        resumed, resuming = ResumePoint.last_of(Run(config["output_dir"])), True
 
 
 def fit(

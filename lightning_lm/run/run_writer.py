@@ -196,6 +196,7 @@ class RunWriter(Callback):
             log.warning("Nothing was validated, so monitor=%s had no effect.", monitor.name)
         if (sample := module.sample()) is not None:
             log.info("Sample:\n%s", sample)
+        self.run.sweep()  # large tables waited here between the Trainer's calls
 
 
 def _has(module: LightningModule, data: LightningDataModule | None, stage: str) -> bool:

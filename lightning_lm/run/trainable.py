@@ -7,7 +7,7 @@ from lightning.pytorch import LightningModule
 from lightning_lm.core.arguments import import_name
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.module import BaseModule
-from lightning_lm.core.weights import set_weights, weights_of
+from lightning_lm.core.weights import set_weights, stored_model
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import PLAIN_FAMILY
 from lightning_lm.store.folder import StoredModel
@@ -30,7 +30,7 @@ class PlainModule:
         self.scores: dict[str, dict[str, Any]] = {}
 
     def stored(self) -> StoredModel:
-        return StoredModel(Card(PLAIN_FAMILY, model_class=import_name(self.module)), weights_of(self.module))
+        return stored_model(self.module, Card(PLAIN_FAMILY, model_class=import_name(self.module)))
 
     def restore(self, model: StoredModel) -> None:
         set_weights(self.module, model.weights)

@@ -125,7 +125,7 @@ def _snapshot(repository: str, revision: str | None) -> str:
         download(allow_patterns=["*Pooling/config.json"])
     if (folder / CARD).exists():
         card = Card.from_yaml((folder / CARD).read_bytes(), f"hf:{repository}")
-        download(allow_patterns=list(card.files))
+        download(allow_patterns=[*card.files, "tables/*.npy"])
     elif not any(folder.glob("model*.safetensors")):
         download(allow_patterns=["pytorch_model.bin", "pytorch_model-*-of-*.bin"])
         if not any(folder.glob("*.bin")):

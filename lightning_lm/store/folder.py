@@ -5,15 +5,16 @@ import os
 import shutil
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import safetensors.torch
 import torch
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.parts import Parts
 from lightning_lm.io.storage import Location
-from lightning_lm.store import checksums
+from lightning_lm.store import checksums, large_tables
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 
 NETWORK = "network."
@@ -26,10 +27,14 @@ def uncompiled(name: str) -> str:
 
 @dataclass
 class StoredModel:
-    """A model as data. `weights` is its Lightning module's state dict."""
+    """A model as data. `weights` is its Lightning module's state dict.
+
+    A large table that was read is an index among the weights. One that is yet to be written is in `tables`.
+    """
 
     card: Card
     weights: dict[str, torch.Tensor]
+    tables: dict[str, large_tables.StorableTable] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.weights = {uncompiled(name): tensor for name, tensor in self.weights.items()}
@@ -54,6 +59,7 @@ def read_folder(folder: Location, card: Card | None = None) -> StoredModel:
         weights = safetensors.torch.load(contents[WEIGHTS])
     except safetensors.SafetensorError as error:
         raise UserError(f"{storage.join(folder, WEIGHTS)} is not a safetensors file: {error}") from error
+    large_tables.find_parts(weights, storage.join(storage.absolute(folder), large_tables.FOLDER))
     return StoredModel(replace(card, arguments={**card.arguments, **in_files}), weights)
 
 
@@ -80,22 +86,22 @@ def check_free(folder: Location, overwrite: bool) -> None:
 
 def write_folder(folder: Location, model: StoredModel, dtype: torch.dtype | None = None) -> None:
     """Write or replace a model folder. `dtype` narrows the floating-point weights."""
-    contents = _contents(model, dtype)
     target = storage.absolute(folder)
     if storage.is_url(target):
-        for name, content in contents.items():  # the card comes last, and its checksums vouch for the rest
-            storage.write_bytes(storage.join(target, name), content)
+        _write_files(target, model, dtype)
         return
     target = os.path.realpath(target)
     parent, name = os.path.split(target)
     staged, old = (os.path.join(parent, f".{name}.{uuid.uuid4().hex}{storage.PARTIAL}"), set_aside(target))
     try:
-        for file_name, content in contents.items():
-            storage.write_bytes(os.path.join(staged, file_name), content)
+        _write_files(staged, model, dtype)
         if os.path.isdir(target):
-            for kept in set(os.listdir(target)) - set(contents):  # what the user put beside the model
+            for kept in set(os.listdir(target)) - set(os.listdir(staged)):  # what the user put beside it
                 source = os.path.join(target, kept)
-                (shutil.copytree if os.path.isdir(source) else shutil.copy2)(source, f"{staged}/{kept}")
+                if not os.path.isdir(source):
+                    shutil.copy2(source, f"{staged}/{kept}")
+                elif not large_tables.holds_only_parts(source):
+                    shutil.copytree(source, f"{staged}/{kept}")
             shutil.rmtree(old, ignore_errors=True)
             os.rename(target, old)
         os.rename(staged, target)
@@ -108,6 +114,17 @@ def set_aside(folder: str) -> str:
     """Where a model folder waits between the two renames that replace it."""
     parent, name = os.path.split(folder)
     return os.path.join(parent, f".{name}.replaced")
+
+
+def _write_files(folder: str, model: StoredModel, dtype: torch.dtype | None) -> None:
+    """The card comes last, and its checksums vouch for the rest."""
+    beside = storage.join(folder, large_tables.FOLDER)
+    placed = large_tables.place_parts(model.weights, model.tables, beside, with_updater=False)
+    weights = {name: value for name, value in model.weights.items() if not name.startswith((*model.tables,))}
+    weights |= {name: large_tables.as_tensor(Parts("", own.rows, own.parts)) for name, own in placed.items()}
+    for name, content in _contents(StoredModel(model.card, weights), dtype).items():
+        storage.write_bytes(storage.join(folder, name), content)
+    large_tables.remove_other_parts(beside, placed.values())
 
 
 def _contents(model: StoredModel, dtype: torch.dtype | None) -> dict[str, bytes]:

@@ -14,6 +14,7 @@ import torch
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
+from lightning_lm.store.large_tables import find_checkpoint_parts
 
 
 def _allowed() -> list[Any]:
@@ -74,4 +75,6 @@ def read_pickle(location: Location) -> Any:
         # Other programs may have saved without checksums.
         if isinstance(content, dict) and any(str(key).startswith("lightning_lm_") for key in content):
             _check_intact(source, location)
+        if isinstance(content, dict):
+            find_checkpoint_parts(content, location)
         return content

@@ -118,6 +118,8 @@ class Run:
     def sweep(self) -> None:
         """Remove what a killed process left half-written."""
         for folder in (self.folder, self.path("checkpoints")):
-            for name in storage.names_in(folder):
-                if name.startswith(".") and name.endswith(storage.PARTIAL):
+            names = storage.names_in(folder)
+            for name in names:
+                orphaned = name.endswith(".ckpt.tables") and name.removesuffix(".tables") not in names
+                if orphaned or (name.startswith(".") and name.endswith(storage.PARTIAL)):
                     storage.remove(storage.join(folder, name))

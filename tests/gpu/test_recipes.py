@@ -24,7 +24,7 @@ TOLERANCES = {"fp32": 0.01, "fp16": 0.03, "fp16_master": 0.03, "bf16": 0.05}
 #: A GPU draws its own dropout.
 NOISY = (*IMAGE_MODELS, "text_classifier")
 #: The loss of the CTC head waits four times.
-MOST_WAITS = {"scene_text": 6}
+MOST_WAITS = {"scene_text": 6, "scene_text_base": 6}
 
 
 def has(precision):

@@ -22,7 +22,7 @@ ONE_PROCESS = ("few_shot", "mlstm_transfer", "tfidf")
 #: These work on the CPU, in fp32, whatever the hardware.
 WORD_MODELS = ("lda", "multisense", "word2vec")
 #: Batch norm and Adadelta amplify small differences, and each rank draws images of its own.
-IMAGE_MODELS = ("scene_text", "scene_text_trba")
+IMAGE_MODELS = ("scene_text", "scene_text_base", "scene_text_trba", "text_detector")
 
 
 class Regression(L.LightningModule):
@@ -57,6 +57,8 @@ def settings(recipe, folder):
     new_xlnet = {**xlnet, "model.hidden_size": 8, "model.vocab_size": 60}
     images = {"model.channels": 16, "model.hidden_size": 4, "data.batch_size": 4, "data.augment": False}
     images |= {"data.train": str(STORED / "crops"), "data.val": str(STORED / "crops"), "data.synthetic": 0.5}
+    marks = str(STORED.with_name("1-detector") / "crops" / "marks.txt")
+    pictures = {"data.train": marks, "data.val": marks}
     words = {**texts, "data.min_count": 1}
 
     def start(name):
@@ -74,8 +76,10 @@ def settings(recipe, folder):
         "mlstm_transfer": {**texts, **start("mlstm_lm"), "model.c_values": [1]},
         "multisense": {**words, "model.subsample": 0},
         "scene_text": images,
+        "scene_text_base": {**images, "data.words": texts["data.train"]},
         "scene_text_trba": {**images, "model.width": 32, "data.batch_size": 2, "optimizer.lr": 1e-3},
         "text_classifier": {**batches, **start("text_classifier"), "model.max_length": 16},
+        "text_detector": {**pictures, "model.channels": 4, "data.crop_size": 64, "data.batch_size": 2},
         "tfidf": {**texts, "model.c_values": [1]},
         "word2vec": {**words, "model.subsample": 0},
         "xlnet_imdb": {**xlnet, **start("xlnet")},

@@ -29,7 +29,7 @@ def private_ray(guard_log):
     from lightning_lm.paramserver.ray_session import connected
 
     with connected("local") as ray:
-        for name in ("test_tables", "test_clocks", "test_ray", "test_strategy"):
+        for name in ("test_tables", "test_clocks", "test_ray", "test_strategy", "test_large"):
             for module in [each for key, each in sys.modules.items() if key.endswith(f"paramserver.{name}")]:
                 ray.cloudpickle.register_pickle_by_value(module)  # workers cannot import a test file
         yield ray

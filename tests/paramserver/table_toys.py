@@ -96,13 +96,17 @@ def ray_processes(kind):
 
 
 class Mishap(Callback):
-    """At a step, the first worker is sent Ctrl-C, or kills the shards."""
+    """At a step, the first worker is sent Ctrl-C, or kills the shards. A path in `once` notes that."""
 
-    def __init__(self, step, interrupt=False):
-        self.step, self.interrupt = step, interrupt
+    def __init__(self, step, interrupt=False, once=None):
+        self.step, self.interrupt, self.once = step, interrupt, once
 
     def on_train_batch_end(self, trainer, *_):
         if trainer.is_global_zero and trainer.global_step == self.step:
+            if self.once:
+                if os.path.exists(self.once):
+                    return
+                os.mkdir(self.once)
             if self.interrupt:
                 os.kill(os.getpid(), signal.SIGINT)
             for shard in [] if self.interrupt else ray_processes("Shard"):

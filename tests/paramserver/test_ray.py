@@ -69,8 +69,12 @@ def test_more_waiting_reads_than_a_shard_has_threads_do_not_shut_out_the_push_th
 
 
 def test_what_cannot_be_shared_is_refused(private_ray):
-    table, lock = Table(1, 1), threading.Lock()
-    for job, words in ((lambda w: table.get(), "itself an argument"), (lambda w: lock, "cannot be sent")):
+    class Slotted:
+        __slots__ = ("table",)
+
+    hidden, lock = Slotted(), threading.Lock()
+    hidden.table = Table(1, 1)
+    for job, words in ((lambda w: hidden, "cannot be shared"), (lambda w: lock, "cannot be sent")):
         with pytest.raises(UserError, match=words):
             ParameterServer(2, address="local").run(job)
 

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_lm.errors import UserError
+from lightning_lm.paramserver import JobFailed
+from lightning_lm.paramserver.local import Local
 from lightning_lm.plugins import ParameterServerStrategy, ScaledPrecision
 from lightning_lm.plugins.parameter_server import strategy as parameter_server
 from lightning_lm.plugins.parameter_server.launch import Launcher
@@ -198,7 +201,7 @@ def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(
     assert cli(*job, "output_dir=stale", "hardware.strategy.staleness=2").json["test_pairs"] == 480
 
     mishap = ["+callbacks.mishap._target_=table_toys.Mishap", "+callbacks.mishap.step=9"]
-    message = cli(*job, *mishap, "output_dir=killed", expect=2).err.splitlines()[-1]
+    message = cli(*job, *mishap, "output_dir=killed", "max_restarts=0", expect=2).err.splitlines()[-1]
     assert "has died" in message and message.endswith(f"lightning-lm train resume={tmp_path}/killed")
     resume = ["train", "resume=killed", "trust_code=true"]
     stopped = cli(*resume, *mishap, "+callbacks.mishap.interrupt=true", expect=130)
@@ -210,6 +213,40 @@ def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(
     assert_array_equal(tables_of("moved")[0], tables_of("alone")[0])
     assert_array_equal(tables_of("killed")[0], tables_of("alone")[0])
     assert tables_of("killed")[1] == pytest.approx(tables_of("alone")[1], abs=1e-9)
+
+
+@pytest.mark.ray
+def test_large_tables_stay_off_the_caller_and_a_job_that_loses_a_shard_goes_on(cli, warm, monkeypatch):
+    job = ["train", *COUNTER, "global_batch_size=40", "hardware=param_server"]
+    unbroken = cli(*job, "output_dir=unbroken").json
+    monkeypatch.setenv("LIGHTNING_LM_LARGE_MB", "0")
+    with monkeypatch.context() as patch:
+        patch.setattr(Local, "__init__", lambda *_: pytest.fail("A table was made in the caller."))
+        mishap = ["+callbacks.mishap._target_=table_toys.Mishap", "+callbacks.mishap.step=9"]
+        result = cli(*job, *mishap, "+callbacks.mishap.once=spent", "output_dir=broken")
+    assert "Restart 1 of 3" in result.err and "step-00000008" in result.err
+    for name in ("test_error", "val_error", "best_step", "steps"):
+        assert result.json[name] == unbroken[name]
+    for ours, expected in zip(tables_of("broken"), tables_of("unbroken"), strict=True):
+        assert_array_equal(ours, expected)
+    assert not list(Path("unbroken").rglob("*.npy")) and not list(Path("broken").glob(".tables*"))
+    kept = sorted(path.name for path in Path("broken/checkpoints").iterdir())
+    assert kept == [f"step-{step:08}.ckpt{end}" for step in (8, 12) for end in ("", ".tables")]
+
+    # Moved, short of a part, and in one process.
+    Path("broken").rename("moved")
+    next(Path("moved/checkpoints/step-00000012.ckpt.tables").iterdir()).unlink()
+    result = cli("train", "resume=moved", "trust_code=true", "hardware=cpu", "callbacks.mishap=null")
+    assert "Passing over a checkpoint" in result.err and result.json["test_pairs"] == 480
+
+
+def test_restarts_are_bounded(cli, monkeypatch):
+    def lose_a_shard(*_):
+        raise JobFailed("Shard 0 has died.")
+
+    monkeypatch.setattr(Counter, "training_step", lose_a_shard)
+    errors = cli("train", *COUNTER, "max_restarts=2", expect=2).err
+    assert errors.count("Restart") == 2 and "To go on: lightning-lm train resume=" in errors.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

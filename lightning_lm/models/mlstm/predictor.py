@@ -85,7 +85,8 @@ class _BytePredictor(TextPredictor):
         elif unit is not None:
             raise UserError("Give the value to hold that unit at, such as value=1 or value=-1.")
         cleaned = self.cleaning.clean(prompt)
-        cleaned += " " * bool(cleaned and prompt[-1].isspace() and not cleaned[-1].isspace())
+        if cleaned and prompt[-1].isspace() and not cleaned[-1].isspace():
+            cleaned += " "
         context = self.cleaning.prefix + cleaned.encode(errors="replace") or b"\n"
         with self.autocast():
             return prompt + continuation(self.network, context, length, temperature, top_k, seed, held)

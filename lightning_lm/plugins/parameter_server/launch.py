@@ -39,7 +39,8 @@ class Launcher:
         )
         now, before, self._last_data = _identity(data), self._last_data, []
         unchanged = len(now) == len(before) and all(a is b for a, b in zip(now, before, strict=True))
-        result = self._server.run(_run, _Call(trainer, function, args, kwargs, data, unchanged))[0]
+        call = _Call(trainer, function, args, kwargs, data, unchanged)
+        result = self._server.run(_run, call, keep_tables=trainer.default_root_dir)[0]
         self._last_data = _identity(data)
         return result
 

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.io import storage
 from lightning_lm.paramserver.server import ParameterServer
 from lightning_lm.paramserver.table import Table
 from lightning_lm.paramserver.worker import Worker, share, start_gather
@@ -22,6 +23,7 @@ from lightning_lm.plugins import lightning_internals
 from lightning_lm.plugins.parameter_server.group import process_group
 from lightning_lm.plugins.parameter_server.launch import Launcher
 from lightning_lm.plugins.parameter_server.weights import SharedGradients, SharedWeights
+from lightning_lm.store import large_tables
 
 _LONGEST_VOTE = 20  # steps
 
@@ -215,20 +217,36 @@ class ParameterServerStrategy(ParallelStrategy):
     def on_train_end(self) -> None:
         self._agree()
 
-    # Checkpoints. Only the first worker touches the disk, or holds a whole table.
+    # Checkpoints. The first worker writes the file, and the shards the parts of large tables.
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
         self._agree()
-        return super().lightning_module_state_dict() if self.is_global_zero else {}
+        if not self.is_global_zero:
+            return {}
+        with large_tables.left_out(self._large_tables().values()):
+            return super().lightning_module_state_dict()
+
+    def _large_tables(self) -> dict[str, large_tables.StorableTable]:
+        assert self.lightning_module is not None
+        return large_tables.large_tables(self.lightning_module)
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None) -> None:
+        if self.is_global_zero:
+            with large_tables.parts_beside(filepath, checkpoint, self._large_tables()) as whole:
+                super().save_checkpoint(whole, filepath, storage_options)
+
+    def remove_checkpoint(self, filepath: Any) -> None:
+        super().remove_checkpoint(filepath)
+        if self.is_global_zero:
+            storage.remove(large_tables.folder_beside(filepath))
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
         if not self.is_global_zero:
             return self.broadcast(None)
         checkpoint = super().load_checkpoint(checkpoint_path, weights_only)
+        large_tables.find_checkpoint_parts(checkpoint, checkpoint_path)
         assert self.lightning_module is not None
-        tables = tuple(
-            f"{name}." for name, each in self.lightning_module.named_modules() if isinstance(each, Table)
-        )
+        tables = tuple(large_tables.tables_of(self.lightning_module))
         state = {
             name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(tables)
         }

@@ -30,7 +30,7 @@ class _FlatTable:
         *parts, self.rest = torch.from_numpy(self.buffer).view(-1).split([*sizes, rows * _WIDTH - sum(sizes)])
         self.parts = [part.view(each.shape) for part, each in zip(parts, parameters, strict=True)]
         self.table = Table(rows, _WIDTH, self.buffer.dtype, updater=updater)
-        share(worker, [self.table])
+        share(worker, [self.table], keep=False)
 
 
 def _float_type(parameter: Tensor) -> str:

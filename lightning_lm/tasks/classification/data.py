@@ -113,7 +113,7 @@ class TextClassificationData(BaseData[TextCollator]):
         log.info(
             "Task: %s, with %s",
             labels.task,
-            ", ".join(labels.names[:12]) + ", ..." * (len(labels.names) > 12),
+            ", ".join(labels.names if len(labels.names) <= 12 else [*labels.names[:12], "..."]),
         )
         return labels
 
