@@ -6,6 +6,7 @@ init_from: /tmp/formats/1-linear/encoder
 resume: null
 trust_code: false
 check_data: true
+max_restarts: 3
 seed: 0
 monitor: null
 monitor_mode: null
@@ -41,6 +42,7 @@ model:
   features:
   - embedding
   - layers
+  - form
   - tfidf
   c_values:
   - 1
@@ -66,6 +68,8 @@ hardware:
   precision: fp32
   loss_scale: {}
   threads: null
+  tf32: null
+  workers: 4
   strategy:
     _target_: lightning_lm.plugins.LargeBatchDDPStrategy
 slurm_job: null
@@ -75,7 +79,7 @@ data_digests:
   train: 406890c44aed6db4
 command: lightning-lm train recipe=few_shot init_from=encoder data.batch_size=12 data.train=texts.csv trainer.max_steps=2
   hardware=cpu
-run_id: c8cc92d9c64e
+run_id: 452601749dcb
 derived:
   global_batch_size: 12
   processes: 1

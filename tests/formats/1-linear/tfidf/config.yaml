@@ -6,6 +6,7 @@ init_from: null
 resume: null
 trust_code: false
 check_data: true
+max_restarts: 3
 seed: 0
 monitor: null
 monitor_mode: null
@@ -61,6 +62,8 @@ hardware:
   precision: fp32
   loss_scale: {}
   threads: null
+  tf32: null
+  workers: 4
   strategy:
     _target_: lightning_lm.plugins.LargeBatchDDPStrategy
 slurm_job: null
@@ -69,7 +72,7 @@ data_bytes:
 data_digests:
   train: 406890c44aed6db4
 command: lightning-lm train recipe=tfidf data.batch_size=12 data.train=texts.csv trainer.max_steps=2 hardware=cpu
-run_id: d1319afc0b04
+run_id: aa2cb01ad11e
 derived:
   global_batch_size: 12
   processes: 1

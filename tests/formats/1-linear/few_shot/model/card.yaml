@@ -17,6 +17,7 @@ arguments:
   features:
   - embedding
   - layers
+  - form
   - tfidf
   widths:
     embedding: 4
@@ -24,7 +25,7 @@ arguments:
 task: text, binary
 files:
   model.safetensors:
-    sha256: 09f9d8f820ce36dc41eb18bab0c44528cfed1fd8246d5781fc4102941cc40551
+    sha256: e0753fbb431f75c7f7c303fa4131c18326c6df96eb638fc168db29e9fbe982c6
     size: 6072
   terms.json:
     argument: terms
@@ -40,14 +41,14 @@ scores:
   accuracy: 1.0
   f1_macro: 1.0
   mcc: 1.0
-  calibration_error: 0.03979960515188755
+  calibration_error: 0.03954701924438166
   f1_by_class:
     '0': 1.0
     '1': 1.0
-  loss: 0.040708716958761215
+  loss: 0.040425945073366165
   rows: 24
   folds: 5
   baseline_accuracy: 1.0
 command: lightning-lm train recipe=few_shot init_from=encoder data.batch_size=12 data.train=texts.csv trainer.max_steps=2
   hardware=cpu
-training_time: 4 seconds
+training_time: 1 seconds

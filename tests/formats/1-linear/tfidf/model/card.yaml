@@ -37,4 +37,4 @@ scores:
   folds: 5
   baseline_accuracy: 1.0
 command: lightning-lm train recipe=tfidf data.batch_size=12 data.train=texts.csv trainer.max_steps=2 hardware=cpu
-training_time: 2 seconds
+training_time: 1 seconds
