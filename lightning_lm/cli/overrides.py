@@ -15,7 +15,7 @@ TEXT_KEYS = {"text", "pair", "prompt", "word", "allow", "charset", "model.charse
 #: The same, except that `null` is none.
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
-    *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher"),
+    *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher", "by", "date_format"),
     *("card.description", "card.license", "card.data_credit"),
     *(f"data.{name}" for name in DATA_PATHS),
     *(
@@ -28,7 +28,7 @@ NAME_KEYS = {
     ),
 }
 #: A list of words, or a file of them, whose path is taken as typed.
-WORD_LIST_KEYS = {"data.stop_words", "model.sense_words"}
+WORD_LIST_KEYS = {"data.stop_words", "model.sense_words", "names"}
 #: Under these, any argument of the class can be set with no `+`. The job checks the names.
 OPEN_NODES = {
     *("model", "data", "optimizer", "schedule", "trainer", "logger", "callbacks"),
