@@ -132,8 +132,12 @@ def _new(request: Request, folder: str, mark: str | None) -> dict[str, Any]:
                     f"{key} is inside output_dir, and would be overwritten. Choose another output_dir."
                 )
     config |= {"output_dir": folder, "resume": None, "slurm_job": mark}
+    splits = config.pop("sweep_split", {})
     if request.sweep is not None:
         config["sweep"] = request.sweep.folder.rpartition("/")[2]
+        for key in splits.keys() & request.sweep.values.keys():
+            if "data.split" not in request.typed and not config["data"].get("split"):
+                config["data"]["split"] = splits[key]  # it takes nothing where there is a data.val
     if is_first_rank():
         Run(config["output_dir"]).check_free(config["overwrite"])
     config["data_bytes"] = data_bytes(config)
