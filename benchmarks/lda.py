@@ -1,4 +1,7 @@
-"""Topic models against tomotopy: the time to reach its log-likelihood, with equal threads and priors."""
+"""Topic models against tomotopy: the time to reach its log-likelihood, with equal threads and priors.
+
+Each side uses the widest vectors that the processor has. The manual says how to hold both to AVX2.
+"""
 
 import statistics
 import time
@@ -19,6 +22,11 @@ CASES = ((100, 0.1, 100), (1000, 0.05, 50), (10000, 0.01, 10))
 BETA = 0.01
 
 
+def _clock() -> float:
+    """With one thread, CPU time, which other work on the machine disturbs less."""
+    return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
+
+
 class Race(Callback):
     """Times the sweeps, and stops at a likelihood. Neither side is timed while it computes that."""
 
@@ -26,10 +34,10 @@ class Race(Callback):
         self.target, self.likelihood, self.seconds = target, -np.inf, list[float]()
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self.started = time.perf_counter()
+        self.started = _clock()
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        self.seconds.append(time.perf_counter() - self.started)
+        self.seconds.append(_clock() - self.started)
         if self.target < np.inf:
             self.likelihood = module.log_likelihood()
             trainer.should_stop = self.likelihood >= self.target
@@ -49,9 +57,9 @@ def _tomotopy(path: str, topics: int, alpha: float, iterations: int, seed: int) 
         for line in lines:
             model.add_doc(line.split())
     model.train(0, workers=torch.get_num_threads())
-    started = time.perf_counter()
+    started = _clock()
     model.train(iterations, workers=torch.get_num_threads())
-    return time.perf_counter() - started, model.ll_per_word
+    return _clock() - started, model.ll_per_word
 
 
 def run(settings: Settings) -> Iterator[Result]:
@@ -71,6 +79,7 @@ def run(settings: Settings) -> Iterator[Result]:
             notes = {
                 "log_likelihood_per_token": round(target, 4),
                 "our_iterations": statistics.median(sweeps),
+                "peer_instructions": import_extra("tomotopy", "dev").isa,
             }
             yield result(
                 case, statistics.median(ours), statistics.median(peer), "s", lower_wins=True, **notes

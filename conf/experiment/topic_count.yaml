@@ -1,5 +1,5 @@
 # @package _global_
-# How many topics does data.train have? Each count is scored on the same held-out tenth.
+# How many topics does data.train have? Each count gets a coherence, and a perplexity on the same held-out tenth.
 defaults:
   - override /recipe: lda
 

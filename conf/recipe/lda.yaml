@@ -6,6 +6,8 @@ defaults:
   - override /optimizer: null
 
 name: lda
+sweep_split:  # a sweep over this key has nothing to compare without held-out documents
+  model.num_topics: [9, 1]
 checkpointing:
   every_steps: null
   every_minutes: 2

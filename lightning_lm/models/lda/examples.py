@@ -1,5 +1,7 @@
 """The training documents that show each topic best."""
 
+import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,17 @@ import torch
 from lightning.pytorch import LightningModule
 
 from lightning_lm.core.gathering import gather_rows
+from lightning_lm.errors import UserError
+from lightning_lm.io.sources import STDIN, expand
+from lightning_lm.io.tables.reader import PlainText, open_table
 from lightning_lm.models.lda.blocks import Block
-from lightning_lm.models.lda.predictor import OPENING_WORDS, typicality
+from lightning_lm.models.lda.data import TopicData
 from lightning_lm.models.lda.scoring import largest_topics
-from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.models.lda.survey import OPENING_WORDS, opening, typicality
+from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer
+from lightning_lm.tasks.words.predictor import documents_by_part
+
+log = logging.getLogger(__name__)
 
 
 def _best(rows: np.ndarray, count: int) -> np.ndarray:
@@ -40,12 +49,32 @@ def typical_documents(
         )
     rows = _best(gather_rows(module, torch.from_numpy(rows)).numpy(), count)
 
-    def opening(document: int) -> str:
+    def text(document: int) -> str:
         ids = corpus.ids[corpus.offsets[document] : corpus.offsets[document + 1]]
-        text = " ".join(corpus.words[word] for word in ids[:OPENING_WORDS])
-        return f"{text} …" if len(ids) > OPENING_WORDS else text
+        return opening([corpus.words[word] for word in ids[: OPENING_WORDS + 1]], WordTokenizer())
 
     return [
-        {"topic": topic, "document": document + 1, "share": round(own / length, 3), "text": opening(document)}
+        {"topic": topic, "document": document + 1, "share": round(own / length, 3), "text": text(document)}
         for topic, document, own, length in rows.tolist()
     ]
+
+
+def with_texts(
+    examples: list[dict[str, Any]], data: TopicData, tokenizer: WordTokenizer
+) -> list[dict[str, Any]]:
+    """The examples as they were written, in place of their tokens. It takes one more pass over the text."""
+    texts: dict[int, str | None] = {example["document"]: None for example in examples}
+    try:
+        paths = [path for path in expand(data.sources["train"]) if isinstance(path, str)]
+        if data.is_bag or any(path == STDIN or Path(path).is_fifo() for path in paths):
+            return examples
+        table, number = open_table(data.sources["train"], data.read_options), 0
+        for part, _, document in documents_by_part(table, data.read_options):
+            # A corpus has no document for a blank line of plain text.
+            if document or not isinstance(part, PlainText) or callable(tokenizer.segmenter):
+                number += 1
+                if number in texts:
+                    texts[number] = opening(document, tokenizer)
+    except (UserError, OSError) as error:  # a source that has moved must not cost the run its model
+        log.warning("The example documents are kept as tokens. %s", error)
+    return [{**example, "text": texts[example["document"]] or example["text"]} for example in examples]

@@ -16,19 +16,21 @@ from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.lda import likelihood
 from lightning_lm.models.lda.blocks import Block, Index
 from lightning_lm.models.lda.data import TopicData
-from lightning_lm.models.lda.examples import typical_documents
+from lightning_lm.models.lda.dense_gibbs import gibbs_sampler
+from lightning_lm.models.lda.examples import typical_documents, with_texts
 from lightning_lm.models.lda.folding import Topics
-from lightning_lm.models.lda.gibbs import GibbsSampler
 from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.models.lda.predictor import TopicPredictor
-from lightning_lm.models.lda.scoring import Scores
+from lightning_lm.models.lda.scoring import Scores, check_relevance
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 from lightning_lm.tasks.words.module import TableModule
+from lightning_lm.tasks.words.segmenters import Segmenter
 
 GIBBS_UP_TO = 20_000  # topics
 _EVERY = 10  # epochs between two likelihoods, and two updates of alpha
@@ -45,10 +47,15 @@ class TopicModel(TableModule):
         mh_steps: Metropolis-Hastings cycles for each token.
         examples: For how many typical documents of each topic the model keeps the opening words.
         example_texts: Those, as training leaves them.
+        strip_markup: Remove HTML, BBCode, links, e-mail addresses and @handles from every text.
+        phrases: Count common pairs of words as one, such as "new_york".
+        segmenter: What cuts a text into words in place of the tokenizer: "jieba", "janome" or a function.
+        relevance: A topic's words are ranked by probability at 1, and by how particular they are to it at 0.
     """
 
     family = "lda"
     architecture = ("num_topics", "alpha", "beta", "tokenizer", "lowercase")
+    architecture += ("strip_markup", "phrases", "segmenter")
     file_arguments: ClassVar[dict[str, str]] = {
         **TableModule.file_arguments,
         "example_texts": "examples.json",
@@ -68,6 +75,10 @@ class TopicModel(TableModule):
         mh_steps: int = 2,
         examples: int = 3,
         example_texts: bytes | None = None,
+        strip_markup: bool = False,
+        phrases: bool = False,
+        segmenter: str | Segmenter | None = None,
+        relevance: float = 1.0,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -76,6 +87,9 @@ class TopicModel(TableModule):
         check_choice("sampler", sampler, ("auto", "gibbs", "metropolis"))
         check_at_least(1, mh_steps=mh_steps)
         check_at_least(0, examples=examples)
+        check_relevance(relevance)
+        reading: dict[str, Any] = {"strip_markup": strip_markup, "phrases": phrases, "segmenter": segmenter}
+        self.tokenizer = WordTokenizer(self.tokenizer.name, self.tokenizer.lowercase, **reading)
         config = TopicConfig(num_topics=num_topics, alpha=alpha, beta=beta)
         self.record_arguments(
             **vars(config),
@@ -84,11 +98,13 @@ class TopicModel(TableModule):
             mh_steps=mh_steps,
             examples=examples,
             example_texts=example_texts,
+            relevance=relevance,
+            **reading,
         )
         self.network = TopicNetwork(config, self.vocabulary)
         self.new_sampler: Any = partial(MetropolisSampler, topics=num_topics, steps=mh_steps)
         if sampler == "gibbs" or (sampler == "auto" and num_topics <= GIBBS_UP_TO):
-            self.new_sampler = partial(GibbsSampler, topics=num_topics)
+            self.new_sampler = partial(gibbs_sampler, topics=num_topics)
         #: Between runs, every training token's topic, with a mark of the text that they belong to.
         self._state: dict[str, Any] | None = None
         self._blocks: list[Block] = []
@@ -101,6 +117,8 @@ class TopicModel(TableModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
+        if isinstance(data, TopicData) and data.is_bag and start is None and arguments.get("phrases"):
+            arguments = {**arguments, "phrases": False}  # a bag has no neighbours to learn them from
         return {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
@@ -215,22 +233,33 @@ class TopicModel(TableModule):
             self.network.alpha.copy_(torch.from_numpy(np.maximum(alpha * terms[:-1] / terms[-1], 1e-6)))
         self.log("train_log_likelihood_per_token", self.log_likelihood(), prog_bar=True)
 
-    def _end_sampling(self) -> None:
+    def _end_sampling(self, data: TopicData) -> None:
         self.scores["train"] = {"log_likelihood_per_token": self.log_likelihood()}
+        if data.has("val"):  # coherence needs more documents than are usually held out
+            self.scores["train"]["npmi"] = self._training_npmi()
         if self.hparams["examples"]:
             own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
             found = typical_documents(
                 self, self._corpus, own, np.array(self.network.totals.get()[0]), self.hparams["examples"]
             )
-            self.hparams["example_texts"] = json.dumps(found).encode()
+            self.hparams["example_texts"] = json.dumps(with_texts(found, data, self.tokenizer)).encode()
         self._state = self._gathered_state()
         self._blocks, self._assignments, self._indexes = [], {}, {}
 
     # Scoring
 
     def _running_scores(self) -> Scores:
-        self._scores = self._scores or Scores(Topics.of(self.network), self.network.totals.get()[0])
+        if self._scores is None:
+            sizes = self.network.totals.get()[0]
+            self._scores = Scores(Topics.of(self.network), sizes, self.hparams["relevance"])
         return self._scores
+
+    def _training_npmi(self) -> float:
+        scores, self._scores = self._running_scores(), None
+        for block in self._blocks:
+            scores.add_pairs(block)
+        scores.sums, scores.together = self.summed(scores.sums), self.summed(scores.together)
+        return scores.npmi()
 
     def evaluation_step(self, batch: Block) -> None:
         self._running_scores().add(batch)
@@ -240,8 +269,13 @@ class TopicModel(TableModule):
         scores.sums, scores.together = self.summed(scores.sums), self.summed(scores.together)
         return scores.results() if scores.sums[0] else {}
 
+    def predictor(self) -> TopicPredictor:
+        predictor = cast(TopicPredictor, super().predictor())
+        predictor.tokenizer = self.tokenizer  # the card cannot hold a user's segmenter
+        return predictor
+
     def sample(self) -> str:
-        topics = cast(TopicPredictor, self.predictor()).topics(count=8, top=8)
+        topics = self.predictor().topics(count=8, top=8)
         return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)
 
 
@@ -259,4 +293,4 @@ class _Sampling(ModuleCallback[TopicModel]):
         self.module._end_sweep()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.module._end_sampling()
+        self.module._end_sampling(cast(TopicData, training_source(trainer)))

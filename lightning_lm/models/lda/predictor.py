@@ -1,9 +1,7 @@
 """Using a topic model: its topics, and the mixtures of new documents."""
 
-import heapq
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,33 +12,33 @@ import numpy as np
 
 from lightning_lm.core.predictor import Inputs, Prediction
 from lightning_lm.errors import UserError, check_at_least
-from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.folding import Fit, Topics, fold_in
+from lightning_lm.models.lda.groups import read_groups
+from lightning_lm.models.lda.lightlda_files import write_lightlda
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
-from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics, top_entries
-from lightning_lm.models.lda.topic_page import Topic, write_topics
+from lightning_lm.models.lda.phrases import join_words
+from lightning_lm.models.lda.scoring import MOST_TOPICS, check_relevance, largest_topics, topic_words
+from lightning_lm.models.lda.survey import Breakdown, Survey, opening
+from lightning_lm.models.lda.topic_figure import write_topic_figure
+from lightning_lm.models.lda.topic_page import page_words, write_topic_page
+from lightning_lm.models.lda.topic_table import Names, Topic, read_names, write_table
 from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
-from lightning_lm.tasks.words.predictor import WordPredictor, as_documents, documents_of
+from lightning_lm.tasks.words.predictor import Bag, Document, WordPredictor, as_documents, documents_of
 from lightning_lm.tasks.words.vocabulary import Vocabulary
+from lightning_lm.viz.figures import is_page
 
 log = logging.getLogger(__name__)
-OPENING_WORDS = 30
 
 
 @dataclass
 class TopicPrediction(Prediction):
     topic_words: str | None = None
     unknown_words: int = 0
-
-
-def typicality(count: Any, length: Any) -> Any:
-    """A topic's share of a document, marked down where the document is too short to tell."""
-    return count / (length + 20)
 
 
 class TopicPredictor(WordPredictor):
@@ -58,33 +56,51 @@ class TopicPredictor(WordPredictor):
     def _model(self) -> Topics:
         return Topics.of(self.network)
 
-    def topics(self, *, count: int = MOST_TOPICS, top: int = 10) -> list[Topic]:
-        """The `count` largest topics, each with its `top` words."""
+    def topics(
+        self,
+        *,
+        count: int = MOST_TOPICS,
+        top: int = 10,
+        relevance: float | None = None,
+        names: Names | None = None,
+    ) -> list[Topic]:
+        """The `count` largest topics, each with its `top` words. `relevance` is by default the model's."""
         check_at_least(1, count=count, top=top)
-        return self._described(largest_topics(self.network.totals.get()[0], count), top)
+        numbers = largest_topics(self.network.totals.get()[0], count)
+        return self._described(numbers, top, relevance, read_names(names, len(self._model.alpha)))
 
-    def _described(self, numbers: np.ndarray, top: int) -> list[Topic]:
-        sizes = self.network.totals.get()[0]
-        shares, tops = sizes[numbers] / max(sizes.sum(), 1), top_entries(self._model, numbers, top)
-        return [
-            Topic(
-                int(n),
-                int(sizes[n]),
-                float(share),
-                {self.words[w]: float(p) for w, p in zip(*own, strict=True)},
-            )
-            for n, share, own in zip(numbers, shares, tops, strict=True)
-        ]
+    def _relevance(self, given: float | None) -> float:
+        relevance = self.card.arguments.get("relevance", 1.0) if given is None else given
+        check_relevance(relevance)
+        return relevance
+
+    def _described(
+        self, numbers: np.ndarray, top: int, relevance: float | None, names: dict[int, str]
+    ) -> list[Topic]:
+        sizes, relevance, topics = self.network.totals.get()[0], self._relevance(relevance), []
+        shares = (sizes[numbers] / max(sizes.sum(), 1)).tolist()
+        for number, share, own in zip(
+            numbers.tolist(), shares, topic_words(self._model, numbers), strict=True
+        ):
+            words = {self.words[own.ids[at]]: float(own.probabilities[at]) for at in own.best(top, relevance)}
+            topics.append(Topic(number, int(sizes[number]), share, words, names.get(number)))
+        return topics
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         if not (kind := bag_format(source, options.format)):
             table = open_table(source, options)
             return Inputs(table.columns, table.files, documents_of(table, options))
         corpus = prepare_bag(source, kind, None, options.encoding)
-        documents = ([corpus.words[word] for word in corpus.ids[a:b]] for a, b in pairwise(corpus.offsets))
+        documents = (Bag(corpus.words[w] for w in corpus.ids[a:b]) for a, b in pairwise(corpus.offsets))
         return Inputs(
             ["document"], expand_paths(source), (({"document": n}, d) for n, d in enumerate(documents, 1))
         )
+
+    def words_of(self, document: Document) -> list[str]:
+        words = super().words_of(document)
+        if self.tokenizer.phrases and not isinstance(document, Bag):
+            return join_words(words, self.network.vocabulary.index)
+        return words
 
     def _fits(self, texts: Any, sweeps: int | None) -> tuple[list[Fit], list[int]]:
         """Also gives how many words of each document are outside the vocabulary."""
@@ -105,15 +121,22 @@ class TopicPredictor(WordPredictor):
         mixtures = [self._mixture(fit).astype(np.float32) for fit in self._fits(texts, sweeps)[0]]
         return np.array(mixtures, np.float32).reshape(-1, len(self._model.alpha))
 
-    def predict(self, texts: Any, *, top: int = MOST_TOPICS, sweeps: int | None = None) -> list[Prediction]:
-        """The main topic and its share. `probabilities` has the `top` topics, the largest first."""
+    def predict(
+        self, texts: Any, *, top: int = MOST_TOPICS, sweeps: int | None = None, names: Names | None = None
+    ) -> list[Prediction]:
+        """The main topic and its share. `probabilities` has the `top` topics, the largest first.
+
+        With `names`, topics go by their names, and those that have none by their numbers as text.
+        """
         check_at_least(1, top=top)
-        results = []
+        results, named = [], read_names(names, len(self._model.alpha))
         for fit, unknown in zip(*self._fits(texts, sweeps), strict=True):
             mixture = self._mixture(fit)
             best = np.arange(len(mixture)) if top >= len(mixture) else np.argpartition(-mixture, top)[:top]
             best = best[np.argsort(-mixture[best], kind="stable")]
-            shares = dict(zip(map(str, best.tolist()), mixture[best].tolist(), strict=True))
+            shares = {
+                named.get(k, str(k)): p for k, p in zip(best.tolist(), mixture[best].tolist(), strict=True)
+            }
             result = TopicPrediction(None, probabilities=shares, unknown_words=unknown)
             if len(fit.topics):
                 result.prediction, result.confidence = int(best[0]), float(mixture[best[0]])
@@ -121,13 +144,17 @@ class TopicPredictor(WordPredictor):
                 result.error = "No word of this document is in the model's vocabulary."
             results.append(result)
         main_topics = np.array(sorted({result.prediction for result in results} - {None}), np.int64)
-        names = {topic.number: " ".join(topic.words) for topic in self._described(main_topics, 5)}
+        words = {topic.number: " ".join(topic.words) for topic in self._described(main_topics, 5, None, {})}
         for result in results:
-            result.topic_words = names.get(result.prediction)
+            result.topic_words = words.get(result.prediction)
+            if names is not None and result.prediction is not None:
+                result.prediction = named.get(result.prediction, str(result.prediction))
         return list(results)
 
     def _fits_of_file(self, source: Source, data: dict[str, Any] | None) -> Iterator[tuple[Any, Fit]]:
-        rows = self.read(source, ReadOptions(**data) if data else NO_OPTIONS).rows
+        return self._fits_of_rows(self.read(source, ReadOptions(**data) if data else NO_OPTIONS).rows)
+
+    def _fits_of_rows(self, rows: Iterator[tuple[Any, Document]]) -> Iterator[tuple[Any, Fit]]:
         while chunk := [value for _, value in islice(rows, self.rows_per_call)]:
             yield from zip(chunk, self._fits(chunk, None)[0], strict=True)
 
@@ -140,68 +167,94 @@ class TopicPredictor(WordPredictor):
         data: dict[str, Any] | None = None,
         count: int | None = None,
         top: int = 10,
+        relevance: float | None = None,
+        names: Names | None = None,
+        by: str | None = None,
+        period: str | None = None,
+        date_format: str | None = None,
     ) -> None:
-        """The largest topics, or those of `text`. Typical documents are from `input` or from training."""
-        topics = self.topics(count=count or MOST_TOPICS, top=top)
+        """The largest topics, or those of `text`. Typical documents are from `input` or from training.
+
+        `by` is a column of `input`, whose groups or dates then get their shares of each topic.
+        """
+        total, relevance, as_page = len(self._model.alpha), self._relevance(relevance), is_page(output)
+        named = read_names(names, total)
+        topics = self.topics(count=count or MOST_TOPICS, top=top, relevance=relevance, names=named)
         title = "Topics, by their share of the training text"
         if text is not None:
             if not len((fit := self._fits([text], None)[0][0]).topics):
                 raise UserError("No word of this text is in the model's vocabulary.")
             mixture, title = self._mixture(fit), "Topics, by their share of the text"
-            topics = self._described(np.argsort(-mixture, kind="stable")[: count or 6], top)
+            topics = self._described(np.argsort(-mixture, kind="stable")[: count or 6], top, relevance, named)
             for topic in topics:
                 topic.share = float(mixture[topic.number])
-        if input is None:
-            examples = json.loads(self.card.arguments.get("example_texts") or "[]")
-        else:
-            examples = self._typical(input, data)
-        write_topics(output, title, topics, len(self._model.alpha), examples)
+        examples, breakdown = self._survey(topics, input, data, by, period, date_format)
+        if not as_page:
+            return write_topic_figure(output, title, topics, total, breakdown)
+        every = topic_words(self._model, np.array([topic.number for topic in topics]))
+        write_topic_page(
+            output,
+            title,
+            topics,
+            total=total,
+            words=[page_words(own, self.words, top, relevance) for own in every],
+            top=top,
+            relevance=relevance,
+            names=named,
+            examples=examples,
+            breakdown=breakdown,
+        )
 
-    def _typical(self, source: Source, data: dict[str, Any] | None) -> list[dict[str, Any]]:
-        best: dict[int, list[Any]] = defaultdict(list)
-        for number, (document, fit) in enumerate(self._fits_of_file(source, data), 1):
-            words = document.split() if isinstance(document, str) else document
-            opening, length = " ".join(words[:OPENING_WORDS]), fit.counts.sum()
-            if len(words) > OPENING_WORDS:
-                opening += " …"
-            for place in np.argsort(-fit.counts)[:10]:
-                entry = typicality(fit.counts[place], length), number, fit.counts[place] / length, opening
-                best[int(fit.topics[place])] = heapq.nlargest(3, [*best[int(fit.topics[place])], entry])
-        return [
-            {"topic": topic, "document": number, "share": share, "text": opening}
-            for topic, entries in best.items()
-            for _, number, share, opening in entries
-        ]
+    def _survey(
+        self,
+        topics: list[Topic],
+        source: Source | None,
+        data: dict[str, Any] | None,
+        by: str | None,
+        period: str | None,
+        date_format: str | None,
+    ) -> tuple[list[dict[str, Any]], Breakdown | None]:
+        """The typical documents of `topics`, and their shares by group."""
+        if not topics:
+            raise UserError("This model has no counts yet. Train it first.")
+        options, groups = ReadOptions(**data) if data else NO_OPTIONS, None
+        if by is None and (period or date_format):
+            raise UserError("period= and date_format= are for a column of dates. Name it with by=.")
+        if by is not None and (source is None or bag_format(source, options.format)):
+            raise UserError(f"by={by} needs input=, a table with that column and the texts.")
+        if source is None:
+            return json.loads(self.card.arguments.get("example_texts") or "[]"), None
+        if by is None:
+            rows = self.read(source, options).rows
+        else:
+            table = open_table(source, options)
+            groups, rows = read_groups(table, str(by), period, date_format), documents_of(table, options)
+        survey = Survey([topic.number for topic in topics], self._model.alpha, groups)
+        for number, (document, fit) in enumerate(self._fits_of_rows(rows), 1):
+            survey.add(number, opening(document, self.tokenizer), fit)
+        return survey.examples(), survey.breakdown()
+
+    def export_table(
+        self,
+        output: Location,
+        *,
+        input: Source | None = None,
+        data: dict[str, Any] | None = None,
+        count: int = MOST_TOPICS,
+        top: int = 10,
+        relevance: float | None = None,
+        names: Names | None = None,
+        by: str | None = None,
+        period: str | None = None,
+        date_format: str | None = None,
+    ) -> None:
+        """A row for each topic, with the options of `explain`. Its `name` column serves as `names`."""
+        topics = self.topics(count=count, top=top, relevance=relevance, names=names)
+        write_table(output, topics, *self._survey(topics, input, data, by, period, date_format))
 
     def export_lightlda(
         self, output: Location, *, input: Source | None = None, data: dict[str, Any] | None = None
     ) -> None:
         """A folder of LightLDA's count files and dictionary. With `input`, also its `doc_topic.0`."""
-        if storage.exists(output) and not storage.is_folder(output):
-            raise UserError(f"{output} is a file. Give a folder for LightLDA's files.")
-
-        def line(name: object, topics: np.ndarray, counts: np.ndarray) -> str:
-            pairs = zip(topics.tolist(), counts.tolist(), strict=True)
-            return f"{name}{''.join(f' {topic}:{count}' for topic, count in pairs if count)}\n"
-
-        model, totals, vocabulary = self._model, self.network.totals.get()[0], self.network.vocabulary
-        runs = enumerate(pairwise(model.starts))
-        files = {
-            "server_0_table_0.model": (
-                line(w, model.columns[a:b], model.counts[a:b]) for w, (a, b) in runs if a < b
-            ),
-            "server_0_table_1.model": iter([line(0, np.arange(len(totals)), totals)]),
-            "word_id.dict": (f"{w}\t{word}\t{vocabulary.counts[w]}\n" for w, word in enumerate(self.words)),
-        }
-        if input is not None:
-            fits = enumerate(fit for _, fit in self._fits_of_file(input, data))
-            files["doc_topic.0"] = (line(f"{number} ", *_whole_counts(fit)) for number, fit in fits)
-        for name, lines in files.items():
-            with storage.atomic_file(storage.join(output, name)) as file:
-                file.writelines(map(str.encode, lines))
-
-
-def _whole_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """Mean counts, rounded so that they still add up to the document's length."""
-    order = np.argsort(fit.topics)
-    return fit.topics[order], np.diff(np.rint(np.cumsum(fit.counts[order])), prepend=0).astype(np.int64)
+        fits = None if input is None else (fit for _, fit in self._fits_of_file(input, data))
+        write_lightlda(output, self._model, self.network.totals.get()[0], self.network.vocabulary, fits)

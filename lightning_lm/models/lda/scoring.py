@@ -2,10 +2,12 @@
 
 import math
 import zlib
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_lm.errors import UserError
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.folding import Topics, fold_in
 
@@ -17,24 +19,48 @@ def largest_topics(sizes: np.ndarray, count: int = MOST_TOPICS) -> np.ndarray:
     return order[sizes[order] > 0]
 
 
-def top_entries(model: Topics, topics: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each topic, its commonest words and their probabilities."""
+class TopicWords(NamedTuple):
+    """The words that have a count in one topic."""
+
+    ids: np.ndarray
+    probabilities: np.ndarray  # p(w | k)
+    overall: np.ndarray  # p(w)
+
+    def best(self, count: int, relevance: float) -> np.ndarray:
+        """The places of the first words by λ log p(w | k) + (1 - λ) log (p(w | k) / p(w)).
+
+        That is Sievert and Shirley's relevance (2014). At λ = 1 it is the order of probability.
+        """
+        scores = self.probabilities * self.overall ** (relevance - 1)
+        places = np.arange(len(scores))
+        if count < len(scores):
+            places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+        return places[np.argsort(-scores[places], kind="stable")][:count]
+
+
+def topic_words(model: Topics, topics: np.ndarray) -> Iterator[TopicWords]:
+    overall = np.diff(np.append(0, np.cumsum(model.counts, dtype=np.int64))[model.starts])
+    overall = overall / max(overall.sum(), 1)
     places = np.flatnonzero(np.isin(model.columns, topics))
-    places = places[np.lexsort((-model.counts[places], model.columns[places]))]
+    places = places[np.argsort(model.columns[places], kind="stable")]
     columns = model.columns[places]
     runs = zip(np.searchsorted(columns, topics), np.searchsorted(columns, topics, "right"), strict=True)
-    tops = (places[start:stop][:count] for start, stop in runs)
-    return [
-        (np.searchsorted(model.starts, top, "right") - 1, model.weights[top] + model.floor[topic])
-        for top, topic in zip(tops, topics, strict=True)
-    ]
+    for topic, (start, stop) in zip(topics, runs, strict=True):
+        ids = np.searchsorted(model.starts, places[start:stop], "right") - 1
+        yield TopicWords(ids, model.weights[places[start:stop]] + model.floor[topic], overall[ids])
+
+
+def check_relevance(relevance: object) -> None:
+    if isinstance(relevance, bool) or not isinstance(relevance, int | float) or not 0 <= relevance <= 1:
+        raise UserError(f"relevance must be a number from 0 to 1, not {relevance!r}.")
 
 
 class Scores:
     """Sums over documents. Those of several processes are added up before `results`."""
 
-    def __init__(self, model: Topics, sizes: np.ndarray) -> None:
-        tops = [words for words, _ in top_entries(model, largest_topics(sizes), COHERENCE_WORDS)]
+    def __init__(self, model: Topics, sizes: np.ndarray, relevance: float = 1.0) -> None:
+        topics = topic_words(model, largest_topics(sizes))
+        tops = [words.ids[words.best(COHERENCE_WORDS, relevance)] for words in topics]
         self.model, self.words = model, np.full((len(tops), COHERENCE_WORDS), -1)
         for row, words in zip(self.words, tops, strict=True):
             row[: len(words)] = words
@@ -44,20 +70,24 @@ class Scores:
         self.together = np.zeros((len(tops), COHERENCE_WORDS, COHERENCE_WORDS))
 
     def add(self, block: Block) -> None:
-        documents = [
-            part for part in np.split(block.tokens(), block.starts[1:-1] - block.starts[0]) if len(part)
-        ]
+        documents = self.add_pairs(block)
         ordered = map(np.sort, documents)
         shuffled = [np.random.default_rng(zlib.crc32(words.data)).permutation(words) for words in ordered]
         aside = [words[1::2] for words in shuffled]
-        self.sums += [
-            len(documents),
+        self.sums[1:] += [
             len(block.documents) - len(documents),
             len(block),
             sum(fit.log_likelihood for fit in fold_in(self.model, documents)),
             sum(map(len, aside)),
             sum(fit.held_out for fit in fold_in(self.model, [words[::2] for words in shuffled], aside)),
         ]
+
+    def add_pairs(self, block: Block) -> list[np.ndarray]:
+        """Count only what `npmi` needs. Gives the documents that have a token."""
+        documents = [
+            part for part in np.split(block.tokens(), block.starts[1:-1] - block.starts[0]) if len(part)
+        ]
+        self.sums[0] += len(documents)
         wanted, rows = np.unique(self.words, return_inverse=True)
         slots = np.full(len(self.model.starts), len(wanted))
         slots[wanted] = np.arange(len(wanted))
@@ -67,18 +97,22 @@ class Scores:
                 present[slots[words], number] = 1
             own = present[rows.reshape(self.words.shape)]  # [topics, words, documents]
             self.together += own @ own.transpose(0, 2, 1)
+        return documents
 
-    def results(self) -> dict[str, Any]:
-        documents, empty, tokens, likelihood, aside, held_out = self.sums.tolist()
+    def npmi(self) -> float:
         first, second = np.triu_indices(COHERENCE_WORDS, 1)
-        shares, pairs = self.together / documents, (self.words >= 0)[:, second]
+        shares, pairs = self.together / self.sums[0], (self.words >= 0)[:, second]
         both, alone = shares[:, first, second], shares[:, first, first] * shares[:, second, second]
         with np.errstate(divide="ignore", invalid="ignore"):  # a pair that never meets is -1, and always, 1
             npmi = np.select([both == 0, both == 1], [-1, 1], np.log(both / alone) / -np.log(both))
+        return float(npmi[pairs].mean()) if pairs.any() else math.nan
+
+    def results(self) -> dict[str, Any]:
+        documents, empty, tokens, likelihood, aside, held_out = self.sums.tolist()
         return {
             "log_likelihood_per_token": likelihood / tokens,
             "perplexity": math.exp(-held_out / aside) if aside else math.nan,
-            "npmi": float(npmi[pairs].mean()) if pairs.any() else math.nan,
+            "npmi": self.npmi(),
             "documents": int(documents),
             "empty_documents": int(empty),
             "tokens": int(tokens),

@@ -4,10 +4,10 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +16,10 @@ from lightning_lm.errors import check_choice
 from lightning_lm.io.corpus import Corpus, prepare_corpus
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
+from lightning_lm.tasks.words.markup import without_markup
+from lightning_lm.tasks.words.segmenters import IDEOGRAPHS, SEGMENTERS, Segmenter, named_segmenter
 
 _ASCII_WORD = re.compile(r"\w+(?:'\w+)*")
-_IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _PIECES_KEPT, _TOKENS_AT_ONCE = 1 << 21, 1 << 22
 
 
@@ -28,31 +29,48 @@ def _unicode_word() -> re.Pattern[str]:
     codes = (code for code in range(sys.maxunicode // 8) if unicodedata.category(chr(code))[0] == "M")
     runs = ([code for _, code in run] for _, run in groupby(enumerate(codes), lambda pair: pair[1] - pair[0]))
     marks = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in runs)
-    letter = f"[^\\W{_IDEOGRAPHS}]"
+    letter = f"[^\\W{IDEOGRAPHS}]"
     part = f"{letter}(?:{letter}|[{marks}]|[\u200c\u200d](?={letter}))*"
-    return re.compile(f"[{_IDEOGRAPHS}]|{part}(?:'{part})*")
+    return re.compile(f"[{IDEOGRAPHS}]|{part}(?:'{part})*")
 
 
 @dataclass(frozen=True)
 class WordTokenizer:
     """With "words", runs of letters and digits of any script, with inner apostrophes; a Chinese character is
-    a word. With "whitespace", whatever stands between spaces, unchanged.
+    a word. With "whitespace", whatever stands between spaces, unchanged. A `segmenter` replaces both.
     """
 
     name: str = "words"
     lowercase: bool = True
+    strip_markup: bool = False
+    segmenter: str | Segmenter | None = None
+    #: Whether pairs of words are joined afterwards. That takes a vocabulary, so it is not done here.
+    phrases: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("tokenizer", self.name, ("words", "whitespace"))
-        check_choice("lowercase", self.lowercase, (True, False))
+        for name in ("lowercase", "strip_markup", "phrases"):
+            check_choice(name, getattr(self, name), (True, False))
+        if self.segmenter is not None and not callable(self.segmenter):
+            check_choice("segmenter", self.segmenter, SEGMENTERS)
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From a module's or a card's arguments."""
-        return cls(arguments.get("tokenizer", "words"), arguments.get("lowercase", True))
+        options = {each.name: arguments[each.name] for each in fields(cls)[1:] if each.name in arguments}
+        return cls(arguments.get("tokenizer", "words"), **options)
 
     def __call__(self, text: str) -> list[str]:
+        return self.split(self.clean(text))
+
+    def clean(self, text: str) -> str:
+        return without_markup(text) if self.strip_markup else text
+
+    def split(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text
+        if self.segmenter is not None:
+            segment = named_segmenter(self.segmenter) if isinstance(self.segmenter, str) else self.segmenter
+            return [word for word in as_words(segment(text)) if any(map(str.isalnum, word))]
         if self.name == "whitespace":
             return text.split()
         if text.isascii():
@@ -84,12 +102,24 @@ class WordCorpus:
             counts += np.bincount(self.ids[start : start + _TOKENS_AT_ONCE], minlength=len(counts))
         return counts
 
+    def pieces(self, most: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+        """Runs of whole documents: their tokens, each token's document from 0, and the number of documents.
+
+        With `most`, only so many runs, from all over the corpus.
+        """
+        inner = np.searchsorted(self.offsets, range(_TOKENS_AT_ONCE, len(self.ids), _TOKENS_AT_ONCE))
+        runs = list(pairwise(np.unique([0, *inner, len(self)]).tolist()))
+        for first, stop in runs[:: -(-len(runs) // (most or len(runs)))]:
+            offsets = self.offsets[first : stop + 1]
+            documents = np.repeat(np.arange(stop - first), np.diff(offsets))
+            yield self.ids[offsets[0] : offsets[-1]], documents, stop - first
+
 
 class MappedWords(WordCorpus):
     """A cached corpus whose last document lists the words."""
 
     def __init__(self, corpus: Corpus) -> None:
-        end, self._corpus = int(corpus.offsets[-2]), corpus
+        end, self._corpus, self.path = int(corpus.offsets[-2]), corpus, corpus.path
         words = corpus.data[end:].tobytes().decode(errors="surrogatepass").split("\n")
         super().__init__(np.asarray(corpus.data[:end]).view(np.int32), corpus.offsets[:-1] // 4, words)
 
@@ -107,12 +137,14 @@ class _Numbering(dict[str, bytes]):
     def __missing__(self, piece: str) -> bytes:
         if len(self) >= _PIECES_KEPT:
             self.clear()
-        numbers = [self.numbers.setdefault(word, len(self.numbers)) for word in self.tokenizer(piece)]
+        numbers = [self.numbers.setdefault(word, len(self.numbers)) for word in self.tokenizer.split(piece)]
         self[piece] = encoded = array("i", numbers).tobytes()
         return encoded
 
     def encode(self, text: str) -> bytes:
-        return b"".join(map(self.__getitem__, text.split()))
+        if self.tokenizer.segmenter is not None:
+            return self.encode_tokens(self.tokenizer(text))
+        return b"".join(map(self.__getitem__, self.tokenizer.clean(text).split()))
 
     def encode_tokens(self, tokens: list[str]) -> bytes:
         numbers = [self.numbers.setdefault(word, len(self.numbers)) for word in as_words(tokens)]

@@ -1,6 +1,7 @@
 """What the data modules of topic models and word vectors share: corpora of words, and the choice of words."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,12 @@ import numpy as np
 
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, describe
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
+from lightning_lm.tasks.words.segmenters import warn_if_unsegmented
+from lightning_lm.tasks.words.stop_lists import LANGUAGES, scikit_learn_english, stop_list
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -33,7 +37,8 @@ class WordData(BaseData[WordEncoding]):
         max_words: Keep only this many of the commonest words.
         drop_commonest: Leave out this many of the very commonest.
         min_length: Leave out words of fewer characters.
-        stop_words: Words to leave out: "english" (scikit-learn's list), a list, or a text file.
+        stop_words: What to leave out: a language such as "english", a text file, or a list of these and
+            of single words.
     """
 
     def __init__(
@@ -81,8 +86,12 @@ class WordData(BaseData[WordEncoding]):
 
     def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
         corpus = self.corpus("train", tokenizer)
+        warn_if_unsegmented(describe(self.sources["train"]), corpus.words, corpus.counts)
         every = Vocabulary(corpus.words, corpus.counts).limited(self.min_count)
-        unwanted = {*word_list(self.stop_words, tokenizer), *every.words[: self.drop_commonest]}
+        languages, unwanted = read_stop_words(self.stop_words, tokenizer)
+        for language in languages:
+            unwanted.update(scikit_learn_english() if language == "english" else stop_list(language))
+        unwanted.update(every.words[: self.drop_commonest])
         unwanted |= {word for word in every.words if len(word) < self.min_length}
         vocabulary = every.limited(self.min_count, self.max_words, unwanted)
         if len(vocabulary) < 2:
@@ -95,8 +104,10 @@ class WordData(BaseData[WordEncoding]):
 
     def mapping(self, stage: str, tokenizer: WordTokenizer, vocabulary: Vocabulary) -> np.ndarray:
         """For each of the corpus's own word numbers, the vocabulary's or -1. Reports what that leaves out."""
-        corpus, where = self.corpus(stage, tokenizer), describe(self.sources[stage])
-        mapping = vocabulary.ids(corpus.words)
+        return self._mapping(stage, self.corpus(stage, tokenizer), vocabulary)
+
+    def _mapping(self, stage: str, corpus: WordCorpus, vocabulary: Vocabulary) -> np.ndarray:
+        mapping, where = vocabulary.ids(corpus.words), describe(self.sources[stage])
         known = int(corpus.counts[mapping >= 0].sum())
         if not known:
             raise UserError(f"None of the words of {where} is in the model's vocabulary.")
@@ -125,9 +136,28 @@ def known_lengths(corpus: WordCorpus, mapping: np.ndarray, tokens_at_once: int =
 def word_list(words: str | Sequence[str] | None, tokenizer: WordTokenizer) -> list[str]:
     """The words of a list, of a text file, or of "english", as the tokenizer would give them."""
     if words == "english":
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-        return sorted(ENGLISH_STOP_WORDS)
+        return sorted(scikit_learn_english())
     if isinstance(words, str):
         return prepare_words(words, tokenizer).words
     return [token for word in words or () for token in tokenizer(str(word))]
+
+
+def read_stop_words(
+    given: str | Sequence[str] | None, tokenizer: WordTokenizer, names: Sequence[str] = LANGUAGES
+) -> tuple[list[str], set[str]]:
+    """The `names` of lists in `data.stop_words`, and its words and those of its files."""
+    plain = WordTokenizer("whitespace" if tokenizer.segmenter else tokenizer.name, tokenizer.lowercase)
+    if isinstance(given, str):
+        if given == "english" or (given.isalpha() and not storage.exists(given)):
+            check_choice("list of stop words", given, names)
+            return [given], set()
+        return [], set(word_list(given, plain))
+    lists, words = [], set()
+    for item in map(str, given or ()):
+        if item in names:
+            lists.append(item)
+        elif item.endswith(".txt") or (not item.isalnum() and os.path.isfile(item)):
+            words.update(word_list(item, plain))
+        else:
+            words.update(plain(item))
+    return lists, words

@@ -8,11 +8,11 @@ import torch
 
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.io.memory import is_data
-from lightning_lm.io.tables.cells import cell_text, string_list
-from lightning_lm.io.tables.columns import columns_by_part
+from lightning_lm.io.tables.cells import cell_at, cell_text, string_list
+from lightning_lm.io.tables.columns import Columns, columns_by_part
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import TableReader, open_table
-from lightning_lm.io.tables.rows import Row
+from lightning_lm.io.tables.rows import Part, Row
 from lightning_lm.io.texts import as_texts
 from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
 from lightning_lm.tasks.words.vocabulary import Vocabulary
@@ -21,13 +21,29 @@ from lightning_lm.tasks.words.vocabulary import Vocabulary
 Document = str | list[str]
 
 
+class Bag(list[str]):
+    """A document's words in no order, so that neighbours mean nothing."""
+
+
 def documents_of(table: TableReader, options: ReadOptions = NO_OPTIONS) -> Iterator[tuple[Row, Document]]:
     """Each row with its document. The columns are chosen at once, and the rows read later."""
+    return ((row, document) for _, row, document in documents_by_part(table, options))
+
+
+def documents_by_part(table: TableReader, options: ReadOptions) -> Iterator[tuple[Part, Row, Document]]:
     chosen = columns_by_part(table, options, labels=False, pairs=False, tokens=True)
-    return ((row, _document(row.get(columns.text))) for part, columns in chosen for _, row in part.records())
+    return ((part, row, _in_row(row, columns)) for part, columns in chosen for _, row in part.records())
+
+
+def _in_row(row: Row, columns: Columns) -> Document:
+    """As training reads it: with its title, and from within nested objects."""
+    tokens = string_list(cell_at(row, columns.text))
+    return columns.first_text(row) if tokens is None else as_words(tokens)
 
 
 def _document(cell: object) -> Document:
+    if isinstance(cell, Bag):
+        return Bag(as_words(cell))
     tokens = string_list(cell)
     return cell_text(cell) if tokens is None else as_words(tokens)
 

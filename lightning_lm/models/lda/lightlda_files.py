@@ -1,0 +1,46 @@
+"""Writing a model as LightLDA's count files and dictionary."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from lightning_lm.errors import UserError
+from lightning_lm.io import storage
+from lightning_lm.models.lda.folding import Fit, Topics
+from lightning_lm.tasks.words.vocabulary import Vocabulary
+
+
+def write_lightlda(
+    output: storage.Location,
+    model: Topics,
+    totals: np.ndarray,
+    vocabulary: Vocabulary,
+    fits: Iterable[Fit] | None,
+) -> None:
+    if storage.exists(output) and not storage.is_folder(output):
+        raise UserError(f"{output} is a file. Give a folder for LightLDA's files.")
+    runs = enumerate(pairwise(model.starts))
+    files = {
+        "server_0_table_0.model": (
+            _line(w, model.columns[a:b], model.counts[a:b]) for w, (a, b) in runs if a < b
+        ),
+        "server_0_table_1.model": iter([_line(0, np.arange(len(totals)), totals)]),
+        "word_id.dict": (f"{w}\t{word}\t{vocabulary.counts[w]}\n" for w, word in enumerate(vocabulary.words)),
+    }
+    if fits is not None:
+        files["doc_topic.0"] = (_line(f"{number} ", *_whole_counts(fit)) for number, fit in enumerate(fits))
+    for name, lines in files.items():
+        with storage.atomic_file(storage.join(output, name)) as file:
+            file.writelines(map(str.encode, lines))
+
+
+def _line(name: object, topics: np.ndarray, counts: np.ndarray) -> str:
+    pairs = zip(topics.tolist(), counts.tolist(), strict=True)
+    return f"{name}{''.join(f' {topic}:{count}' for topic, count in pairs if count)}\n"
+
+
+def _whole_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """Mean counts, rounded so that they still add up to the document's length."""
+    order = np.argsort(fit.topics)
+    return fit.topics[order], np.diff(np.rint(np.cumsum(fit.counts[order])), prepend=0).astype(np.int64)

@@ -1,0 +1,61 @@
+"""What `auto` means for the words that a topic model leaves out. It never takes all of them."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from lightning_lm.tasks.words.corpus import WordCorpus
+from lightning_lm.tasks.words.stop_lists import is_listed, languages_of, stop_list
+
+log = logging.getLogger(__name__)
+# These are in the English list, but are the very subject of some texts.
+_SUBJECTS = {"amount", "bill", "fire", "interest", "mill", "name", "system", "top"}
+#: A share of the documents, and the most of the vocabulary that may be dropped for exceeding it. Where more
+#: words do, they are what the text is about, as with few documents or few words.
+_COMMON = ((0.5, 0.05), (0.9, 0.25))
+
+
+def automatic_stop_words(corpus: WordCorpus) -> np.ndarray:
+    """Marks the stop words of the text's languages, and with them numbers and lone letters."""
+    counts: Counter[str] = Counter()
+    for word, count in zip(corpus.words, corpus.counts.tolist(), strict=True):
+        counts[word.lower()] += count
+    if not (languages := languages_of(counts)):
+        log.info("Stop words: no list fits this text. To name one, set data.stop_words.")
+        return np.zeros(len(corpus.words), bool)
+    listed = set().union(*map(stop_list, languages)) - _SUBJECTS
+    marks = np.array(
+        [is_listed(w, listed) or w.isdigit() or (len(w) == 1 and w.isascii()) for w in corpus.words]
+    )
+    if np.count_nonzero(~marks) < 2:
+        log.warning("The text has almost nothing but stop words, so they stay.")
+        return np.zeros(len(corpus.words), bool)
+    log.info("Stop words: %s, numbers and lone letters", ", ".join(languages))
+    return marks
+
+
+def automatic_min_count(counts: np.ndarray) -> int:
+    """5, or less where that would leave out most of the tokens. `counts` is of the words still wanted."""
+    for least in (5, 2):
+        kept = counts[counts >= least]
+        if len(kept) >= 2 and 2 * kept.sum() >= counts.sum():
+            return least
+    return 1
+
+
+def common_words(corpus: WordCorpus, wanted: np.ndarray, most: float | None) -> np.ndarray:
+    """Marks the `wanted` words that are in more than the share `most` of the documents. None is `auto`."""
+    total = np.count_nonzero(np.diff(corpus.offsets))
+    frequent = wanted & (corpus.counts > (most or _COMMON[0][0]) * total)
+    shares = np.zeros(len(wanted))
+    for ids, documents, count in corpus.pieces():
+        keys = np.unique((ids.astype(np.int64) * count + documents)[frequent[ids]])
+        shares += np.bincount(keys // count, minlength=len(shares))
+    shares /= max(total, 1)
+    if most is not None:
+        return shares > most
+    for share, limit in _COMMON:
+        if np.count_nonzero(shares > share) <= limit * np.count_nonzero(wanted):
+            return shares > share
+    return np.zeros(len(wanted), bool)

@@ -1,0 +1,41 @@
+"""Cutting Chinese and Japanese, which have no spaces, into words."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from lightning_lm.errors import import_extra
+
+log = logging.getLogger(__name__)
+IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+#: A card may name these. Any other segmenter is a user's object, since loading imports no code.
+SEGMENTERS = ("jieba", "janome")
+Segmenter = Callable[[str], Iterable[str]]
+
+
+@cache
+def named_segmenter(name: str) -> Segmenter:
+    if name == "janome":
+        return import_extra("janome.tokenizer", "cjk").Tokenizer(wakati=True).tokenize
+    jieba = import_extra("jieba", "cjk")
+    jieba.setLogLevel(logging.WARNING)
+    return jieba.Tokenizer().cut
+
+
+def warn_if_unsegmented(where: str, words: Sequence[str], counts: np.ndarray) -> None:
+    """The signs are that no word has two Chinese characters, or that words are as long as sentences."""
+    script, pair = re.compile(f"[{IDEOGRAPHS}\u3040-\u30ff]"), re.compile(f"[{IDEOGRAPHS}]{{2}}")
+    own = [number for number, word in enumerate(words) if not word.isascii() and script.search(word)]
+    if 10 * counts[own].sum() <= counts.sum():
+        return
+    by_character = not any(pair.search(words[number]) for number in own)
+    if by_character or np.average([len(words[number]) for number in own], weights=counts[own]) > 8:
+        log.warning(
+            "%s has Chinese or Japanese text that is not cut into words, so the model will learn little. "
+            "A topic model takes model.segmenter=jieba for Chinese, or janome for Japanese. "
+            "Or put spaces between the words yourself, and set model.tokenizer=whitespace.",
+            where,
+        )
