@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 
@@ -40,6 +40,11 @@ from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class _ChoosesEpochs(Protocol):
+    def epochs_for(self, data: Any) -> int: ...
 
 
 def replay() -> None:
@@ -116,6 +121,10 @@ def fit(
         choose_workers(config, data, module)
         if parameters := sum(parameter.numel() for parameter in module.parameters()):
             log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
+        if config["trainer"].get("max_epochs") == "auto":  # the run's config then holds the number
+            if not isinstance(module, _ChoosesEpochs):
+                raise UserError(f"{type(module).__name__} needs a number for trainer.max_epochs, not auto.")
+            config["trainer"]["max_epochs"] = module.epochs_for(data)
         writer = RunWriter(config, resuming, trainable(module).monitor)
         callbacks = [*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())]
         if config.get("min_steps") is not None:

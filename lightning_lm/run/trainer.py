@@ -41,8 +41,11 @@ def make_trainer(config: dict[str, Any], **defaults: Any) -> Trainer:
 
 def resolve_batch_size(config: dict[str, Any], fixed_batch_size: bool) -> None:
     """Work out `derived`: what follows from the hardware."""
+    settings = {**config["trainer"], "profiler": None}
+    if settings.get("max_epochs") == "auto":  # known only once the data is read
+        del settings["max_epochs"]
     with launching():
-        world_size = make_trainer({**config, "trainer": {**config["trainer"], "profiler": None}}).world_size
+        world_size = make_trainer({**config, "trainer": settings}).world_size
     strategy, wanted = config["hardware"]["strategy"] or {}, config["global_batch_size"]
     if strategy.get("global_batch_size") is not None:  # the same setting, by the strategy's name for it
         if wanted not in (None, strategy["global_batch_size"]):
