@@ -17,7 +17,7 @@ from lightning_lm.errors import import_extra
 def _ours(path: str, method: str, kept: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder, cache_in(folder):  # so that every round reads the text
         data = WordVectorData(path, format="text")
-        module = Word2Vec.for_data(data, method=method, tokenizer="whitespace")
+        module = Word2Vec.for_data(data, method=method, subsample=1e-4, tokenizer="whitespace")
         quiet_trainer(max_epochs=3).fit(module, data)
     kept["ours"] = module.vocabulary.index, module.network.vectors.get()
 

@@ -5,6 +5,6 @@ top_words: 5000     # the commonest words, which get senses
 sense_words: null   # more such words: a list or a file
 assignment: window  # or pair, as in the original
 window: 5
-subsample: 1.0e-4   # 0 keeps every word
+subsample: auto     # 1.0e-4, and more for a small text; 0 keeps every word
 tokenizer: words    # or whitespace
 lowercase: true

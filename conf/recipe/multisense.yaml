@@ -13,5 +13,5 @@ checkpointing:
   every_steps: null
   every_minutes: 2
 trainer:
-  max_epochs: 3
+  max_epochs: auto  # 3, and up to 40 for a small text
   log_every_n_steps: 1

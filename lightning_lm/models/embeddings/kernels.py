@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_lm.models.embeddings.blocks import Text
 from lightning_lm.models.embeddings.huffman import Paths
+from lightning_lm.models.embeddings.ngrams import Ngrams
 from lightning_lm.models.embeddings.rows import (
     LANES,
     as_rows,
@@ -34,6 +35,8 @@ class Rows(NamedTuple):
     values: np.ndarray
     squares: np.ndarray
     places: np.ndarray
+    #: What the learning rate is multiplied by, in the places of `values`. Empty means 1 for all.
+    rates: np.ndarray = np.zeros(0, np.float32)
 
 
 class Scratch(NamedTuple):
@@ -41,7 +44,7 @@ class Scratch(NamedTuple):
 
     h: np.ndarray
     u: np.ndarray
-    input_places: np.ndarray
+    inputs: np.ndarray  # words, or the places of senses
     output_places: np.ndarray
     output_signs: np.ndarray
     shares: np.ndarray
@@ -95,11 +98,34 @@ def _score(s: Scratch, inputs: int, outputs: int, table: Rows) -> float:
 
 @inlined
 def _move(table: Rows, place: int, step: Any, rate: float) -> None:
+    if len(table.rates):
+        rate *= table.rates[place]
     if len(table.squares):
         squares = load(table.squares, place) + step * step
         store(table.squares, place, squares)
         step = step / sqrt(squares + ADAGRAD_EPS)
     store(table.values, place, load(table.values, place) + step * rate)
+
+
+@inlined
+def _word_vector(vectors: Rows, ngrams: Ngrams, word: int) -> Any:
+    """The mean of a word's own row and those of its n-grams."""
+    h = load(vectors.values, vectors.places[word])
+    if len(ngrams.starts):
+        start, stop = ngrams.starts[word], ngrams.starts[word + 1]
+        for k in range(start, stop):
+            h = h + load(vectors.values, vectors.places[ngrams.rows[np.uint64(k)]])
+        h = h * (1 / (1 + stop - start))
+    return h
+
+
+@inlined
+def _move_word(vectors: Rows, ngrams: Ngrams, word: int, step: Any, rate: float) -> None:
+    """Each row takes the whole step, so that their mean does."""
+    _move(vectors, vectors.places[word], step, rate)
+    if len(ngrams.starts):
+        for k in range(ngrams.starts[word], ngrams.starts[word + 1]):
+            _move(vectors, vectors.places[ngrams.rows[np.uint64(k)]], step, rate)
 
 
 @inlined
@@ -161,6 +187,7 @@ def train_words(
     vectors: Rows,
     table: Rows,
     paths: Paths,
+    ngrams: Ngrams,
     window: int,
     cbow: bool,
     rates: tuple[float, float],
@@ -185,11 +212,12 @@ def train_words(
                 outputs += negative != word
         summed = zero(s.h)
         for i in range(context):
-            s.input_places[i] = vectors.places[np.uint32(text.words[start + i + (start + i >= centre)])]
+            s.inputs[i] = text.words[start + i + (start + i >= centre)]
+            h = _word_vector(vectors, ngrams, s.inputs[i])
             if cbow:
-                summed = summed + load(vectors.values, s.input_places[i])
+                summed = summed + h
             else:
-                store(s.h, i, load(vectors.values, s.input_places[i]))
+                store(s.h, i, h)
         inputs = 1 if cbow else context
         if cbow:
             store(s.h, 0, summed * (1 / context))
@@ -198,7 +226,7 @@ def train_words(
         for i in range(inputs):
             step = _input_step(s, i, inputs, outputs)
             for k in range(i, context if cbow else i + 1):  # in CBOW every word gets the whole error
-                _move(vectors, s.input_places[k], step, rate)
+                _move_word(vectors, ngrams, s.inputs[k], step, rate)
         _move_outputs(s, inputs, outputs, table, rate)
     return loss, predictions
 
@@ -217,7 +245,7 @@ def _posterior(s: Scratch, inputs: int, outputs: int, senses: Senses) -> float:
     """γ_s ∝ π_s Π P(o | v_s), into `shares`. Gives -log Σ_s π_s Π P(o | v_s)."""
     best = np.float32(-np.inf)
     for i in range(inputs):
-        log = np.log(max(senses.priors[s.input_places[i]], np.float32(1e-6)))
+        log = np.log(max(senses.priors[s.inputs[i]], np.float32(1e-6)))
         for j in range(outputs):
             log -= s.pairs[2, np.uint64(j * inputs + i)]
         s.shares[i], best = log, max(best, log)
@@ -254,12 +282,12 @@ def train_senses(
             if senses.by_window and k + 1 < context:
                 continue
             for i in range(inputs):
-                s.input_places[i] = vectors.places[senses.starts[word] + i]
-                store(s.h, i, load(vectors.values, s.input_places[i]))
+                s.inputs[i] = vectors.places[senses.starts[word] + i]
+                store(s.h, i, load(vectors.values, s.inputs[i]))
             _score(s, inputs, outputs, table)
             loss += _posterior(s, inputs, outputs, senses)
             for i in range(inputs):
-                place, share = s.input_places[i], s.shares[i]
+                place, share = s.inputs[i], s.shares[i]
                 senses.priors[place] += senses.prior_rates[word] * (share - senses.priors[place])
                 store(s.h, i, load(s.h, i) * share)  # which weighs this sense in the outputs' steps
                 if share > _IDLE:

@@ -1,19 +1,31 @@
 """word2vec."""
 
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningDataModule
 
-from lightning_lm.errors import check_at_least, check_choice
-from lightning_lm.models.embeddings.blocks import Text
+from lightning_lm.core.arguments import made_plain
+from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.models.embeddings.blocks import Pieces, Text
+from lightning_lm.models.embeddings.defaults import NGRAMS, OLD_WORD_RATE, fitted_buckets
 from lightning_lm.models.embeddings.huffman import no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, train_words
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorConfig, VectorNetwork
+from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork, WordConfig
 from lightning_lm.models.embeddings.predictor import VectorPredictor
-from lightning_lm.models.embeddings.training import Block, VectorModule
+from lightning_lm.models.embeddings.sampling import Block
+from lightning_lm.models.embeddings.training import VectorModule
+from lightning_lm.paramserver.table import Table
+from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.words.kernels import in_threads
+from lightning_lm.tasks.words.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+_OWN_SCORE = 4.5  # the mean product of an old word's centred vector and the output made from it
 
 
 class Word2Vec(VectorModule):
@@ -26,10 +38,14 @@ class Word2Vec(VectorModule):
         loss: "negative_sampling" or "hierarchical_softmax".
         negatives: Negative samples for each centre, which its whole window shares.
         keep_outputs: Whether model folders hold the output vectors too. Only further training uses them.
+        ngrams: The shortest and longest character n-grams that a word's vector is made of. True is [3, 6].
+        ngram_buckets: The rows that the n-grams share. By default it follows from the vocabulary's size.
+        old_word_rate: In fine-tuning, the share of the learning rate that old words get. 0 freezes them.
+        old_words: How many of the first words are old. `for_data` sets it from `init_from`.
     """
 
     family = "word2vec"
-    architecture = ("embedding_size", "tokenizer", "lowercase")
+    architecture = ("embedding_size", "ngrams", "ngram_buckets", "tokenizer", "lowercase")
     task_name = "word vectors"
 
     def __init__(
@@ -40,47 +56,112 @@ class Word2Vec(VectorModule):
         loss: str = "negative_sampling",
         negatives: int = 5,
         keep_outputs: bool = True,
+        ngrams: Sequence[int] | bool | None = None,
+        ngram_buckets: int | None = None,
+        old_word_rate: float = OLD_WORD_RATE,
+        old_words: int = 0,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         check_choice("method", method, ("skipgram", "cbow"))
         check_choice("loss", loss, ("negative_sampling", "hierarchical_softmax"))
         check_at_least(1, negatives=negatives)
-        config = VectorConfig(embedding_size)
+        check_at_least(0.0, old_word_rate=old_word_rate)
+        check_at_least(0, old_words=old_words)
+        if old_words > len(self.vocabulary):
+            raise UserError(
+                f"old_words is {old_words:,}, and the vocabulary has only {len(self.vocabulary):,}."
+            )
+        ngrams = _lengths(ngrams)
+        if ngram_buckets is None:
+            ngram_buckets = 0 if ngrams is None else fitted_buckets(len(self.vocabulary))
+        config = WordConfig(embedding_size, ngrams, ngram_buckets)
         self.record_arguments(
             **vars(config),
             method=method,
             loss=loss,
             negatives=negatives,
             keep_outputs=keep_outputs,
+            old_word_rate=old_word_rate,
+            old_words=old_words,
         )
         self.cbow = method == "cbow"
         self.negatives = negatives if loss == "negative_sampling" else 0
         self.use_network(VectorNetwork(config, self.vocabulary, seed=torch.initial_seed() % 2**32))
 
+    @classmethod
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
+        arguments = super().arguments_from_data(data, arguments, start)
+        if start is None or start.family != cls.family:
+            return arguments
+        _check_same_ngrams(start.arguments, {**start.arguments, **arguments})
+        old_words = len(Vocabulary.from_bytes(start.arguments.get("vocabulary")))
+        arguments = {"old_words": old_words, "old_word_rate": OLD_WORD_RATE, **arguments}
+        log.info(
+            "%s old words learn at model.old_word_rate=%s. 0 freezes them, and 1 lets them move freely.",
+            f"{old_words:,}",
+            arguments["old_word_rate"],
+        )
+        return arguments
+
     def train_texts(
         self, block: Block, vectors: Rows, outputs: Rows, rates: tuple[float, float]
     ) -> list[Any]:
         paths = no_paths() if self.negatives else self.network.paths
+        ngrams = self.network.ngrams
         most = self.negatives + 1 if self.negatives else int(np.diff(paths.starts).max())
 
         def train(text: Text) -> tuple[float, int]:
             scratch = Scratch.sized(2 * self.window, most, self.network.vectors.shape[1])
-            return train_words(text, vectors, outputs, paths, self.window, self.cbow, rates, scratch)
+            return train_words(text, vectors, outputs, paths, ngrams, self.window, self.cbow, rates, scratch)
 
         return in_threads(train, block.texts)
 
+    def _word_counts(self, pieces: Pieces) -> np.ndarray:
+        """Negatives from the old text's counts would pull all the new text's words together."""
+        if not self.hparams["old_words"]:
+            return self.vocabulary.counts
+        known = pieces.mapping >= 0
+        return np.bincount(pieces.mapping[known], pieces.corpus.counts[known], len(self.vocabulary))
+
+    def _row_rates(self, ids: np.ndarray) -> np.ndarray | None:
+        old_words, slow = self.hparams["old_words"], self.hparams["old_word_rate"]
+        if not old_words:
+            return None
+        is_new = (ids >= old_words) & (ids < len(self.vocabulary))
+        rates = np.where(is_new, 1.0, slow)
+        if self.network.buckets:  # N-grams count as old, and a new word's own row makes up for them.
+            rates[is_new] += np.diff(self.network.ngrams.starts)[ids[is_new]] * max(0, 1 - slow)
+        return rates
+
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
-        """New words keep their random start. Outputs start at zero if absent, or of another loss or tree."""
+        """New words keep their random start. Outputs are not taken if they are of another loss or tree."""
         weights, before = dict(model.weights), model.card.arguments
+        _check_same_ngrams(before, self.hparams)
         same_tree = self.negatives or before["vocabulary"] == self.hparams["vocabulary"]
         if not same_tree or before.get("loss", "negative_sampling") != self.hparams["loss"]:
             weights.pop(OUTPUTS, None)
-        for name, table in ((VECTORS, self.network.vectors), (OUTPUTS, self.network.outputs)):
-            stored = weights.get(name, torch.zeros(0, table.shape[1]))
-            if stored.shape[1] == table.shape[1] and len(stored) < table.shape[0]:
-                weights[name] = torch.cat([stored.float(), torch.tensor(table.get()[len(stored) :])])
+        self._add_new_words(weights, VECTORS, self.network.vectors, self.network.buckets)
+        fits = VECTORS in weights and weights[VECTORS].shape == self.network.vectors.shape
+        if fits and OUTPUTS not in weights and self.hparams["old_words"] and self.negatives:
+            weights[OUTPUTS] = self._guessed_outputs(weights[VECTORS])
+        self._add_new_words(weights, OUTPUTS, self.network.outputs, 0)
         return weights
+
+    def _add_new_words(self, weights: dict[str, torch.Tensor], name: str, table: Table, buckets: int) -> None:
+        stored = weights.get(name, torch.zeros(0, table.shape[1]))
+        if stored.shape[1] == table.shape[1] and buckets <= len(stored) < table.shape[0]:
+            words = len(stored) - buckets
+            new = torch.tensor(table.get(np.arange(words, len(self.vocabulary))))
+            weights[name] = torch.cat([stored[:words].float(), new, stored[words:].float()])
+
+    def _guessed_outputs(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors."""
+        centred = self.network.word_vectors(vectors.float().numpy().__getitem__)[: self.hparams["old_words"]]
+        centred -= centred.mean(0)
+        return torch.from_numpy(centred * (_OWN_SCORE / max(np.square(centred).sum(1).mean(), _OWN_SCORE)))
 
     def stored(self) -> StoredModel:
         model = super().stored()
@@ -92,3 +173,18 @@ class Word2Vec(VectorModule):
         predictor, words = cast(VectorPredictor, self.predictor()), self.vocabulary.words
         shown = dict.fromkeys(words[len(words) // part] for part in (200, 100, 50, 25))
         return "\n".join(f"{word}: {', '.join(predictor.neighbours(word, top=6))}" for word in shown)
+
+
+def _lengths(ngrams: Sequence[int] | bool | None) -> Sequence[int] | None:
+    if isinstance(ngrams, bool):
+        ngrams = NGRAMS if ngrams else None
+    return made_plain(ngrams)
+
+
+def _check_same_ngrams(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for name in ("ngrams", "ngram_buckets"):
+        if (before.get(name) or None) != (_lengths(now.get(name)) or None):
+            raise UserError(
+                f"The checkpoint has {name}={before.get(name) or 'null'}, and its vectors depend on that. "
+                f"Leave out model.{name}, or train without init_from."
+            )

@@ -9,11 +9,12 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from lightning_lm.errors import check_choice
-from lightning_lm.models.embeddings.blocks import Text
+from lightning_lm.models.embeddings.blocks import Text, keep_shares
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, Senses, train_senses
 from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
+from lightning_lm.models.embeddings.sampling import Block
 from lightning_lm.models.embeddings.sense_predictor import SensePredictor
-from lightning_lm.models.embeddings.training import Block, VectorModule
+from lightning_lm.models.embeddings.training import VectorModule
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.data import word_list
@@ -57,7 +58,8 @@ class MultiSenseEmbedding(VectorModule):
             log.warning("%d sense words are not in the vocabulary: %s", len(absent), ", ".join(absent[:10]))
         seed = torch.initial_seed() % 2**32
         self.use_network(VectorNetwork(config, self.vocabulary, seed=seed))
-        self._prior_rates = 1 / (50 + _PRIOR_MEMORY * self.vocabulary.counts * self.keep).astype(np.float32)
+        keep = keep_shares(self.vocabulary.counts, self.hparams["subsample"])
+        self._prior_rates = 1 / (50 + _PRIOR_MEMORY * self.vocabulary.counts * keep).astype(np.float32)
 
     @classmethod
     def arguments_from_data(

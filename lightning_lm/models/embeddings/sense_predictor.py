@@ -12,8 +12,9 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
+from lightning_lm.models.embeddings.lookup import unit
 from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
-from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction, unit
+from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction
 from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 

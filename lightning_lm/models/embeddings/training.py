@@ -1,38 +1,36 @@
 """The training step that word2vec and the multi-sense model share."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.optimization import Schedule
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.models.embeddings.blocks import Pieces, Text, count_uses, keep_shares, select_text
+from lightning_lm.models.embeddings.blocks import Pieces
+from lightning_lm.models.embeddings.defaults import EPOCHS, SUBSAMPLE, fitted_epochs, fitted_subsample
 from lightning_lm.models.embeddings.kernels import Rows
 from lightning_lm.models.embeddings.network import VectorNetwork
 from lightning_lm.models.embeddings.rows import as_rows
+from lightning_lm.models.embeddings.sampling import Block, BlockSampler
 from lightning_lm.models.embeddings.word_tests import WordTest, score_word_tests
 from lightning_lm.paramserver.table import Table
 from lightning_lm.plugins import ParameterServerStrategy
 from lightning_lm.plugins.lightning_internals import next_batch_index
+from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
-from lightning_lm.tasks.words.kernels import alias_table, in_threads, seed_from
+from lightning_lm.tasks.words.corpus import WordTokenizer
+from lightning_lm.tasks.words.data import WordData
 from lightning_lm.tasks.words.module import TableModule
 
+log = logging.getLogger(__name__)
 # How far one use at a rate of 1 takes a row towards where the block would have it. See `merging_weights`.
 _PULL = {"vectors": 0.25, "outputs": 0.05}
-
-
-class Block(NamedTuple):
-    seed: int
-    texts: list[Text]
-    uses: dict[str, np.ndarray]  # for "vectors" and "outputs", how often each row is trained
 
 
 def merging_weights(progress: np.ndarray, workers: int) -> np.ndarray:
@@ -50,7 +48,8 @@ class VectorModule(TableModule):
 
     Args:
         window: The most words on each side that are context. Each centre draws its own reach up to this.
-        subsample: The threshold t of subsampling common words; 0 keeps all.
+        subsample: The threshold t of subsampling common words; 0 keeps all. `for_data` fits it to the
+            text's size, unless it is given as a number.
         optimizer: `name` (sgd or adagrad) and `lr`. By default the rate falls linearly to nothing.
     """
 
@@ -60,7 +59,7 @@ class VectorModule(TableModule):
     network: VectorNetwork
     schedule: Schedule
 
-    def __init__(self, *, window: int = 5, subsample: float = 1e-4, **common: Any) -> None:
+    def __init__(self, *, window: int = 5, subsample: float = SUBSAMPLE, **common: Any) -> None:
         common["schedule"] = common.get("schedule") or {"name": "linear", "final_ratio": 1e-4}
         super().__init__(**common)
         check_at_least(1, window=window)
@@ -73,10 +72,35 @@ class VectorModule(TableModule):
         for key in settings:
             check_choice("key for word vectors", f"optimizer.{key}", ["optimizer.name", "optimizer.lr"])
         self.window, self.lr, self.adagrad = window, settings["lr"], settings["name"] == "adagrad"
-        self.keep = keep_shares(self.vocabulary.counts, subsample)
+        self._sampler: BlockSampler | None = None
         self._next: Block | None = None
         self._epoch_loss = np.zeros(2)
         self._results: dict[str, Any] = {}
+
+    @classmethod
+    def arguments_from_data(
+        cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
+    ) -> dict[str, Any]:
+        arguments = dict(super().arguments_from_data(data, arguments, start))
+        if arguments.get("subsample", "auto") != "auto":
+            return arguments
+        arguments.pop("subsample", None)
+        keeps_counts = start is not None and not cls.grows_vocabulary  # and so the threshold that suits them
+        if isinstance(data, WordData) and not keeps_counts:
+            tokenizer = WordTokenizer.of({**(start.arguments if start else {}), **arguments})
+            tokens = len(data.corpus("train", tokenizer).ids)
+            arguments["subsample"] = fitted_subsample(tokens)
+            log.info("For %s tokens, model.subsample=%g was chosen.", f"{tokens:,}", arguments["subsample"])
+        return arguments
+
+    def epochs_for(self, data: WordData) -> int:
+        """What `trainer.max_epochs=auto` stands for: more epochs for a smaller text."""
+        tokens = len(data.corpus("train", self.tokenizer).ids)
+        epochs = fitted_epochs(tokens)
+        if self._origin.family and not self.grows_vocabulary:  # no word starts untrained
+            epochs = EPOCHS
+        log.info("For %s tokens, trainer.max_epochs=%d was chosen.", f"{tokens:,}", epochs)
+        return epochs
 
     def use_network(self, network: VectorNetwork) -> None:
         self.network = network
@@ -90,11 +114,22 @@ class VectorModule(TableModule):
         """Run the kernel on each thread's text. Gives each one's loss and number of predictions."""
         raise NotImplementedError
 
+    def _word_counts(self, pieces: Pieces) -> np.ndarray:
+        """Those that subsampling and negatives follow."""
+        return self.vocabulary.counts
+
+    def _row_rates(self, ids: np.ndarray) -> np.ndarray | None:
+        """What the learning rate is multiplied by in these rows of `vectors`. None is 1 for all."""
+        return None
+
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
         return [*super().required_callbacks(), _EpochLoss(self)]
 
     def train_block(self, pieces: Pieces) -> None:
-        block = self._next if self._next and self._next.seed == pieces.seed else self._prepared(pieces)
+        if self._sampler is None:
+            settings = self.hparams["subsample"], self.window, self.negatives
+            self._sampler = BlockSampler(self.network, self._word_counts(pieces), *settings)
+        block = self._next if self._next and self._next.seed == pieces.seed else self._sampler.sample(pieces)
         accumulation, strategy = self.trainer.accumulate_grad_batches, self.trainer.strategy
         factor = self.schedule.factor(self.trainer.estimated_stepping_batches)
         step = self.global_step + (next_batch_index(self.trainer) - 1) % accumulation / accumulation
@@ -103,7 +138,7 @@ class VectorModule(TableModule):
         with ExitStack() as stack:
             rows = [stack.enter_context(self._rows(name, block, sum(rates) / 2)) for name in _PULL]
             if pieces.following is not None and may_be_stale:
-                self._next = self._prepared(pieces.following)
+                self._next = self._sampler.sample(pieces.following)
                 for name, uses in self._next.uses.items():
                     getattr(self.network, name).prefetch(np.flatnonzero(uses))
             loss = np.sum(self.train_texts(block, rows[0], rows[1], rates), 0)
@@ -119,42 +154,25 @@ class VectorModule(TableModule):
         if loss[1]:
             self.log("train_loss", loss[0] / loss[1], prog_bar=True)
 
-    @cached_property
-    def _noise(self) -> tuple[np.ndarray, np.ndarray]:
-        return alias_table(self.vocabulary.counts**0.75)
-
-    def _prepared(self, pieces: Pieces) -> Block:
-        keep, noise = np.where(pieces.mapping >= 0, self.keep[pieces.mapping], np.float32(0)), self._noise
-        threads = torch.get_num_threads()
-
-        def prepare(thread: int) -> tuple[Text, np.ndarray]:
-            spans, seed = pieces.spans[thread::threads].copy(), seed_from(pieces.seed, thread)
-            text = select_text(pieces, spans, keep, self.window, self.negatives, noise, seed)
-            count_uses(text, *(uses := np.zeros((2, len(self.vocabulary)), np.int32)))
-            return text, uses
-
-        texts, uses = zip(*in_threads(prepare, range(threads)), strict=True)
-        words, outputs = np.sum(uses, 0)
-        if self.negatives:
-            outputs += words
-        else:
-            paths = self.network.paths
-            outputs = np.bincount(paths.nodes, np.repeat(words, np.diff(paths.starts)), len(words))
-        return Block(
-            pieces.seed, list(texts), {"vectors": np.repeat(words, self.network.senses), "outputs": outputs}
-        )
-
     @contextmanager
     def _rows(self, name: str, block: Block, rate: float) -> Iterator[Rows]:
         table, uses = getattr(self.network, name), block.uses[name]
         ids, places, workers = np.flatnonzero(uses), np.zeros(len(uses), np.uint32), self.trainer.world_size
-        weight = merging_weights(uses[ids] * (rate * _PULL[name]), workers) if workers > 1 else 1
+        progress = uses[ids] * (rate * _PULL[name])
+        own_rates = self._row_rates(ids) if name == "vectors" else None
+        if own_rates is not None:
+            progress *= own_rates
+        weight = merging_weights(progress, workers) if workers > 1 else 1
         with ExitStack() as stack:
             values, places[ids] = stack.enter_context(table.edit(ids, weight=weight))
             squares = values[:0]
             if self.adagrad:
                 squares, _ = stack.enter_context(getattr(self.network, f"updater_state_{name}").edit(ids))
-            yield Rows(as_rows(values), as_rows(squares), places)
+            rows = Rows(as_rows(values), as_rows(squares), places)
+            if own_rates is not None:
+                rows = rows._replace(rates=np.zeros(len(values), np.float32))
+                rows.rates[places[ids]] = own_rates
+            yield rows
 
     def _end_epoch(self) -> None:
         loss, predictions = self.summed(self._epoch_loss)
@@ -174,7 +192,7 @@ class VectorModule(TableModule):
 
 class _EpochLoss(ModuleCallback[VectorModule]):
     def setup_fit(self, trainer: Trainer) -> None:
-        self.module._next = None  # a block that the last fit had prepared
+        self.module._sampler = self.module._next = None  # they were for the last fit's text
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.module._end_epoch()

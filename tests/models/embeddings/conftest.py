@@ -18,7 +18,7 @@ def themes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small(themes):
-    return [f"data.train={themes}", "model.embedding_size=21", "model.subsample=0"]
+    return [f"data.train={themes}", "model.embedding_size=21", "model.subsample=0", "trainer.max_epochs=3"]
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from lightning_lm.models.embeddings.blocks import Pieces, Text, keep_shares, select_text
 from lightning_lm.models.embeddings.huffman import huffman_paths, no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, Senses, train_senses, train_words
+from lightning_lm.models.embeddings.ngrams import Ngrams, hash_ngrams, no_ngrams
 from lightning_lm.models.embeddings.rows import as_rows
 from lightning_lm.tasks.words.corpus import WordCorpus
 from lightning_lm.tasks.words.kernels import alias_table
@@ -60,12 +61,44 @@ def test_a_window_takes_one_gradient_step(cbow, tree, adagrad):
     loss.backward()
     window, paths = text([] if tree else [0, CENTRE, 5]), PATHS if tree else no_paths()
     found = train_words(
-        window, vector_rows, output_rows, paths, 3, cbow, (RATE, RATE), Scratch.sized(6, 6, SIZE)
+        window, vector_rows, output_rows, paths, no_ngrams(), 3, cbow, (RATE, RATE), Scratch.sized(6, 6, SIZE)
     )
     assert found == (pytest.approx(loss.item(), rel=1e-5), len(h))
     for values, start, gradient in ((vectors, v, v.grad * (2 if cbow else 1)), (outputs, u, u.grad)):
         step = gradient / (1 + gradient**2).sqrt() if adagrad else gradient
         assert np.allclose(values, (start - RATE * step).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_words_ngrams_each_take_its_whole_step_at_their_own_rates(seed):
+    random, cbow = np.random.default_rng(seed), seed % 2 == 1
+    (vectors, vector_rows, v), (outputs, output_rows, u) = table(random, 10), table(random, 6)
+    own = [random.integers(6, 10, random.integers(0, 5)) for _ in range(6)]  # shared, repeated or none
+    ngrams = Ngrams(np.cumsum([0, *map(len, own)]), np.concatenate(own).astype(np.uint32))
+    rates = random.choice(np.float32([0, 0.3, 1, 4]), 10)
+    words = torch.stack([v[[word, *own[word]]].mean(0) for word in CONTEXT])
+    words.retain_grad()
+    h = words.mean(0, keepdim=True) if cbow else words
+    (loss := -F.logsigmoid(h @ u[[CENTRE, 0]].T * torch.tensor([1, -1])).sum()).backward()
+    expected = vectors.astype(np.float64)
+    for word, gradient in zip(CONTEXT, words.grad.numpy() * (2 if cbow else 1), strict=True):
+        for row in (word, *own[word]):
+            expected[row] -= RATE * rates[row] * gradient
+    rows, scratch = vector_rows._replace(rates=rates), Scratch.sized(6, 6, SIZE)
+    found = train_words(text([0]), rows, output_rows, no_paths(), ngrams, 3, cbow, (RATE, RATE), scratch)
+    assert found[0] == pytest.approx(loss.item(), rel=1e-4)
+    assert np.allclose(vectors, expected, atol=1e-5)
+    assert np.allclose(outputs, (u - RATE * u.grad).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ngrams_fall_into_the_buckets_of_fasttext(seed):
+    peer, random = pytest.importorskip("gensim.models.fasttext"), np.random.default_rng(seed)
+    words = ["".join(random.choice(list("abéж中😀'"), random.integers(1, 9))) for _ in range(40)]
+    settings = seed + 1, seed + 1 + int(random.integers(4)), int(random.integers(1, 2_000_000))
+    starts, rows = hash_ngrams(words, *settings)
+    found = [own.tolist() for own in np.split(rows, starts[1:-1])]
+    assert found == [peer.ft_ngram_hashes(word, *settings) for word in words]
 
 
 def test_the_senses_take_one_step_of_em():

@@ -26,13 +26,14 @@ def test_words_of_a_theme_become_neighbours(cli, small, tmp_path, settings):
     assert metrics["train_loss"] == pytest.approx(least, rel=0.08)
 
 
-@pytest.mark.parametrize("recipe", [["recipe=word2vec", "optimizer=adagrad"], ["recipe=multisense"]])
+@pytest.mark.parametrize(
+    "recipe", [["recipe=word2vec", "optimizer=adagrad", "model.ngrams=true"], ["recipe=multisense"]]
+)
 def test_a_resumed_run_is_the_same_run(cli, small, tmp_path, recipe):
     common = [
         "train",
         *recipe,
         *small,
-        "trainer.max_epochs=3",
         "schedule.total_steps=24",
         "hardware.threads=1",
     ]
@@ -51,6 +52,7 @@ def test_new_words_join_a_model_that_kept_no_outputs(cli, small, tmp_path):
         f"init_from={tmp_path}/first",
         f"data.train={path}",
         "model.subsample=0",
+        "trainer.max_epochs=3",
         f"output_dir={tmp_path}/next",
     )
     model = lightning_lm.load(tmp_path / "next")
