@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import gammaln
+from scipy.stats import chisquare
 
 from lightning_lm.models.lda import folding
 from lightning_lm.models.lda.blocks import Block, Index
+from lightning_lm.models.lda.dense_gibbs import DenseGibbsSampler, gibbs_sampler
 from lightning_lm.models.lda.gibbs import GibbsSampler
 from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
@@ -16,7 +18,11 @@ from lightning_lm.tasks.words.corpus import WordCorpus
 from lightning_lm.tasks.words.kernels import alias_table
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
-SAMPLERS = {"gibbs": GibbsSampler, "metropolis": partial(MetropolisSampler, steps=2)}
+SAMPLERS = {
+    "dense": DenseGibbsSampler,
+    "gibbs": GibbsSampler,
+    "metropolis": partial(MetropolisSampler, steps=2),
+}
 
 
 def started(documents, words, alpha, beta, parts, seed=0):
@@ -71,6 +77,8 @@ def test_the_chain_has_the_exact_posterior(sampler, alpha, blocks):
 def test_the_tables_stay_the_counts_of_the_sample(sampler, seed):
     random = np.random.default_rng(seed)
     count, threads = [1, 2, 17, 70, 300, 5000, 70_000, 64][seed], seed % 3 + 1
+    if sampler == "dense":
+        count = min(count, 500)
     documents = [random.zipf(1.5, random.choice([0, 1, 9, 200])) % 40 for _ in range(30)]
     network, topics, parts = started(documents, 41, random.uniform(0.001, 0.5, count), 0.05, threads, seed)
     before, samplers = topics.copy(), []
@@ -89,13 +97,34 @@ def test_the_tables_stay_the_counts_of_the_sample(sampler, seed):
 
     last = samplers[-1]
     for document, own in enumerate(np.split(last.assignments, last.index.document_starts[1:-1])):
-        if sampler == "gibbs":
+        if sampler == "dense":
+            row = last.documents.reshape(-1, last.width)[document]
+            held = zip(np.flatnonzero(row), row[row > 0], strict=True)
+        elif sampler == "gibbs":
             run = slice(last.lists.starts[document], last.lists.starts[document] + last.lists.sizes[document])
             held = zip(last.lists.topics[run], last.lists.counts[run], strict=True)
         else:
             slots = last.documents.slots.reshape(-1, 2)[last.documents.starts[document] :]
             held = (pair for pair in slots[: last.documents.masks[document] + 1] if pair[1])
         assert sorted(map(tuple, held)) == list(zip(*np.unique(own, return_counts=True), strict=True))
+
+
+@pytest.mark.parametrize("count", [16, 37, 100])
+def test_a_dense_draw_follows_the_conditional(count):
+    """Beside large fixed totals, tokens with a word and a document each are independent draws."""
+    random, size = np.random.default_rng(count), 30_000
+    alpha, fixed = random.uniform(0.01, 1, count), random.integers(10**7, 10**8, count)
+    network, topics, parts = started(np.arange(size)[:, None], size, alpha, 0.1, 1)
+    network.totals.add([0], fixed[None])
+    sweep(network, parts, partial(DenseGibbsSampler, topics=count), 1)
+    expected = alpha / fixed
+    assert chisquare(np.bincount(topics, minlength=count), size * expected / expected.sum()).pvalue > 0.001
+
+
+@pytest.mark.parametrize(("length", "kind"), [(65_535, DenseGibbsSampler), (65_536, GibbsSampler)])
+def test_a_count_never_outgrows_its_sixteen_bits(length, kind):
+    _, _, (part,) = started([np.zeros(length)], 1, [0.1], 0.1, 1)
+    assert type(gibbs_sampler(*part, topics=1)) is kind
 
 
 @pytest.mark.parametrize("seed", range(20))
