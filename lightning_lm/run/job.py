@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @runtime_checkable
 class _ChoosesEpochs(Protocol):
-    def epochs_for(self, data: Any) -> int: ...
+    def epochs_for(self, data: Any, fine_tuning: bool) -> int: ...
 
 
 def replay() -> None:
@@ -124,7 +124,7 @@ def fit(
         if config["trainer"].get("max_epochs") == "auto":  # the run's config then holds the number
             if not isinstance(module, _ChoosesEpochs):
                 raise UserError(f"{type(module).__name__} needs a number for trainer.max_epochs, not auto.")
-            config["trainer"]["max_epochs"] = module.epochs_for(data)
+            config["trainer"]["max_epochs"] = module.epochs_for(data, config["init_from"] is not None)
         writer = RunWriter(config, resuming, trainable(module).monitor)
         callbacks = [*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())]
         if config.get("min_steps") is not None:

@@ -93,11 +93,11 @@ class VectorModule(TableModule):
             log.info("For %s tokens, model.subsample=%g was chosen.", f"{tokens:,}", arguments["subsample"])
         return arguments
 
-    def epochs_for(self, data: WordData) -> int:
+    def epochs_for(self, data: WordData, fine_tuning: bool = False) -> int:
         """What `trainer.max_epochs=auto` stands for: more epochs for a smaller text."""
         tokens = len(data.corpus("train", self.tokenizer).ids)
         epochs = fitted_epochs(tokens)
-        if self._origin.family and not self.grows_vocabulary:  # no word starts untrained
+        if fine_tuning and not self.grows_vocabulary:  # no word starts untrained
             epochs = EPOCHS
         log.info("For %s tokens, trainer.max_epochs=%d was chosen.", f"{tokens:,}", epochs)
         return epochs
