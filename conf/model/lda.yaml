@@ -10,5 +10,5 @@ lowercase: true
 segmenter: null     # jieba for Chinese, janome for Japanese
 strip_markup: true  # HTML, BBCode, links, e-mail addresses and @handles
 phrases: true       # count common pairs as one word, such as new_york
-relevance: 0.6      # rank a topic's words by probability (1), or by how particular they are to it (0)
+relevance: 0.3      # rank a topic's words by probability (1), or by how particular they are to it (0)
 examples: 3         # typical documents whose opening words the model keeps for each topic

@@ -13,6 +13,7 @@ from lightning_lm.io.sources import Source, describe, some
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.phrases import find_phrases, join_corpus
+from lightning_lm.models.lda.relevance import burstiness_of
 from lightning_lm.models.lda.word_choice import automatic_min_count, automatic_stop_words, common_words
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
@@ -60,6 +61,7 @@ class TopicData(WordData):
             )
         self.max_document_share, self._fits_min_count = share, min_count == "auto"
         self.word_file = vocabulary
+        self._with_phrases: dict[tuple[str, WordTokenizer, frozenset[str]], WordCorpus] = {}
         self.stages: dict[str, Block] = {}
         self._set_up_for: WordEncoding | None = None
         train = self.sources["train"]
@@ -95,7 +97,7 @@ class TopicData(WordData):
             phrases = [
                 word for word in find_phrases(corpus, wanted_in(corpus), least) if word not in unwanted
             ]
-            corpus = join_corpus(corpus, phrases, where)
+            corpus = self._joined("train", tokenizer, phrases)
             log.info("Phrases: %s", f"{len(phrases):,}")
         share = self.max_document_share
         if share is not None and not (share == "auto" and self.is_bag):
@@ -112,7 +114,7 @@ class TopicData(WordData):
             )
         log.info("Vocabulary: %s of %s distinct words", f"{len(vocabulary):,}", f"{len(corpus.words):,}")
         # A phrase that the limits took is two words again.
-        corpus = self._joined("train", tokenizer, vocabulary)
+        corpus = self._joined("train", tokenizer, vocabulary.words)
         ids = vocabulary.ids(corpus.words)
         return Vocabulary(vocabulary.words, np.bincount(ids + 1, corpus.counts, len(vocabulary) + 1)[1:])
 
@@ -126,11 +128,21 @@ class TopicData(WordData):
         unwanted.update(Vocabulary(corpus.words, corpus.counts).limited(1, self.drop_commonest).words)
         return unwanted.union(word for word in corpus.words if len(word) < self.min_length)
 
-    def _joined(self, stage: str, tokenizer: WordTokenizer, vocabulary: Vocabulary) -> WordCorpus:
+    def _joined(self, stage: str, tokenizer: WordTokenizer, words: list[str]) -> WordCorpus:
         corpus, source = self.corpus(stage, tokenizer), self.sources[stage]
         if not tokenizer.phrases or bag_format(source, self.read_options.format):
             return corpus
-        return join_corpus(corpus, vocabulary.words, describe(source))
+        key = stage, tokenizer, frozenset(word for word in words if "_" in word)
+        if key not in self._with_phrases:
+            self._with_phrases[key] = join_corpus(corpus, key[-1], describe(source))
+        return self._with_phrases[key]
+
+    def burstiness(self, tokenizer: WordTokenizer, vocabulary: Vocabulary) -> bytes:
+        """Of each word in the training text, as `relevance` takes it."""
+        corpus = self._joined("train", tokenizer, vocabulary.words)
+        values = np.ones(len(vocabulary) + 1, "<f4")  # the last is for the words outside it
+        values[vocabulary.ids(corpus.words)] = burstiness_of(corpus)
+        return values[:-1].tobytes()
 
     def setup(self, stage: str) -> None:
         if stage == "predict" or self._set_up_for == self.collator:
@@ -139,7 +151,7 @@ class TopicData(WordData):
         for name, source in self.sources.items():
             if source is None and (name, stage) != ("train", "fit"):
                 continue
-            corpus = self._joined(name, tokenizer, vocabulary)
+            corpus = self._joined(name, tokenizer, vocabulary.words)
             mapping = self._mapping(name, corpus, vocabulary)
             lengths = known_lengths(corpus, mapping)
             parts = self.split_rows(len(corpus)) if name == "train" else {name: np.arange(len(corpus))}

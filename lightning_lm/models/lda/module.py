@@ -22,7 +22,8 @@ from lightning_lm.models.lda.folding import Topics
 from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.models.lda.predictor import TopicPredictor
-from lightning_lm.models.lda.scoring import Scores, check_relevance
+from lightning_lm.models.lda.relevance import check_relevance
+from lightning_lm.models.lda.scoring import Scores
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
@@ -31,6 +32,7 @@ from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 from lightning_lm.tasks.words.module import TableModule
 from lightning_lm.tasks.words.segmenters import Segmenter
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 GIBBS_UP_TO = 20_000  # topics
 _EVERY = 10  # epochs between two likelihoods, and two updates of alpha
@@ -51,6 +53,7 @@ class TopicModel(TableModule):
         phrases: Count common pairs of words as one, such as "new_york".
         segmenter: What cuts a text into words in place of the tokenizer: "jieba", "janome" or a function.
         relevance: A topic's words are ranked by probability at 1, and by how particular they are to it at 0.
+        burstiness: What that ranking knows of each word. `for_data` makes it.
     """
 
     family = "lda"
@@ -79,6 +82,7 @@ class TopicModel(TableModule):
         phrases: bool = False,
         segmenter: str | Segmenter | None = None,
         relevance: float = 1.0,
+        burstiness: bytes | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -99,6 +103,7 @@ class TopicModel(TableModule):
             examples=examples,
             example_texts=example_texts,
             relevance=relevance,
+            burstiness=burstiness,
             **reading,
         )
         self.network = TopicNetwork(config, self.vocabulary)
@@ -119,7 +124,13 @@ class TopicModel(TableModule):
     ) -> dict[str, Any]:
         if isinstance(data, TopicData) and data.is_bag and start is None and arguments.get("phrases"):
             arguments = {**arguments, "phrases": False}  # a bag has no neighbours to learn them from
-        return {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
+        arguments = {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
+        if isinstance(data, TopicData) and data.has("train"):
+            known = {**(start.arguments if start else {}), **arguments}
+            new = data.burstiness(WordTokenizer.of(known), Vocabulary.from_bytes(known["vocabulary"]))
+            old = known.get("burstiness") or b""
+            arguments["burstiness"] = old + new[len(old) :]
+        return arguments
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
         """The stored counts stay, as a prior for the new documents. New words start with none."""
@@ -250,8 +261,8 @@ class TopicModel(TableModule):
 
     def _running_scores(self) -> Scores:
         if self._scores is None:
-            sizes = self.network.totals.get()[0]
-            self._scores = Scores(Topics.of(self.network), sizes, self.hparams["relevance"])
+            ranking = self.hparams["relevance"], self.hparams["burstiness"]
+            self._scores = Scores(Topics.of(self.network), self.network.totals.get()[0], *ranking)
         return self._scores
 
     def _training_npmi(self) -> float:

@@ -21,7 +21,8 @@ from lightning_lm.models.lda.groups import read_groups
 from lightning_lm.models.lda.lightlda_files import write_lightlda
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.models.lda.phrases import join_words
-from lightning_lm.models.lda.scoring import MOST_TOPICS, check_relevance, largest_topics, topic_words
+from lightning_lm.models.lda.relevance import TopicWords, check_relevance, topic_words
+from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics
 from lightning_lm.models.lda.survey import Breakdown, Survey, opening
 from lightning_lm.models.lda.topic_figure import write_topic_figure
 from lightning_lm.models.lda.topic_page import page_words, write_topic_page
@@ -74,14 +75,15 @@ class TopicPredictor(WordPredictor):
         check_relevance(relevance)
         return relevance
 
+    def _topic_words(self, numbers: np.ndarray) -> Iterator[TopicWords]:
+        return topic_words(self._model, numbers, self.card.arguments.get("burstiness"))
+
     def _described(
         self, numbers: np.ndarray, top: int, relevance: float | None, names: dict[int, str]
     ) -> list[Topic]:
         sizes, relevance, topics = self.network.totals.get()[0], self._relevance(relevance), []
         shares = (sizes[numbers] / max(sizes.sum(), 1)).tolist()
-        for number, share, own in zip(
-            numbers.tolist(), shares, topic_words(self._model, numbers), strict=True
-        ):
+        for number, share, own in zip(numbers.tolist(), shares, self._topic_words(numbers), strict=True):
             words = {self.words[own.ids[at]]: float(own.probabilities[at]) for at in own.best(top, relevance)}
             topics.append(Topic(number, int(sizes[number]), share, words, names.get(number)))
         return topics
@@ -191,7 +193,7 @@ class TopicPredictor(WordPredictor):
         examples, breakdown = self._survey(topics, input, data, by, period, date_format)
         if not as_page:
             return write_topic_figure(output, title, topics, total, breakdown)
-        every = topic_words(self._model, np.array([topic.number for topic in topics]))
+        every = self._topic_words(np.array([topic.number for topic in topics]))
         write_topic_page(
             output,
             title,

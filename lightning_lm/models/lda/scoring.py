@@ -2,14 +2,13 @@
 
 import math
 import zlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lightning_lm.errors import UserError
 from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.folding import Topics, fold_in
+from lightning_lm.models.lda.relevance import topic_words
 
 COHERENCE_WORDS, MOST_TOPICS = 10, 1000
 
@@ -19,47 +18,11 @@ def largest_topics(sizes: np.ndarray, count: int = MOST_TOPICS) -> np.ndarray:
     return order[sizes[order] > 0]
 
 
-class TopicWords(NamedTuple):
-    """The words that have a count in one topic."""
-
-    ids: np.ndarray
-    probabilities: np.ndarray  # p(w | k)
-    overall: np.ndarray  # p(w)
-
-    def best(self, count: int, relevance: float) -> np.ndarray:
-        """The places of the first words by λ log p(w | k) + (1 - λ) log (p(w | k) / p(w)).
-
-        That is Sievert and Shirley's relevance (2014). At λ = 1 it is the order of probability.
-        """
-        scores = self.probabilities * self.overall ** (relevance - 1)
-        places = np.arange(len(scores))
-        if count < len(scores):
-            places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-        return places[np.argsort(-scores[places], kind="stable")][:count]
-
-
-def topic_words(model: Topics, topics: np.ndarray) -> Iterator[TopicWords]:
-    overall = np.diff(np.append(0, np.cumsum(model.counts, dtype=np.int64))[model.starts])
-    overall = overall / max(overall.sum(), 1)
-    places = np.flatnonzero(np.isin(model.columns, topics))
-    places = places[np.argsort(model.columns[places], kind="stable")]
-    columns = model.columns[places]
-    runs = zip(np.searchsorted(columns, topics), np.searchsorted(columns, topics, "right"), strict=True)
-    for topic, (start, stop) in zip(topics, runs, strict=True):
-        ids = np.searchsorted(model.starts, places[start:stop], "right") - 1
-        yield TopicWords(ids, model.weights[places[start:stop]] + model.floor[topic], overall[ids])
-
-
-def check_relevance(relevance: object) -> None:
-    if isinstance(relevance, bool) or not isinstance(relevance, int | float) or not 0 <= relevance <= 1:
-        raise UserError(f"relevance must be a number from 0 to 1, not {relevance!r}.")
-
-
 class Scores:
     """Sums over documents. Those of several processes are added up before `results`."""
 
-    def __init__(self, model: Topics, sizes: np.ndarray, relevance: float = 1.0) -> None:
-        topics = topic_words(model, largest_topics(sizes))
+    def __init__(self, model: Topics, sizes: np.ndarray, relevance: float, burstiness: bytes | None) -> None:
+        topics = topic_words(model, largest_topics(sizes), burstiness)
         tops = [words.ids[words.best(COHERENCE_WORDS, relevance)] for words in topics]
         self.model, self.words = model, np.full((len(tops), COHERENCE_WORDS), -1)
         for row, words in zip(self.words, tops, strict=True):

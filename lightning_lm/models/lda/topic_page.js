@@ -5,7 +5,7 @@ const topics = data.topics.map((topic, place) => ({
   ...topic,
   row: body.rows[place],
   name: body.rows[place].querySelector("textarea"),
-  words: topic.words.map(([text, probability, overall], order) => ({ text, probability, overall, order })),
+  words: topic.words.map(([text, probability, background], order) => ({ text, probability, background, order })),
 }));
 let relevance = data.relevance;
 
@@ -23,7 +23,7 @@ function chip(word, found, further) {
 }
 
 function showWords(topic, terms) {
-  const score = (word) => word.probability * word.overall ** (relevance - 1);
+  const score = (word) => word.probability * word.background ** (relevance - 1);
   topic.words.sort((a, b) => score(b) - score(a) || a.order - b.order);
   const chips = [];
   topic.weight = 0;

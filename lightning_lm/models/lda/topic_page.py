@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_lm.io.storage import Location
 from lightning_lm.models.lda.groups import EMPTY
-from lightning_lm.models.lda.scoring import TopicWords
+from lightning_lm.models.lda.relevance import TopicWords
 from lightning_lm.models.lda.survey import Breakdown
 from lightning_lm.models.lda.topic_table import Topic
 from lightning_lm.viz.figures import write_page
@@ -29,10 +29,10 @@ aria-label="Relevance"> frequent words <output id="setting">{relevance:.2f}</out
 def page_words(
     own: TopicWords, words: list[str], top: int, relevance: float
 ) -> list[tuple[str, float, float]]:
-    """All that the slider or a search can bring up: each word with p(w | k) and p(w)."""
+    """All that the slider or a search can bring up: each word with its probability and its background."""
     tops = [own.best(top, setting) for setting in (relevance, *np.linspace(0, 1, _STEPS + 1))]
     places = np.unique(np.concatenate([*tops, own.best(_SEARCHED, 1)]))
-    return [(words[own.ids[at]], float(own.probabilities[at]), float(own.overall[at])) for at in places]
+    return [(words[own.ids[at]], float(own.probabilities[at]), float(own.background[at])) for at in places]
 
 
 def write_topic_page(

@@ -46,13 +46,7 @@ def automatic_min_count(counts: np.ndarray) -> int:
 
 def common_words(corpus: WordCorpus, wanted: np.ndarray, most: float | None) -> np.ndarray:
     """Marks the `wanted` words that are in more than the share `most` of the documents. None is `auto`."""
-    total = np.count_nonzero(np.diff(corpus.offsets))
-    frequent = wanted & (corpus.counts > (most or _COMMON[0][0]) * total)
-    shares = np.zeros(len(wanted))
-    for ids, documents, count in corpus.pieces():
-        keys = np.unique((ids.astype(np.int64) * count + documents)[frequent[ids]])
-        shares += np.bincount(keys // count, minlength=len(shares))
-    shares /= max(total, 1)
+    shares = wanted * corpus.document_counts / np.count_nonzero(np.diff(corpus.offsets))
     if most is not None:
         return shares > most
     for share, limit in _COMMON:

@@ -102,6 +102,15 @@ class WordCorpus:
             counts += np.bincount(self.ids[start : start + _TOKENS_AT_ONCE], minlength=len(counts))
         return counts
 
+    @cached_property
+    def document_counts(self) -> np.ndarray:
+        """In how many documents each of `words` occurs."""
+        counts = np.zeros(len(self.words), np.int64)
+        for ids, documents, _ in self.pieces():
+            keys = np.sort(documents * len(counts) + ids)
+            counts += np.bincount(keys[np.diff(keys, prepend=-1) > 0] % len(counts), minlength=len(counts))
+        return counts
+
     def pieces(self, most: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         """Runs of whole documents: their tokens, each token's document from 0, and the number of documents.
 

@@ -22,11 +22,15 @@ def groups(values, period=None, date_format=None):
 
 
 @pytest.mark.parametrize("relevance", [0, 0.4, 1])
-def test_words_are_ranked_by_the_formula(news_run, relevance):
+def test_words_are_ranked_by_the_formula(news, news_run, relevance):
     model = lightning_lm.load(news_run)
     counts, beta = model.network.counts.get().to_dense(), model.network.beta
     phi = (counts + beta) / (counts.sum(0) + beta * len(counts))
-    scores = relevance * np.log(phi) + (1 - relevance) * np.log(phi / (counts.sum(1) / counts.sum())[:, None])
+    documents = [set(model.words_of(json.loads(line)["text"])) for line in news.read_text().splitlines()]
+    held = np.array([sum(word in document for document in documents) for word in model.words])
+    burstiness = np.maximum(120 * (1 - np.exp(-counts.sum(1) / 120)) / held, 1)
+    background = (counts.sum(1) + 100) * burstiness**2
+    scores = relevance * np.log(phi) + (1 - relevance) * np.log(phi / background[:, None])
     for topic in model.topics(relevance=relevance):
         ids, own = [model.words.index(word) for word in topic.words], scores[:, topic.number]
         assert own[ids] == pytest.approx(np.sort(own)[::-1][:10])
