@@ -1,7 +1,7 @@
 """Ranking a topic's words by p(w | k) / b(w)^(1 - λ): Sievert and Shirley's relevance (2014).
 
-Their background b(w) is the word's count. That brings up rare words, and names that a few documents repeat, so
-here b(w) = (n_w + 100) × burstiness². At λ = 1 the order is that of probability.
+Their background b(w) is the word's count. That brings up rare words, and names that a few documents repeat,
+so here b(w) = (n_w + 100) × burstiness². At λ = 1 the order is that of probability.
 """
 
 from collections.abc import Iterator

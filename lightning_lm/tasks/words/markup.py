@@ -2,6 +2,7 @@
 
 import html
 import re
+from html.entities import html5
 
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,32};)")  # feeds often escape twice
 # Each stops at the next opening, so that one which is never closed does not cost the rest of the text.
@@ -17,7 +18,7 @@ _ADDRESS = re.compile(r"(?<![\w.+-])(?:[\w.+-]++@[\w-]++(?:\.[\w-]++)++|@\w++)",
 def without_markup(text: str) -> str:
     """A space stands where markup was. The tests before each search only save time."""
     if "&" in text:
-        text = _ENTITY.sub(lambda found: html.unescape(f"&{found[1]}"), text)
+        text = _ENTITY.sub(_character, text)
     if "<" in text:
         text = _TAG.sub(" ", _HIDDEN.sub(" ", text))
     if "[" in text:
@@ -27,3 +28,10 @@ def without_markup(text: str) -> str:
     if "@" in text:
         text = _ADDRESS.sub(" ", text)
     return text
+
+
+def _character(entity: re.Match[str]) -> str:
+    """`html.unescape` alone would read "&notes;" as "&not" and "es;"."""
+    if entity[1].startswith("#") or entity[1] in html5:
+        return html.unescape(f"&{entity[1]}")
+    return f"&{entity[1]}"

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from lightning_lm.errors import import_extra
+from lightning_lm.io.storage import cache_folder
 
 log = logging.getLogger(__name__)
 IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -22,7 +23,9 @@ def named_segmenter(name: str) -> Segmenter:
         return import_extra("janome.tokenizer", "cjk").Tokenizer(wakati=True).tokenize
     jieba = import_extra("jieba", "cjk")
     jieba.setLogLevel(logging.WARNING)
-    return jieba.Tokenizer().cut
+    segmenter = jieba.Tokenizer()
+    segmenter.tmp_dir = str(cache_folder("jieba"))  # by default, one file that all users share
+    return segmenter.cut
 
 
 def warn_if_unsegmented(where: str, words: Sequence[str], counts: np.ndarray) -> None:

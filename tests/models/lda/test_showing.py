@@ -106,7 +106,7 @@ def test_names_stand_for_topics(cli, news_run, tmp_path):
 
 
 def test_a_sweep_compares_coherence_and_perplexity(cli, news, tmp_path):
-    settings = [f"data.train={news}", "trainer.max_epochs=5", f"output_dir={tmp_path}/sweep"]
+    settings = [f"data.train={news}", "trainer.max_epochs=30", f"output_dir={tmp_path}/sweep"]
     outcome = cli("train", "--multirun", "recipe=lda", "model.num_topics=1,2", *settings)
     (header,) = (line for line in outcome.err.splitlines() if "val_perplexity" in line and "seconds" in line)
     one, two = outcome.rows
