@@ -45,4 +45,4 @@ training_time: 5 minutes on one shared core of an AMD EPYC (Zen 5)
 notes:
 - The text is 6,098 articles, so rarer words lean on a few subjects, and nothing after 2015 is known.
 - 'Near means related: opposites are neighbours too. The vectors carry the stereotypes of their text.'
-- It holds no output vectors, so further training starts those at zero.
+- It holds no output vectors, so fine-tuning makes them from its word vectors.
