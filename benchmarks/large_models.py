@@ -16,6 +16,7 @@ from lightning_lm.benchmarks.harness import Result, Settings, result
 from lightning_lm.benchmarks.paramserver_jobs import zipf
 
 LIMIT_MB = 2000
+_EVERY_WORD = ("data.stop_words=null", "data.max_document_share=null", "model.phrases=false")
 
 
 def run(settings: Settings) -> Iterator[Result]:
@@ -73,9 +74,14 @@ def _topics(folder: Path, quick: bool) -> Result:
     random, names = np.random.default_rng(0), np.array([f"w{n}" for n in range(10_000)], object)
     with (folder / "words.txt").open("w") as file:
         for _ in range(tokens // 10_000):
-            file.writelines(" ".join(row) + "\n" for row in names[zipf(random, len(names), 10_000)].reshape(20, -1))
+            file.writelines(
+                " ".join(row) + "\n" for row in names[zipf(random, len(names), 10_000)].reshape(20, -1)
+            )
     job = ["train", "recipe=lda", "hardware=param_server", "data.train=words.txt", "data.split=[1]"]
     job += ["model.num_topics=20", f"data.batch_size={tokens // 64}", "trainer.max_epochs=1", *_EVERY_WORD]
     two, four = (_watched(folder, quick, *job, f"hardware.devices={n}", f"output_dir={n}") for n in (2, 4))
-    notes = {"tokens": tokens, "bytes_per_own_token": round((two["worker"] - four["worker"]) * 4e6 / tokens, 1)}
+    notes = {
+        "tokens": tokens,
+        "bytes_per_own_token": round((two["worker"] - four["worker"]) * 4e6 / tokens, 1),
+    }
     return result("large_lda", four["worker"], two["worker"], "MB", lower_wins=True, **notes)

@@ -41,6 +41,8 @@ class ShardFiles:
 
     def read(self, stored: OnDisk) -> None:
         index = stored.index
+        if not index.parts:
+            return
         self._changes()
         self._client.forget()
         if self._all_see(storage.join(index.folder, min(index.files))):

@@ -4,12 +4,14 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.models.embeddings.huffman import Paths
+from lightning_lm.models.embeddings.matrices import Matrix
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ def _write(output: storage.Location, header: Iterable[int], lines: Iterable[byte
         file.writelines(line + b"\n" for line in lines)
 
 
-def write_word2vec(output: storage.Location, words: Sequence[str], vectors: np.ndarray, binary: bool) -> None:
+def write_word2vec(output: storage.Location, words: Sequence[str], vectors: Matrix, binary: bool) -> None:
     rows = zip(_without_spaces(words), vectors, strict=True)
     _write(output, vectors.shape, (word.encode() + b" " + _numbers(row, binary) for word, row in rows))
 
@@ -54,8 +56,8 @@ def write_mixture(
     output: storage.Location,
     words: Sequence[str],
     starts: np.ndarray,
-    rows: np.ndarray,
-    nodes: np.ndarray,
+    rows: Iterator[np.ndarray],
+    nodes: Matrix,
     paths: Paths,
     binary: bool,
 ) -> None:
@@ -63,8 +65,8 @@ def write_mixture(
     words = _without_spaces(words)
 
     def senses() -> Iterator[bytes]:
-        for word, own in zip(words, np.split(rows, starts[1:-1]), strict=True):
-            name, numbers = f"{word} {len(own)}".encode(), [_numbers(row, binary) for row in own]
+        for word, count in zip(words, np.diff(starts), strict=True):
+            name, numbers = f"{word} {count}".encode(), [_numbers(row, binary) for row in islice(rows, count)]
             if binary:
                 yield name + b" " + b"".join(numbers)
             else:
@@ -77,4 +79,4 @@ def write_mixture(
 
     _write(f"{os.fspath(output)}.nodes", nodes.shape, (_numbers(row, binary) for row in nodes))
     _write(f"{os.fspath(output)}.tree", [len(words)], tree())
-    _write(output, (len(words), len(rows), nodes.shape[1]), senses())
+    _write(output, (len(words), starts[-1], nodes.shape[1]), senses())

@@ -1,6 +1,6 @@
 """Looking up vectors and their neighbours, by our names and by gensim's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.models.embeddings.matrices import Matrix, matrix_of
 from lightning_lm.models.embeddings.network import VectorNetwork
 from lightning_lm.tasks.words.predictor import WordPredictor
 
@@ -31,13 +32,17 @@ class VectorLookup(WordPredictor):
     network: VectorNetwork
 
     @cached_property
-    def vectors(self) -> np.ndarray:
-        """[words, size], in the order of `words`."""
-        return self.network.word_vectors(self.network.vectors.get)
+    def vectors(self) -> Matrix:
+        """[words, size], in the order of `words`. A large model's are read as they are asked for."""
+        return self.word_matrix(lambda ids: self.network.word_vectors(ids, self.network.vectors.get))
 
     @cached_property
-    def directions(self) -> np.ndarray:
-        return unit(self.vectors)
+    def directions(self) -> Matrix:
+        return self.word_matrix(lambda ids: unit(self.vectors[ids]))
+
+    def word_matrix(self, read: Callable[[np.ndarray], np.ndarray]) -> Matrix:
+        table = self.network.vectors
+        return matrix_of(table, (len(self.words), table.shape[1]), read)
 
     def __len__(self) -> int:
         return len(self.words)

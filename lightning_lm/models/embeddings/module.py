@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,22 +11,25 @@ from lightning.pytorch import LightningDataModule
 
 from lightning_lm.core.arguments import made_plain
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io.parts import INDEX, Parts
 from lightning_lm.models.embeddings.blocks import Pieces, Text
 from lightning_lm.models.embeddings.defaults import NGRAMS, OLD_WORD_RATE, fitted_buckets
 from lightning_lm.models.embeddings.huffman import no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, train_words
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork, WordConfig
+from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork, WordConfig, parts_name
 from lightning_lm.models.embeddings.predictor import VectorPredictor
 from lightning_lm.models.embeddings.sampling import Block
 from lightning_lm.models.embeddings.training import VectorModule
 from lightning_lm.paramserver.table import Table
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.large_tables import as_tensor
 from lightning_lm.tasks.words.kernels import in_threads
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 _OWN_SCORE = 4.5  # the mean product of an old word's centred vector and the output made from it
+_OTHER_SCORE = -2.0  # that of a word's vector and the output of any other
 
 
 class Word2Vec(VectorModule):
@@ -143,14 +147,26 @@ class Word2Vec(VectorModule):
         same_tree = self.negatives or before["vocabulary"] == self.hparams["vocabulary"]
         if not same_tree or before.get("loss", "negative_sampling") != self.hparams["loss"]:
             weights.pop(OUTPUTS, None)
+            weights.pop(parts_name(OUTPUTS), None)
+        has_outputs = OUTPUTS in weights or parts_name(OUTPUTS) in weights
+        guesses = not has_outputs and self.hparams["old_words"] and self.negatives
+        if guesses:
+            _read_whole(weights, VECTORS, self.network.vectors.shape[1])
         self._add_new_words(weights, VECTORS, self.network.vectors, self.network.buckets)
-        fits = VECTORS in weights and weights[VECTORS].shape == self.network.vectors.shape
-        if fits and OUTPUTS not in weights and self.hparams["old_words"] and self.negatives:
+        if guesses and VECTORS in weights and weights[VECTORS].shape == self.network.vectors.shape:
             weights[OUTPUTS] = self._guessed_outputs(weights[VECTORS])
+        elif not has_outputs and self.network.outputs.is_large():
+            weights[parts_name(OUTPUTS)] = as_tensor(Parts("", 0, []))
         self._add_new_words(weights, OUTPUTS, self.network.outputs, 0)
         return weights
 
     def _add_new_words(self, weights: dict[str, torch.Tensor], name: str, table: Table, buckets: int) -> None:
+        if parts_name(name) in weights:
+            parts = Parts.from_array(weights[parts_name(name)].numpy())
+            if not buckets or parts.rows >= table.shape[0]:
+                weights[parts_name(name)] = as_tensor(replace(parts, rows=max(parts.rows, table.shape[0])))
+                return
+            _read_whole(weights, name, table.shape[1])  # the n-grams' rows move down
         stored = weights.get(name, torch.zeros(0, table.shape[1]))
         if stored.shape[1] == table.shape[1] and buckets <= len(stored) < table.shape[0]:
             words = len(stored) - buckets
@@ -158,21 +174,36 @@ class Word2Vec(VectorModule):
             weights[name] = torch.cat([stored[:words].float(), new, stored[words:].float()])
 
     def _guessed_outputs(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors."""
-        centred = self.network.word_vectors(vectors.float().numpy().__getitem__)[: self.hparams["old_words"]]
-        centred -= centred.mean(0)
-        return torch.from_numpy(centred * (_OWN_SCORE / max(np.square(centred).sum(1).mean(), _OWN_SCORE)))
+        """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors.
+
+        Most pairs score below zero, as negatives outnumber them. The vectors' mean carries that offset.
+        """
+        old_words = np.arange(self.hparams["old_words"])
+        centred = self.network.word_vectors(old_words, vectors.float().numpy().__getitem__)
+        mean = centred.mean(0)
+        centred -= mean
+        centred *= _OWN_SCORE / max(np.square(centred).sum(1).mean(), _OWN_SCORE)
+        return torch.from_numpy(centred + mean * (_OTHER_SCORE / max(mean @ mean, 1.0)))
 
     def stored(self) -> StoredModel:
         model = super().stored()
         if not self.hparams["keep_outputs"]:
-            del model.weights[OUTPUTS]
+            model.weights.pop(OUTPUTS, None)
+            model.tables.pop(OUTPUTS.removesuffix("values"), None)
         return model
 
     def sample(self) -> str:
         predictor, words = cast(VectorPredictor, self.predictor()), self.vocabulary.words
         shown = dict.fromkeys(words[len(words) // part] for part in (200, 100, 50, 25))
         return "\n".join(f"{word}: {', '.join(predictor.neighbours(word, top=6))}" for word in shown)
+
+
+def _read_whole(weights: dict[str, torch.Tensor], name: str, width: int) -> None:
+    """Put a large table's values in place of its index."""
+    if (index := weights.pop(parts_name(name), None)) is not None:
+        table = Table(Parts.from_array(index.numpy()).rows, width)
+        table.load_state_dict({INDEX: index})
+        weights[name] = table.state_dict()["values"]
 
 
 def _lengths(ngrams: Sequence[int] | bool | None) -> Sequence[int] | None:

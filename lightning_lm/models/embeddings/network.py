@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from torch import nn
 
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.parts import INDEX
 from lightning_lm.models.embeddings.huffman import Paths, huffman_paths
 from lightning_lm.models.embeddings.ngrams import Ngrams, hash_ngrams, no_ngrams
 from lightning_lm.paramserver.table import Table
@@ -112,15 +113,19 @@ class VectorNetwork(nn.Module):
         starts, buckets = hash_ngrams(words, *self.ngram_lengths, self.buckets)
         return Ngrams(starts, buckets + np.uint32(self.starts[-1]))
 
-    def word_vectors(self, get: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """[words, size]: the mean of each word's own row and those of its n-grams. `get` gives rows."""
-        vectors = np.array(get(np.arange(len(self.vocabulary))))
-        if self.buckets:
-            starts, rows = self.ngrams
-            for first in range(0, len(vectors), _WORDS_AT_ONCE):
-                own, part = vectors[first:][:_WORDS_AT_ONCE], starts[first:][: _WORDS_AT_ONCE + 1]
-                ids, columns = np.unique(rows[part[0] : part[-1]], return_inverse=True)
-                ones = np.ones(len(columns), np.float32)
-                own += csr_array((ones, columns, part - part[0]), (len(own), len(ids))) @ get(ids)
-                own /= 1 + np.diff(part)[:, None]
+    def word_vectors(self, ids: np.ndarray, get: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """[ids, size]: the mean of each word's own row and those of its n-grams. `get` gives rows."""
+        vectors = np.array(get(ids))
+        for first in range(0, len(ids) if self.buckets else 0, _WORDS_AT_ONCE):
+            own, some = vectors[first:][:_WORDS_AT_ONCE], ids[first:][:_WORDS_AT_ONCE]
+            starts, rows = self.ngrams_of([self.vocabulary.words[word] for word in some])
+            wanted, columns = np.unique(rows, return_inverse=True)
+            ones = np.ones(len(columns), np.float32)
+            own += csr_array((ones, columns, starts), (len(own), len(wanted))) @ get(wanted)
+            own /= 1 + np.diff(starts)[:, None]
         return vectors
+
+
+def parts_name(name: str) -> str:
+    """Under which name the weights hold a large table's index, in place of its values."""
+    return name.removesuffix("values") + INDEX

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.parts import Parts
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
 from lightning_lm.models.embeddings.formats import write_word2vec
 from lightning_lm.models.embeddings.lookup import VectorLookup, unit
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork, WordConfig
+from lightning_lm.models.embeddings.network import OUTPUTS, VectorNetwork, WordConfig, parts_name
 from lightning_lm.models.embeddings.queries import QueryReader
 from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.large_tables import as_tensor
 from lightning_lm.tasks.words.predictor import as_documents
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
@@ -44,9 +45,9 @@ class VectorPredictor(VectorLookup):
     def from_stored(cls, model: StoredModel) -> Self:
         """A model may come without its output vectors, and a checkpoint with AdaGrad's sums."""
         weights = {name: value for name, value in model.weights.items() if ".updater_state_" not in name}
-        if model.card.family == "word2vec" and VECTORS in weights:
-            words = len(weights[VECTORS]) - model.card.arguments.get("ngram_buckets", 0)
-            weights.setdefault(OUTPUTS, torch.zeros(weights[VECTORS][:words].shape))
+        if model.card.family == "word2vec" and not {OUTPUTS, parts_name(OUTPUTS)} & weights.keys():
+            words = model.card.arguments.get("vocabulary", b"").count(b"\n")
+            weights[parts_name(OUTPUTS)] = as_tensor(Parts("", words, []))  # zeros that take no memory
         return super().from_stored(StoredModel(model.card, weights))
 
     def similarity_in_context(self, first: InContext, second: InContext) -> float:

@@ -13,6 +13,7 @@ from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
 from lightning_lm.models.embeddings.lookup import unit
+from lightning_lm.models.embeddings.matrices import Matrix, matrix_of
 from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
 from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction
 from lightning_lm.signatures import from_arguments
@@ -43,8 +44,9 @@ class SensePredictor(VectorPredictor):
         return VectorNetwork(from_arguments(SenseConfig, arguments), vocabulary)
 
     @cached_property
-    def sense_vectors(self) -> np.ndarray:
-        return np.array(self.network.vectors.get())
+    def sense_vectors(self) -> Matrix:
+        table = self.network.vectors
+        return matrix_of(table, table.shape, table.get)
 
     @cached_property
     def priors(self) -> np.ndarray:
@@ -52,16 +54,24 @@ class SensePredictor(VectorPredictor):
         return priors / np.repeat(np.add.reduceat(priors, self.network.starts[:-1]), self.network.senses)
 
     @cached_property
-    def vectors(self) -> np.ndarray:
-        return np.add.reduceat(self.sense_vectors * self.priors[:, None], self.network.starts[:-1])
+    def vectors(self) -> Matrix:
+        return self.word_matrix(self._mean_vectors)
+
+    def _mean_vectors(self, ids: np.ndarray) -> np.ndarray:
+        senses = self.network.senses[ids]
+        firsts = np.cumsum(senses) - senses
+        rows = np.repeat(self.network.starts[ids] - firsts, senses) + np.arange(senses.sum())
+        return np.add.reduceat(self.sense_vectors[rows] * self.priors[rows, None], firsts)
 
     @cached_property
-    def _sense_directions(self) -> np.ndarray:
-        return unit(self.sense_vectors)
+    def _sense_directions(self) -> Matrix:
+        table = self.network.vectors
+        return matrix_of(table, table.shape, lambda ids: unit(self.sense_vectors[ids]))
 
     @cached_property
-    def _nodes(self) -> np.ndarray:
-        return np.array(self.network.outputs.get())
+    def _nodes(self) -> Matrix:
+        table = self.network.outputs
+        return matrix_of(table, table.shape, table.get)
 
     @cached_property
     def _keep(self) -> np.ndarray:
@@ -110,7 +120,7 @@ class SensePredictor(VectorPredictor):
 
     def _senses(self, located: InContext, top: int) -> list[Sense]:
         rows, own = self._rows(located[1]), [self.row(located[1])]
-        cosines = self._sense_directions[rows] @ self._sense_directions.T
+        cosines = (self._sense_directions @ self._sense_directions[rows].T).T
         cosines[:, self.priors < min(_LEAST_PRIOR, 0.5 / self.network.senses.max())] = -1
         nearest = np.maximum.reduceat(
             cosines, self.network.starts[:-1], axis=1
@@ -176,5 +186,5 @@ class SensePredictor(VectorPredictor):
         self._export(output, binary=True)
 
     def _export(self, output: Location, binary: bool) -> None:
-        rows = np.concatenate([self.priors[:, None], self.sense_vectors], 1)
+        rows = (np.append(*sense) for sense in zip(self.priors, self.sense_vectors, strict=True))
         write_mixture(output, self.words, self.network.starts, rows, self._nodes, self.network.paths, binary)

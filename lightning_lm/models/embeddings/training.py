@@ -149,6 +149,8 @@ class VectorModule(TableModule):
             raise UserError(
                 f"Training diverged in step {self.global_step}. Start again with a lower optimizer.lr."
             )
+        if next_batch_index(self.trainer) == 1:
+            self._epoch_loss = np.zeros(2)
         self._epoch_loss += loss
         self.log("lr", rates[0])
         if loss[1]:
@@ -176,7 +178,14 @@ class VectorModule(TableModule):
 
     def _end_epoch(self) -> None:
         loss, predictions = self.summed(self._epoch_loss)
-        self.scores["train"], self._epoch_loss = {"loss": float(loss / max(predictions, 1))}, np.zeros(2)
+        self.scores["train"] = {"loss": float(loss / max(predictions, 1))}
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {**super().checkpoint_state(), "epoch_loss": self.summed(self._epoch_loss).tolist()}
+
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
+        if self.global_rank == 0:
+            self._epoch_loss = np.array(checkpoint.get("epoch_loss", [0.0, 0.0]))
 
     def batch_units(self, batch: Pieces) -> int:
         return len(batch)
@@ -192,6 +201,7 @@ class VectorModule(TableModule):
 
 class _EpochLoss(ModuleCallback[VectorModule]):
     def setup_fit(self, trainer: Trainer) -> None:
+        self.module._epoch_loss = np.zeros(2)
         self.module._sampler = self.module._next = None  # they were for the last fit's text
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -4,12 +4,14 @@
 """
 
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from lightning_lm.io.kernel_cache import cached_njit
+from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.paramserver.sparse_rows import packed
 from lightning_lm.tasks.words.kernels import in_threads, inlined, uniform
 
@@ -20,7 +22,6 @@ _CYCLES = 4
 class Topics(NamedTuple):
     starts: np.ndarray  # word w has the entries from starts[w] up to starts[w + 1]
     columns: np.ndarray
-    counts: np.ndarray
     weights: np.ndarray
     floor: np.ndarray
     alpha: np.ndarray
@@ -32,19 +33,28 @@ class Topics(NamedTuple):
     prior_words: np.ndarray  # Σ_k α_k φ_wk
 
     @classmethod
-    def of(cls, network: Any) -> "Topics":
-        rows, alpha = packed(network.counts.get(), keep_dense=False)[0], network.prior.astype(np.float64)
-        inverse = 1 / (network.totals.get()[0] + len(rows.lengths) * network.beta)
+    def of(cls, network: TopicNetwork, words: np.ndarray | None = None) -> "Topics":
+        """With `words`, which must rise, only their rows are read, and all other words have no entry."""
+        rows, alpha = packed(network.counts.get(words), keep_dense=False)[0], network.prior.astype(np.float64)
+        lengths = np.zeros(len(network.vocabulary), np.int64)
+        lengths[slice(None) if words is None else words] = rows.lengths
+        inverse = network.inverse_totals()
         starts, weights, floor = (
-            _running(rows.lengths),
+            _running(lengths),
             rows.values * inverse[rows.columns],
             inverse * network.beta,
         )
         prior_words = np.diff(_running(weights * alpha[rows.columns])[starts]) + alpha @ floor
         sums = map(_running, (weights, floor, alpha, alpha * floor))
-        return cls(
-            starts, rows.columns.view(np.uint32), rows.values, weights, floor, alpha, *sums, prior_words
-        )
+        return cls(starts, rows.columns.view(np.uint32), weights, floor, alpha, *sums, prior_words)
+
+
+def topics_for(network: TopicNetwork) -> Callable[[list[np.ndarray]], Topics]:
+    """From documents to what `fold_in` needs for them: the whole model, unless it is large."""
+    if network.counts.is_large():
+        return lambda documents: Topics.of(network, np.unique(np.concatenate([np.zeros(0, int), *documents])))
+    whole = Topics.of(network)
+    return lambda documents: whole
 
 
 class Fit(NamedTuple):

@@ -1,30 +1,22 @@
 """Writing a model as LightLDA's count files and dictionary."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.models.lda.folding import Fit, Topics
-from lightning_lm.tasks.words.vocabulary import Vocabulary
+from lightning_lm.models.lda.folding import Fit
+from lightning_lm.models.lda.network import TopicNetwork
 
 
-def write_lightlda(
-    output: storage.Location,
-    model: Topics,
-    totals: np.ndarray,
-    vocabulary: Vocabulary,
-    fits: Iterable[Fit] | None,
-) -> None:
+def write_lightlda(output: storage.Location, network: TopicNetwork, fits: Iterable[Fit] | None) -> None:
     if storage.exists(output) and not storage.is_folder(output):
         raise UserError(f"{output} is a file. Give a folder for LightLDA's files.")
-    runs = enumerate(pairwise(model.starts))
+    totals, vocabulary = network.totals.get()[0], network.vocabulary
     files = {
-        "server_0_table_0.model": (
-            _line(w, model.columns[a:b], model.counts[a:b]) for w, (a, b) in runs if a < b
-        ),
+        "server_0_table_0.model": _word_lines(network),
         "server_0_table_1.model": iter([_line(0, np.arange(len(totals)), totals)]),
         "word_id.dict": (f"{w}\t{word}\t{vocabulary.counts[w]}\n" for w, word in enumerate(vocabulary.words)),
     }
@@ -33,6 +25,13 @@ def write_lightlda(
     for name, lines in files.items():
         with storage.atomic_file(storage.join(output, name)) as file:
             file.writelines(map(str.encode, lines))
+
+
+def _word_lines(network: TopicNetwork) -> Iterator[str]:
+    for ids, rows in network.count_slices():
+        for word, (start, stop) in zip(ids, pairwise(np.append(0, np.cumsum(rows.lengths))), strict=True):
+            if start < stop:
+                yield _line(word, rows.columns[start:stop], rows.values[start:stop])
 
 
 def _line(name: object, topics: np.ndarray, counts: np.ndarray) -> str:

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
@@ -11,14 +12,14 @@ import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
-from lightning_lm.core.gathering import gather_rows
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io.parts import INDEX, Parts
 from lightning_lm.models.lda import likelihood
+from lightning_lm.models.lda.assignments import Collector, read_topics
 from lightning_lm.models.lda.blocks import Block, Index
 from lightning_lm.models.lda.data import TopicData
 from lightning_lm.models.lda.dense_gibbs import gibbs_sampler
 from lightning_lm.models.lda.examples import typical_documents, with_texts
-from lightning_lm.models.lda.folding import Topics
 from lightning_lm.models.lda.metropolis import MetropolisSampler
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
 from lightning_lm.models.lda.predictor import TopicPredictor
@@ -28,6 +29,7 @@ from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.large_tables import as_tensor
 from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 from lightning_lm.tasks.words.module import TableModule
@@ -112,6 +114,7 @@ class TopicModel(TableModule):
             self.new_sampler = partial(gibbs_sampler, topics=num_topics)
         #: Between runs, every training token's topic, with a mark of the text that they belong to.
         self._state: dict[str, Any] | None = None
+        self._collector = Collector()
         self._blocks: list[Block] = []
         #: In a run, this worker's: by the place of a block's first token.
         self._assignments: dict[int, np.ndarray] = {}
@@ -135,10 +138,13 @@ class TopicModel(TableModule):
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
         """The stored counts stay, as a prior for the new documents. New words start with none."""
         weights, before = dict(model.weights), model.card.arguments
-        lengths = weights["network.counts.lengths"]
-        weights["network.counts.lengths"] = torch.nn.functional.pad(
-            lengths, (0, len(self.vocabulary) - len(lengths))
-        )
+        if (name := f"network.counts.{INDEX}") in weights:
+            parts = Parts.from_array(weights[name].numpy())
+            weights[name] = as_tensor(replace(parts, rows=max(parts.rows, len(self.vocabulary))))
+        else:
+            lengths = weights["network.counts.lengths"]
+            new_words = len(self.vocabulary) - len(lengths)
+            weights["network.counts.lengths"] = torch.nn.functional.pad(lengths, (0, new_words))
         if before["alpha"] != self.hparams["alpha"]:
             weights["network.alpha"] = self.network.alpha
         return weights
@@ -152,11 +158,7 @@ class TopicModel(TableModule):
         """Give the tokens of this worker's blocks their topics: a checkpoint's, or else random ones."""
         self._blocks, self._corpus = [block for block in own if len(block)], whole.corpus
         self._text, self._tokens, self._seed = zlib.crc32(whole.starts.data), len(whole), seed
-        known = (
-            self._state["topics"].numpy().view(np.uint32)
-            if self._state and self._state["text"] == self._text
-            else None
-        )
+        known = self._state if self._state and self._state["text"] == self._text else None
         if known is None and self.trainer.ckpt_path:
             raise UserError(
                 "The training text has changed since this checkpoint. Start a new run with init_from=."
@@ -165,7 +167,7 @@ class TopicModel(TableModule):
         for block in self._blocks:
             start, stop = block.starts[[0, -1]].tolist()
             if known is not None:
-                self._assignments[start] = known[start:stop].copy()
+                self._assignments[start] = read_topics(known, start, stop)
                 continue
             drawn = np.random.default_rng([seed, start]).integers(topics, size=len(block), dtype=np.uint32)
             self.network.counts.add(block.tokens(), np.ones(len(block), np.int32), drawn)
@@ -178,14 +180,7 @@ class TopicModel(TableModule):
         )
 
     def _gathered_state(self) -> dict[str, Any]:
-        """In the order of the text, so that a run can go on with other workers."""
-        places = torch.tensor([(start, len(own)) for start, own in self._assignments.items()]).reshape(-1, 2)
-        own = torch.from_numpy(
-            np.concatenate([np.zeros(0, np.uint32), *self._assignments.values()]).view(np.int32)
-        )
-        places = gather_rows(self, places.long())
-        parts = gather_rows(self, own).split(places[:, 1].tolist())
-        return {"text": self._text, "topics": torch.cat([parts[number] for number in places[:, 0].argsort()])}
+        return {"text": self._text, **self._collector.collect(self, self._assignments, self._tokens)}
 
     def checkpoint_state(self) -> dict[str, Any]:
         return {**super().checkpoint_state(), "assignments": self._state or self._gathered_state()}
@@ -262,7 +257,7 @@ class TopicModel(TableModule):
     def _running_scores(self) -> Scores:
         if self._scores is None:
             ranking = self.hparams["relevance"], self.hparams["burstiness"]
-            self._scores = Scores(Topics.of(self.network), self.network.totals.get()[0], *ranking)
+            self._scores = Scores(self.network, *ranking)
         return self._scores
 
     def _training_npmi(self) -> float:

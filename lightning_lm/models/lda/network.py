@@ -1,5 +1,6 @@
 """A topic model's counts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.paramserver.sparse_rows import SparseRows, packed
 from lightning_lm.paramserver.table import Table
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
@@ -44,3 +46,13 @@ class TopicNetwork(nn.Module):
     @property
     def prior(self) -> np.ndarray:
         return self.alpha.float().cpu().numpy()
+
+    def inverse_totals(self) -> np.ndarray:
+        """1 / (n_k + Vβ)"""
+        return 1 / (self.totals.get()[0] + len(self.vocabulary) * self.beta)
+
+    def count_slices(self) -> Iterator[tuple[np.ndarray, SparseRows]]:
+        """All words' non-zero counts, so many words at a time as fit in memory."""
+        ids = np.arange(len(self.vocabulary))
+        for piece in self.counts.slices(ids):
+            yield ids[piece], packed(self.counts.get(ids[piece]), keep_dense=False)[0]

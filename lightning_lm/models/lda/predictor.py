@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
-from lightning_lm.models.lda.folding import Fit, Topics, fold_in
+from lightning_lm.models.lda.folding import Fit, Topics, fold_in, topics_for
 from lightning_lm.models.lda.groups import read_groups
 from lightning_lm.models.lda.lightlda_files import write_lightlda
 from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
@@ -25,7 +25,7 @@ from lightning_lm.models.lda.relevance import TopicWords, check_relevance, topic
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics
 from lightning_lm.models.lda.survey import Breakdown, Survey, opening
 from lightning_lm.models.lda.topic_figure import write_topic_figure
-from lightning_lm.models.lda.topic_page import page_words, write_topic_page
+from lightning_lm.models.lda.topic_page import page_places, page_words, write_topic_page
 from lightning_lm.models.lda.topic_table import Names, Topic, read_names, write_table
 from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
@@ -54,8 +54,17 @@ class TopicPredictor(WordPredictor):
         return TopicNetwork(from_arguments(TopicConfig, arguments), vocabulary)
 
     @cached_property
-    def _model(self) -> Topics:
-        return Topics.of(self.network)
+    def _topics_for(self) -> Callable[[list[np.ndarray]], Topics]:
+        return topics_for(self.network)
+
+    @cached_property
+    def _alpha(self) -> np.ndarray:
+        return self.network.prior.astype(np.float64)
+
+    @cached_property
+    def _captions(self) -> dict[int, str]:
+        """The first words of the topics that `predict` has met."""
+        return {}
 
     def topics(
         self,
@@ -68,23 +77,26 @@ class TopicPredictor(WordPredictor):
         """The `count` largest topics, each with its `top` words. `relevance` is by default the model's."""
         check_at_least(1, count=count, top=top)
         numbers = largest_topics(self.network.totals.get()[0], count)
-        return self._described(numbers, top, relevance, read_names(names, len(self._model.alpha)))
+        return self._described(numbers, top, relevance, read_names(names, len(self._alpha)))
 
     def _relevance(self, given: float | None) -> float:
         relevance = self.card.arguments.get("relevance", 1.0) if given is None else given
         check_relevance(relevance)
         return relevance
 
-    def _topic_words(self, numbers: np.ndarray) -> Iterator[TopicWords]:
-        return topic_words(self._model, numbers, self.card.arguments.get("burstiness"))
+    def _topic_words(
+        self, numbers: np.ndarray, choose: Callable[[TopicWords], np.ndarray]
+    ) -> list[TopicWords]:
+        return topic_words(self.network, numbers, self.card.arguments.get("burstiness"), choose)
 
     def _described(
         self, numbers: np.ndarray, top: int, relevance: float | None, names: dict[int, str]
     ) -> list[Topic]:
-        sizes, relevance, topics = self.network.totals.get()[0], self._relevance(relevance), []
+        sizes, weight, topics = self.network.totals.get()[0], self._relevance(relevance), []
         shares = (sizes[numbers] / max(sizes.sum(), 1)).tolist()
-        for number, share, own in zip(numbers.tolist(), shares, self._topic_words(numbers), strict=True):
-            words = {self.words[own.ids[at]]: float(own.probabilities[at]) for at in own.best(top, relevance)}
+        every = self._topic_words(numbers, lambda own: own.best(top, weight))
+        for number, share, own in zip(numbers.tolist(), shares, every, strict=True):
+            words = {self.words[own.ids[at]]: float(own.probabilities[at]) for at in own.best(top, weight)}
             topics.append(Topic(number, int(sizes[number]), share, words, names.get(number)))
         return topics
 
@@ -108,20 +120,21 @@ class TopicPredictor(WordPredictor):
         """Also gives how many words of each document are outside the vocabulary."""
         check_at_least(1, sweeps=1 if sweeps is None else sweeps)
         ids = [self.network.vocabulary.ids(self.words_of(document)) for document in as_documents(texts)]
-        fits = fold_in(self._model, [own[own >= 0] for own in ids], sweeps=sweeps)
+        documents = [own[own >= 0] for own in ids]
+        fits = fold_in(self._topics_for(documents), documents, sweeps=sweeps)
         if empty := sum(not len(fit.topics) for fit in fits):
             log.warning("%d of %d documents have no known word, and get the prior mixture.", empty, len(fits))
         return fits, [int((own < 0).sum()) for own in ids]
 
     def _mixture(self, fit: Fit) -> np.ndarray:
-        weights = self._model.alpha.copy()
+        weights = self._alpha.copy()
         weights[fit.topics] += fit.counts
         return weights / weights.sum()
 
     def embed(self, texts: Any, *, sweeps: int | None = None) -> np.ndarray:
         """Mixtures [documents, topics]. More `sweeps` lower the sampling noise."""
         mixtures = [self._mixture(fit).astype(np.float32) for fit in self._fits(texts, sweeps)[0]]
-        return np.array(mixtures, np.float32).reshape(-1, len(self._model.alpha))
+        return np.array(mixtures, np.float32).reshape(-1, len(self._alpha))
 
     def predict(
         self, texts: Any, *, top: int = MOST_TOPICS, sweeps: int | None = None, names: Names | None = None
@@ -131,7 +144,7 @@ class TopicPredictor(WordPredictor):
         With `names`, topics go by their names, and those that have none by their numbers as text.
         """
         check_at_least(1, top=top)
-        results, named = [], read_names(names, len(self._model.alpha))
+        results, named = [], read_names(names, len(self._alpha))
         for fit, unknown in zip(*self._fits(texts, sweeps), strict=True):
             mixture = self._mixture(fit)
             best = np.arange(len(mixture)) if top >= len(mixture) else np.argpartition(-mixture, top)[:top]
@@ -145,10 +158,11 @@ class TopicPredictor(WordPredictor):
             else:
                 result.error = "No word of this document is in the model's vocabulary."
             results.append(result)
-        main_topics = np.array(sorted({result.prediction for result in results} - {None}), np.int64)
-        words = {topic.number: " ".join(topic.words) for topic in self._described(main_topics, 5, None, {})}
+        if new := sorted({result.prediction for result in results} - {None, *self._captions}):
+            for topic in self._described(np.array(new), 5, None, {}):
+                self._captions[topic.number] = " ".join(topic.words)
         for result in results:
-            result.topic_words = words.get(result.prediction)
+            result.topic_words = self._captions.get(result.prediction)
             if names is not None and result.prediction is not None:
                 result.prediction = named.get(result.prediction, str(result.prediction))
         return list(results)
@@ -179,7 +193,7 @@ class TopicPredictor(WordPredictor):
 
         `by` is a column of `input`, whose groups or dates then get their shares of each topic.
         """
-        total, relevance, as_page = len(self._model.alpha), self._relevance(relevance), is_page(output)
+        total, relevance, as_page = len(self._alpha), self._relevance(relevance), is_page(output)
         named = read_names(names, total)
         topics = self.topics(count=count or MOST_TOPICS, top=top, relevance=relevance, names=named)
         title = "Topics, by their share of the training text"
@@ -193,13 +207,14 @@ class TopicPredictor(WordPredictor):
         examples, breakdown = self._survey(topics, input, data, by, period, date_format)
         if not as_page:
             return write_topic_figure(output, title, topics, total, breakdown)
-        every = self._topic_words(np.array([topic.number for topic in topics]))
+        numbers = np.array([topic.number for topic in topics])
+        every = self._topic_words(numbers, partial(page_places, top=top, relevance=relevance))
         write_topic_page(
             output,
             title,
             topics,
             total=total,
-            words=[page_words(own, self.words, top, relevance) for own in every],
+            words=[page_words(own, self.words) for own in every],
             top=top,
             relevance=relevance,
             names=named,
@@ -231,7 +246,7 @@ class TopicPredictor(WordPredictor):
         else:
             table = open_table(source, options)
             groups, rows = read_groups(table, str(by), period, date_format), documents_of(table, options)
-        survey = Survey([topic.number for topic in topics], self._model.alpha, groups)
+        survey = Survey([topic.number for topic in topics], self._alpha, groups)
         for number, (document, fit) in enumerate(self._fits_of_rows(rows), 1):
             survey.add(number, opening(document, self.tokenizer), fit)
         return survey.examples(), survey.breakdown()
@@ -259,4 +274,4 @@ class TopicPredictor(WordPredictor):
     ) -> None:
         """A folder of LightLDA's count files and dictionary. With `input`, also its `doc_topic.0`."""
         fits = None if input is None else (fit for _, fit in self._fits_of_file(input, data))
-        write_lightlda(output, self._model, self.network.totals.get()[0], self.network.vocabulary, fits)
+        write_lightlda(output, self.network, fits)

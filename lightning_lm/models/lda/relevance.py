@@ -4,13 +4,13 @@ Their background b(w) is the word's count. That brings up rare words, and names 
 so here b(w) = (n_w + 100) × burstiness². At λ = 1 the order is that of probability.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.lda.folding import Topics
+from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.tasks.words.corpus import WordCorpus
 
 _PSEUDO_COUNT = 100
@@ -31,21 +31,39 @@ class TopicWords(NamedTuple):
             places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
         return places[np.argsort(-scores[places], kind="stable")][:count]
 
+    def take(self, places: np.ndarray) -> "TopicWords":
+        return TopicWords(*(array[places] for array in self))
 
-def topic_words(model: Topics, topics: np.ndarray, burstiness: bytes | None) -> Iterator[TopicWords]:
-    """`burstiness` is a float32 for each word. Where a model has none, it is 1."""
-    background = (
-        np.diff(np.append(0.0, np.cumsum(model.counts, dtype=np.int64))[model.starts]) + _PSEUDO_COUNT
-    )
-    stored = np.frombuffer(burstiness or b"", "<f4")[: len(background)]
-    background[: len(stored)] *= stored**2
-    places = np.flatnonzero(np.isin(model.columns, topics))
-    places = places[np.argsort(model.columns[places], kind="stable")]
-    columns = model.columns[places]
-    runs = zip(np.searchsorted(columns, topics), np.searchsorted(columns, topics, "right"), strict=True)
-    for topic, (start, stop) in zip(topics, runs, strict=True):
-        ids = np.searchsorted(model.starts, places[start:stop], "right") - 1
-        yield TopicWords(ids, model.weights[places[start:stop]] + model.floor[topic], background[ids])
+
+def topic_words(
+    network: TopicNetwork,
+    topics: np.ndarray,
+    burstiness: bytes | None,
+    choose: Callable[[TopicWords], np.ndarray],
+) -> list[TopicWords]:
+    """Each topic's words in the order of their ids, but only those whose places `choose` gives.
+
+    It chooses again after each slice of the counts. `burstiness` is a float32 a word; without any it is 1.
+    """
+    squares, stored = np.ones(len(network.vocabulary)), np.frombuffer(burstiness or b"", "<f4")
+    squares[: len(stored)] = stored[: len(squares)] ** 2
+    inverse = network.inverse_totals()
+    kept = [TopicWords(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))] * len(topics)
+    for ids, rows in network.count_slices():
+        starts = np.append(0, np.cumsum(rows.lengths))
+        sizes = np.diff(np.append(0, np.cumsum(rows.values, dtype=np.int64))[starts])
+        background = (sizes + _PSEUDO_COUNT) * squares[ids]
+        places = np.flatnonzero(np.isin(rows.columns, topics))
+        places = places[np.argsort(rows.columns[places], kind="stable")]
+        firsts, stops = (np.searchsorted(rows.columns[places], topics, side) for side in ("left", "right"))
+        for number in np.flatnonzero(firsts < stops):
+            own = places[firsts[number] : stops[number]]
+            words = np.searchsorted(starts, own, "right") - 1
+            found = ids[words], (rows.values[own] + network.beta) * inverse[topics[number]], background[words]
+            joined = TopicWords(*map(np.concatenate, zip(kept[number], found, strict=True)))
+            joined = joined.take(np.argsort(joined.ids))
+            kept[number] = joined.take(np.unique(choose(joined)))
+    return kept
 
 
 def burstiness_of(corpus: WordCorpus) -> np.ndarray:

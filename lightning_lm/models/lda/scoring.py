@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.models.lda.blocks import Block
-from lightning_lm.models.lda.folding import Topics, fold_in
+from lightning_lm.models.lda.folding import fold_in, topics_for
+from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.relevance import topic_words
 
 COHERENCE_WORDS, MOST_TOPICS = 10, 1000
@@ -21,28 +22,31 @@ def largest_topics(sizes: np.ndarray, count: int = MOST_TOPICS) -> np.ndarray:
 class Scores:
     """Sums over documents. Those of several processes are added up before `results`."""
 
-    def __init__(self, model: Topics, sizes: np.ndarray, relevance: float, burstiness: bytes | None) -> None:
-        topics = topic_words(model, largest_topics(sizes), burstiness)
+    def __init__(self, network: TopicNetwork, relevance: float, burstiness: bytes | None) -> None:
+        largest = largest_topics(network.totals.get()[0])
+        topics = topic_words(
+            network, largest, burstiness, lambda words: words.best(COHERENCE_WORDS, relevance)
+        )
         tops = [words.ids[words.best(COHERENCE_WORDS, relevance)] for words in topics]
-        self.model, self.words = model, np.full((len(tops), COHERENCE_WORDS), -1)
+        self.topics_for, self.vocabulary_size = topics_for(network), len(network.vocabulary)
+        self.words = np.full((len(tops), COHERENCE_WORDS), -1)
         for row, words in zip(self.words, tops, strict=True):
             row[: len(words)] = words
-        self.sums = np.zeros(
-            6
-        )  # documents, empty ones, tokens, likelihood, tokens set aside, their likelihood
+        #: Documents, empty ones, tokens, their likelihood, tokens set aside, and their likelihood.
+        self.sums = np.zeros(6)
         self.together = np.zeros((len(tops), COHERENCE_WORDS, COHERENCE_WORDS))
 
     def add(self, block: Block) -> None:
         documents = self.add_pairs(block)
-        ordered = map(np.sort, documents)
+        model, ordered = self.topics_for(documents), map(np.sort, documents)
         shuffled = [np.random.default_rng(zlib.crc32(words.data)).permutation(words) for words in ordered]
         aside = [words[1::2] for words in shuffled]
         self.sums[1:] += [
             len(block.documents) - len(documents),
             len(block),
-            sum(fit.log_likelihood for fit in fold_in(self.model, documents)),
+            sum(fit.log_likelihood for fit in fold_in(model, documents)),
             sum(map(len, aside)),
-            sum(fit.held_out for fit in fold_in(self.model, [words[::2] for words in shuffled], aside)),
+            sum(fit.held_out for fit in fold_in(model, [words[::2] for words in shuffled], aside)),
         ]
 
     def add_pairs(self, block: Block) -> list[np.ndarray]:
@@ -52,7 +56,7 @@ class Scores:
         ]
         self.sums[0] += len(documents)
         wanted, rows = np.unique(self.words, return_inverse=True)
-        slots = np.full(len(self.model.starts), len(wanted))
+        slots = np.full(self.vocabulary_size + 1, len(wanted))
         slots[wanted] = np.arange(len(wanted))
         for start in range(0, len(documents), 1024):
             present = np.zeros((len(wanted) + 1, 1024), np.float32)

@@ -26,13 +26,15 @@ aria-label="Relevance"> frequent words <output id="setting">{relevance:.2f}</out
 </form>"""
 
 
-def page_words(
-    own: TopicWords, words: list[str], top: int, relevance: float
-) -> list[tuple[str, float, float]]:
-    """All that the slider or a search can bring up: each word with its probability and its background."""
+def page_places(own: TopicWords, top: int, relevance: float) -> np.ndarray:
+    """The words that the slider or a search can bring up."""
     tops = [own.best(top, setting) for setting in (relevance, *np.linspace(0, 1, _STEPS + 1))]
-    places = np.unique(np.concatenate([*tops, own.best(_SEARCHED, 1)]))
-    return [(words[own.ids[at]], float(own.probabilities[at]), float(own.background[at])) for at in places]
+    return np.concatenate([*tops, own.best(_SEARCHED, 1)])
+
+
+def page_words(own: TopicWords, words: list[str]) -> list[tuple[str, float, float]]:
+    """Each word with its probability and its background."""
+    return [(words[word], float(share), float(back)) for word, share, back in zip(*own, strict=True)]
 
 
 def write_topic_page(
