@@ -131,7 +131,7 @@ def _joined(address: str) -> Iterator[None]:
 
 def _log_notices() -> None:
     """Whatever `log_to_driver` says, Ray prints its notices of failed tasks to stdout, among the results."""
-    worker = sys.modules.get("ray._private.worker")
+    worker: Any = sys.modules.get("ray._private.worker")
     if worker is None or not hasattr(worker, "print_to_stdstream"):  # a cluster may have any release
         return
     _session.callback(setattr, worker, "print_to_stdstream", worker.print_to_stdstream)

@@ -85,13 +85,13 @@ class Throughput(Callback):
             groups = trainer.lr_scheduler_configs[0].scheduler.optimizer.param_groups
             module.log("lr", torch.as_tensor(max(group["lr"] for group in groups), dtype=torch.float32))
 
-    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """The host runs ahead of a GPU. The work that is still queued counts as training."""
-        if module.device.type == "cuda" and self._batches and trainer.state.fn == "fit":
+        if pl_module.device.type == "cuda" and self._batches and trainer.state.fn == "fit":
             start = time.perf_counter()
-            torch.cuda.synchronize(module.device)
+            torch.cuda.synchronize(pl_module.device)
             self._seconds += time.perf_counter() - start
-            self._summarize(module)
+            self._summarize(pl_module)
 
     on_train_end = on_validation_start
 

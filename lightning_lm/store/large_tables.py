@@ -107,7 +107,8 @@ def parts_beside(
     path: storage.Location, checkpoint: dict[str, Any], tables: Mapping[str, StorableTable]
 ) -> Iterator[dict[str, Any]]:
     """Surrounds the writing of a checkpoint's file, which comes last. Gives what is to go into it."""
-    folder, whole, kept = folder_beside(path), dict(checkpoint), []
+    folder, whole = folder_beside(path), dict(checkpoint)
+    kept: list[Any] = []
     for key, state in checkpoint.items():
         if isinstance(state, dict):
             placed = place_parts(state, tables if key == "state_dict" else {}, folder, with_updater=True)

@@ -29,7 +29,7 @@ from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 _OWN_SCORE = 4.5  # the mean product of an old word's centred vector and the output made from it
-_OTHER_SCORE = -2.0  # that of a word's vector and the output of any other
+_OLD_TEXT_SHARE = 0.1
 
 
 class Word2Vec(VectorModule):
@@ -124,11 +124,15 @@ class Word2Vec(VectorModule):
         return in_threads(train, block.texts)
 
     def _word_counts(self, pieces: Pieces) -> np.ndarray:
-        """Negatives from the old text's counts would pull all the new text's words together."""
+        """Mostly the new text's: negatives from the old one alone would pull all its words together.
+
+        A few from the old text keep a new word away from the words that the new text lacks.
+        """
         if not self.hparams["old_words"]:
             return self.vocabulary.counts
         known = pieces.mapping >= 0
-        return np.bincount(pieces.mapping[known], pieces.corpus.counts[known], len(self.vocabulary))
+        new = np.bincount(pieces.mapping[known], pieces.corpus.counts[known], len(self.vocabulary))
+        return new + self.vocabulary.counts * (_OLD_TEXT_SHARE * new.sum() / self.vocabulary.counts.sum())
 
     def _row_rates(self, ids: np.ndarray) -> np.ndarray | None:
         old_words, slow = self.hparams["old_words"], self.hparams["old_word_rate"]
@@ -174,16 +178,12 @@ class Word2Vec(VectorModule):
             weights[name] = torch.cat([stored[:words].float(), new, stored[words:].float()])
 
     def _guessed_outputs(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors.
-
-        Most pairs score below zero, as negatives outnumber them. The vectors' mean carries that offset.
-        """
+        """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors."""
         old_words = np.arange(self.hparams["old_words"])
         centred = self.network.word_vectors(old_words, vectors.float().numpy().__getitem__)
-        mean = centred.mean(0)
-        centred -= mean
+        centred -= centred.mean(0)
         centred *= _OWN_SCORE / max(np.square(centred).sum(1).mean(), _OWN_SCORE)
-        return torch.from_numpy(centred + mean * (_OTHER_SCORE / max(mean @ mean, 1.0)))
+        return torch.from_numpy(centred)
 
     def stored(self) -> StoredModel:
         model = super().stored()

@@ -59,8 +59,16 @@ class TopicModel(TableModule):
     """
 
     family = "lda"
-    architecture = ("num_topics", "alpha", "beta", "tokenizer", "lowercase")
-    architecture += ("strip_markup", "phrases", "segmenter")
+    architecture = (
+        "num_topics",
+        "alpha",
+        "beta",
+        "tokenizer",
+        "lowercase",
+        "strip_markup",
+        "phrases",
+        "segmenter",
+    )
     file_arguments: ClassVar[dict[str, str]] = {
         **TableModule.file_arguments,
         "example_texts": "examples.json",

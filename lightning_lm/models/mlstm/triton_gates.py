@@ -1,7 +1,7 @@
 """The four kernels of `cuda_gates.py` in Triton. A program takes `BLOCK` units of one row, in fp32."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
@@ -10,7 +10,7 @@ from torch import Tensor
 BLOCK = 256
 # A step's slices of these two begin anywhere, and each alignment would be compiled anew.
 _kernel = triton.jit(do_not_specialize_on_alignment=["index", "keep"])
-Pointer = tl.tensor
+Pointer: TypeAlias = tl.tensor
 
 
 @triton.jit
