@@ -58,7 +58,7 @@ def settings(recipe, folder):
     images = {"model.channels": 16, "model.hidden_size": 4, "data.batch_size": 4, "data.augment": False}
     images |= {"data.train": str(STORED / "crops"), "data.val": str(STORED / "crops"), "data.synthetic": 0.5}
     marks = str(STORED.with_name("1-detector") / "crops" / "marks.txt")
-    pictures = {"data.train": marks, "data.val": marks}
+    pictures = {"data.train": [marks] * 8, "data.val": marks}  # so that an epoch outlasts the steps
     words = {**texts, "data.min_count": 1}
 
     def start(name):
