@@ -14,9 +14,8 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_lm.models.scene_text.convert import rename
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
-from lightning_lm.models.scene_text.preprocess import to_batch
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BaseData": "core.data",
     "BaseModule": "core.module",
-    "Prediction": "core.predictor",
+    "Prediction": "core.prediction",
     "Predictor": "core.predictor",
     "MLSTM": "models.mlstm.layer",
     "MLSTMClassifier": "models.mlstm.classifier",
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from lightning_lm.core.data import BaseData as BaseData
     from lightning_lm.core.loading import load as load
     from lightning_lm.core.module import BaseModule as BaseModule
-    from lightning_lm.core.predictor import Prediction as Prediction
+    from lightning_lm.core.prediction import Prediction as Prediction
     from lightning_lm.core.predictor import Predictor as Predictor
     from lightning_lm.core.pretrained import from_pretrained as from_pretrained
     from lightning_lm.errors import UserError as UserError

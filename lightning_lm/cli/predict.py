@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_lm.cli.composition import Request
 from lightning_lm.cli.trained_model import check_output, load_predictor, options_for
-from lightning_lm.core.predictor import Inputs, Prediction, as_predictions
+from lightning_lm.core.prediction import Inputs, Prediction, as_predictions
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.options import ReadOptions

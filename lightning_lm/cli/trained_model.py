@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from lightning_lm.core.loading import TO_CHANGE_IT, load, load_export
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io import storage
 from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
+from lightning_lm.store.graphs import open_export
 
 if TYPE_CHECKING:
     from lightning_lm.core.predictor import Predictor
@@ -23,7 +25,10 @@ def require(config: dict[str, Any], *keys: str) -> None:
 
 def load_predictor(config: dict[str, Any]) -> "Predictor":
     require(config, "checkpoint")
-    from lightning_lm.core.loading import load
+    if graph := open_export(config["checkpoint"], config["hardware"]["threads"]):
+        if config["model"] or config["model_class"] or config["hardware"]["precision"] != "fp32":
+            raise UserError(f"{config['checkpoint']} is an export, which runs as it is. {TO_CHANGE_IT}")
+        return load_export(graph)
     from lightning_lm.run.hardware import inference_device
 
     device, dtype = inference_device(config["hardware"])

@@ -22,7 +22,7 @@ from lightning_lm.core.loader import (
     ResumableBatches,
     unchanged,
 )
-from lightning_lm.core.predictor import text_inputs
+from lightning_lm.core.prediction import text_inputs
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders

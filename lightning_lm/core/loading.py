@@ -1,32 +1,41 @@
 """`lightning_lm.load`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import torch
-
-from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY, family_of, resolve_class
-from lightning_lm.store.loader import open_model, refuse_subclass
+from lightning_lm.store.graphs import Graph, open_export
 
 if TYPE_CHECKING:
+    import torch
+
     from lightning_lm.core.module import BaseModule
+    from lightning_lm.core.predictor import Predictor
+
+TO_CHANGE_IT = "For another precision, class or argument, use the model that it was exported from."
 
 
 def load(
     checkpoint: Location,
     *,
-    device: str | torch.device = "cpu",
-    dtype: str | torch.dtype | None = None,
+    device: "str | torch.device" = "cpu",
+    dtype: "str | torch.dtype | None" = None,
     model_class: type | str | None = None,
     **arguments: Any,
-) -> Predictor:
+) -> "Predictor":
     """A trained model, ready to use: a path or URL, a zoo name, or `hf:OWNER/NAME`.
 
     Lightning is imported only for a `model_class` of your own, or for `arguments` that replace the card's.
+    An ONNX export does not import torch either. It has `card`, `predict` and `export`.
     """
+    if graph := open_export(checkpoint):
+        if model_class or arguments or dtype not in (None, "float32") or str(device) != "cpu":
+            raise UserError(f"{checkpoint} is an export, which runs as it is, on the CPU. {TO_CHANGE_IT}")
+        return load_export(graph)
+    from lightning_lm.store.loader import open_model, refuse_subclass
+
     model = open_model(checkpoint)
     if model_class is None and not arguments:
         refuse_subclass(model.card, checkpoint)
@@ -38,9 +47,14 @@ def load(
     return predictor.to(device, dtype)
 
 
+def load_export(graph: Graph) -> "Predictor":
+    return cast("Predictor", family_of(graph.card.family).part("exported")(graph))
+
+
 def pretrained_class(card: Card, chosen: type | str | None) -> "type[BaseModule]":
     """The module of the card's family, or the subclass that the user chose as `model_class`."""
     from lightning_lm.core.module import BaseModule
+    from lightning_lm.store.loader import refuse_subclass
 
     if card.family == PLAIN_FAMILY and card.family not in FAMILIES:
         refuse_subclass(card, "The checkpoint")

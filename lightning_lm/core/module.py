@@ -16,7 +16,8 @@ from lightning_lm.core.callbacks import CheckpointState, ModuleCallback, Scoring
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
-from lightning_lm.core.predictor import Prediction, Predictor, as_predictions
+from lightning_lm.core.prediction import Prediction, as_predictions
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
 from lightning_lm.errors import UserError
+from lightning_lm.io.memory import is_instance
 
 
 @contextmanager
@@ -15,7 +14,7 @@ def memory_advice(first: str, others: list[str]) -> Iterator[None]:
         yield
     except (RuntimeError, ValueError, MemoryError) as error:
         signs = ("can't allocate memory", "RESOURCE_EXHAUSTED")  # of the CPU and of XLA
-        typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        typed = isinstance(error, MemoryError) or is_instance(error, "torch", "OutOfMemoryError")
         if not (typed or any(sign in str(error) for sign in signs)):
             raise
         advice = first + "".join(f" Or {remedy}." for remedy in others)

@@ -25,6 +25,8 @@ class Family:
     predictor: Any
     data: Any
     convert: Any = None
+    #: The predictor of the family's ONNX exports.
+    exported: Any = None
 
     def part(self, name: str) -> Any:
         part = getattr(self, name)
@@ -36,40 +38,47 @@ FAMILIES = {
         module="lightning_lm:MLSTMLanguageModel",
         predictor="lightning_lm.models.mlstm.predictor:LanguageModelPredictor",
         data="lightning_lm:LanguageModelData",
+        exported="lightning_lm.models.mlstm.exported:ExportedMLSTM",  # as a few-shot model's encoder
         convert="lightning_lm.models.mlstm.convert:convert",
     ),
     "mlstm_classifier": Family(
         module="lightning_lm:MLSTMClassifier",
         predictor="lightning_lm.models.mlstm.predictor:ClassifierPredictor",
         data="lightning_lm:TextClassificationData",
+        exported="lightning_lm.models.mlstm.exported:ExportedMLSTM",
     ),
     "scene_text": Family(
         module="lightning_lm:SceneTextRecognizer",
         predictor="lightning_lm.models.scene_text.predictor:SceneTextPredictor",
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
+        exported="lightning_lm.models.scene_text.exported:ExportedRecognizer",
     ),
     "xlnet": Family(
         module="lightning_lm:XLNetClassifier",
         predictor="lightning_lm.models.xlnet.predictor:XLNetPredictor",
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.xlnet.convert:convert",
+        exported="lightning_lm.models.xlnet.exported:ExportedXLNet",
     ),
     "text_classifier": Family(
         module="lightning_lm:TextClassifier",
         predictor="lightning_lm.models.hub_encoder.predictor:HubPredictor",
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.hub_encoder.convert:convert",
+        exported="lightning_lm.models.hub_encoder.exported:ExportedHubEncoder",
     ),
     "tfidf": Family(
         module="lightning_lm:TfidfClassifier",
         predictor="lightning_lm.models.linear.predictor:LinearPredictor",
         data="lightning_lm:TextClassificationData",
+        exported="lightning_lm.models.linear.exported:ExportedLinear",
     ),
     "few_shot": Family(
         module="lightning_lm:FewShotClassifier",
         predictor="lightning_lm.models.linear.predictor:LinearPredictor",
         data="lightning_lm:TextClassificationData",
+        exported="lightning_lm.models.linear.exported:ExportedLinear",
     ),
     "lda": Family(
         module="lightning_lm:TopicModel",
@@ -93,6 +102,7 @@ FAMILIES = {
         predictor="lightning_lm.models.text_detector.predictor:TextDetectorPredictor",
         data="lightning_lm:TextDetectorData",
         convert="lightning_lm.models.text_detector.convert:convert",
+        exported="lightning_lm.models.text_detector.exported:ExportedDetector",
     ),
 }
 

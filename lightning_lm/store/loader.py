@@ -12,6 +12,7 @@ from lightning_lm.store.downloads import fetch_files, fetch_from_hub
 from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY
 from lightning_lm.store.folder import StoredModel, read_folder, set_aside
 from lightning_lm.store.foreign import Foreign, convert_foreign
+from lightning_lm.store.graphs import open_export
 from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run
 from lightning_lm.store.zoo import zoo_folder, zoo_names
 
@@ -32,6 +33,8 @@ def open_model(checkpoint: Location, **convert_options: Any) -> StoredModel:
 
 
 def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
+    if open_export(location):
+        raise UserError(f"{location} is an export, which can only predict. Use the model that it came from.")
     source = Foreign(location)
     if CARD in source.names:
         return _open_card(location, options)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.core.loader import Batches, Layout
-from lightning_lm.core.predictor import text_inputs
+from lightning_lm.core.prediction import text_inputs
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions

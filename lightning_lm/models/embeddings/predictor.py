@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
+from lightning_lm.core.prediction import Inputs, Prediction, text_inputs
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.parts import Parts
 from lightning_lm.io.sources import Source

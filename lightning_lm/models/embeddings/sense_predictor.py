@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.storage import Location
 from lightning_lm.models.embeddings.blocks import keep_shares

@@ -6,6 +6,7 @@ from typing import Any
 import safetensors.torch
 
 from lightning_lm.io.storage import Location
+from lightning_lm.models.hub_encoder.exported import ExportedHubEncoder
 from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
 from lightning_lm.signatures import from_arguments
@@ -16,6 +17,7 @@ from lightning_lm.tasks.classification.sequence_predictor import TransformerPred
 
 class HubPredictor(TransformerPredictor):
     network: HubNetwork
+    exported_class = ExportedHubEncoder
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> HubNetwork:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_lm.core.predictor import Inputs, Prediction
+from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location

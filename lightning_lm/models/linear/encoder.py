@@ -1,7 +1,5 @@
 """Any stored model as a source of frozen features."""
 
-import io
-import zipfile
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,31 +8,9 @@ from torch import Tensor, nn
 
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError
-from lightning_lm.store.card import CARD, Card
+from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
-
-
-def pack_card(card: Card) -> bytes:
-    """A zip archive of the card, and of each argument that is a file, such as a tokenizer."""
-    files = {name: value for name, value in card.arguments.items() if isinstance(value, bytes)}
-    plain = {name: value for name, value in card.arguments.items() if name not in files}
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, value in {CARD: Card(card.family, plain).to_yaml().encode(), **files}.items():
-            archive.writestr(zipfile.ZipInfo(name), value)  # without a date, so that runs repeat exactly
-    return content.getvalue()
-
-
-def unpack_card(content: bytes) -> Card:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            plain = [entry for entry in archive.infolist() if entry.compress_type == zipfile.ZIP_STORED]
-            files = {entry.filename: archive.read(entry) for entry in plain}
-        card = Card.from_yaml(files.pop(CARD), "encoder.zip")
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise UserError("The model's encoder.zip does not hold a card.") from error
-    card.arguments |= files
-    return card
 
 
 class FrozenEncoder(nn.Module):
@@ -56,12 +32,16 @@ class FrozenEncoder(nn.Module):
         self._predictor = None  # it may keep copies of the old weights
         super()._load_from_state_dict(*arguments)
 
+    @property
+    def predictor(self) -> Predictor:
+        if self._predictor is None:
+            self._predictor = self._predictor_class(self.network, self.card)
+        return self._predictor
+
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """Features [texts, F] by kind: the model's `embedding`, and for a transformer its `layers`."""
-        if self._predictor is None:
-            self._predictor = self._predictor_class(self.network, self.card)
-        predictor = self._predictor
+        predictor = self.predictor
         if isinstance(predictor, TransformerPredictor):
             return predictor.embed_with_layers(texts)
         return {"embedding": torch.from_numpy(predictor.embed(texts)).float()}

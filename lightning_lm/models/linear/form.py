@@ -4,8 +4,7 @@ import math
 import zlib
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from lightning_lm.tasks.classification.tfidf import WORD
 
@@ -31,9 +30,9 @@ def _marks(text: str) -> list[str]:
     return [*openings, *endings, *shapes, f"n{int(2 * math.log2(len(words) + 1))}"]
 
 
-def form_features(texts: Sequence[str]) -> Tensor:
+def form_features(texts: Sequence[str]) -> np.ndarray:
     """[texts, WIDTH], with a 1 at the hash of each of a text's marks."""
-    features = torch.zeros(len(texts), WIDTH)
+    features = np.zeros((len(texts), WIDTH), np.float32)
     for row, text in enumerate(texts):
         features[row, [zlib.crc32(mark.encode(errors="replace")) % WIDTH for mark in _marks(text)]] = 1
     return features

@@ -12,9 +12,9 @@ from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.loader import batch_values
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.storage import Location
-from lightning_lm.models.linear.encoder import pack_card
 from lightning_lm.models.linear.form import FORM, form_features
 from lightning_lm.models.linear.network import DenseWeights, LinearNetwork
+from lightning_lm.models.linear.packing import pack_card
 from lightning_lm.models.linear.predictor import LinearPredictor, encode_texts
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
@@ -235,7 +235,7 @@ class FewShotClassifier(LinearClassifier):
         known = [self._known[text] for text in texts]
         stacked = {kind: torch.stack([row[kind] for row in known]) for kind in known[0]}
         if FORM in self.kinds:
-            stacked[FORM] = form_features(texts)
+            stacked[FORM] = torch.from_numpy(form_features(texts))
         return stacked
 
     def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:

@@ -68,7 +68,7 @@ class LinearNetwork(nn.Module):
         texts = batch["texts"]
         logits = self.head.bias.expand(len(texts), -1)
         if self.encoder is not None:
-            features = {**self.encoder(texts), FORM: form_features(texts)}
+            features = {**self.encoder(texts), FORM: torch.from_numpy(form_features(texts))}
             logits = logits + sum(weights(features[kind]) for kind, weights in self.head.dense.items())
         if self.tfidf is not None:
             logits = logits + self.head.term_logits(self.tfidf.transform(texts))

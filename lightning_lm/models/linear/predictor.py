@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from lightning_lm.core.export.nodes import Nodes
 from lightning_lm.errors import UserError
-from lightning_lm.models.linear.encoder import FrozenEncoder, unpack_card
+from lightning_lm.models.linear.encoder import FrozenEncoder
+from lightning_lm.models.linear.exported import ExportedLinear
+from lightning_lm.models.linear.form import FORM, WIDTH
 from lightning_lm.models.linear.network import LinearNetwork
+from lightning_lm.models.linear.packing import unpack_card
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor
+from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
+from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.tfidf import Tfidf
 
 
@@ -23,6 +29,7 @@ def encode_texts(texts: Sequence[Text]) -> dict[str, Any]:
 class LinearPredictor(TextClassifierPredictor):
     network: LinearNetwork
     default_batch_size = 512
+    exported_class = ExportedLinear
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> LinearNetwork:
@@ -42,3 +49,22 @@ class LinearPredictor(TextClassifierPredictor):
         if self.network.encoder is None:
             raise self.cannot("give dense features")
         return self.network.encoder(batch["texts"])["embedding"]
+
+    def logits_graph(self, nodes: Nodes) -> str:
+        """`LinearEncoder.arrays` describes the inputs."""
+        self.refuse_own_forward()
+        g, head, encoder = nodes, self.network.head, self.network.encoder
+        logits = g.name_of(head.bias)
+        if encoder is not None:
+            if not isinstance(encoder.predictor, TextPredictor):
+                raise encoder.predictor.cannot("be the encoder of an export")
+            features = encoder.predictor.features_graph(g)
+            features[FORM] = g.input(FORM, np.float32, ["batch", WIDTH])
+            for kind, weights in head.dense.items():
+                scaled = g.Mul(g.Sub(features[kind], weights.mean), weights.scale)
+                logits = g.Add(logits, g.Gemm(g.LpNormalization(scaled, axis=1), weights.weight, transB=1))
+        if self.network.tfidf is not None:
+            rows = g.Gather(head.terms, g.input("terms", np.int64, ["batch", "terms"]))
+            shares = g.Unsqueeze(g.input("term_weights", np.float32, ["batch", "terms"]), [1])
+            logits = g.Add(logits, g.Squeeze(g.MatMul(shares, rows), [1]))
+        return logits

@@ -3,11 +3,14 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
-from lightning_lm.errors import check_choice
+import numpy as np
+
+from lightning_lm.errors import UserError, check_choice
 
 # Where NVIDIA's transliteration spells a common character otherwise than anyascii does.
 _SPELLINGS = {
@@ -78,3 +81,22 @@ CLEANINGS = {
 def cleaning_named(name: str) -> Cleaning:
     check_choice("cleaning", name, CLEANINGS)
     return CLEANINGS[name]
+
+
+def padded_bytes(texts: Sequence[Any]) -> dict[str, np.ndarray]:
+    """Byte strings or uint8 arrays as `bytes` [B, T] and `lengths` [B]."""
+    lengths = np.array([len(text) for text in texts], dtype=np.int64)
+    padded = np.zeros((len(texts), max(1, lengths.max(initial=0))), dtype=np.uint8)
+    for row, text in zip(padded, texts, strict=True):
+        row[: len(text)] = np.frombuffer(text, dtype=np.uint8)
+    return {"bytes": padded, "lengths": lengths}
+
+
+def cleaned_bytes(texts: Sequence[Any], arguments: Mapping[str, Any]) -> list[bytes]:
+    """What a model with these arguments reads of each text."""
+    if not all(isinstance(text, str) for text in texts):
+        raise UserError("The mLSTM reads one text a row, not a pair.")
+    cleaned = map(cleaning_named(arguments.get("cleaning", "none")), texts)
+    if arguments.get("skip_last_byte"):
+        return [text[:-1] or text for text in cleaned]
+    return list(cleaned)

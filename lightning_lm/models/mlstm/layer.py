@@ -44,10 +44,12 @@ class _Weights(nn.Module):
         weight = getattr(self, name)
         if name not in self.gain:
             return weight
-        return (weight * self._scale(name)[:, None]).to(weight.dtype)
+        return (weight * self.scale(name)[:, None]).to(weight.dtype)
 
-    def _scale(self, name: str) -> Tensor:
+    def scale(self, name: str) -> Tensor:
         weight = getattr(self, name)
+        if name not in self.gain:
+            return weight.new_ones(len(weight))
         wide = torch.promote_types(weight.dtype, torch.float32)  # a norm must not be summed in half
         return self.gain[name] / torch.linalg.vector_norm(weight, dim=1, dtype=wide)
 
@@ -55,7 +57,7 @@ class _Weights(nn.Module):
         """A matrix and a scale for each row. Only training needs them apart, to save memory."""
         if name not in self.gain or not torch.is_grad_enabled():
             return self.matrix(name), None
-        return getattr(self, name), self._scale(name)
+        return getattr(self, name), self.scale(name)
 
 
 class MLSTM(nn.Module):

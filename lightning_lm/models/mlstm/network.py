@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from tqdm import tqdm
 
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.models.mlstm.cleaning import padded_bytes
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
 from lightning_lm.models.mlstm.recurrence import STRETCH
 from lightning_lm.models.mlstm.words import WordBag
@@ -19,6 +20,8 @@ from lightning_lm.models.mlstm.words import WordBag
 POOLINGS = ("last", "max", "min", "mean")
 # A window holds at most this many state values (rows times units), which bounds memory for any length.
 WINDOW_VALUES = 1 << 22
+#: The sizes that `whole_texts` runs. Larger weights fit no cache, and threads should then share a product.
+KERNEL_UNITS = range(128, 1025, 32)
 #: The arguments that belong to the weights of any mLSTM, and those that a classifier adds.
 BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
 HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")
@@ -72,11 +75,7 @@ class Reading(NamedTuple):
 
 def pad_bytes(texts: Sequence[Any]) -> dict[str, Tensor]:
     """Byte strings or uint8 arrays as the network's input."""
-    lengths = np.array([len(text) for text in texts], dtype=np.int64)
-    padded = np.zeros((len(texts), max(1, lengths.max(initial=0))), dtype=np.uint8)
-    for row, text in zip(padded, texts, strict=True):
-        row[: len(text)] = np.frombuffer(text, dtype=np.uint8)
-    return {"bytes": torch.from_numpy(padded), "lengths": torch.from_numpy(lengths)}
+    return {name: torch.from_numpy(array) for name, array in padded_bytes(texts).items()}
 
 
 class ByteNetwork(nn.Module):
@@ -117,6 +116,14 @@ class ByteNetwork(nn.Module):
     def forward(self, *arguments: Any, **options: Any) -> Any:
         return self.next_bytes(*arguments, **options)
 
+    def _has_kernel(self, values: Tensor) -> bool:
+        rnn, is_exact = self.rnn, self.embedding.weight.dtype == torch.float32
+        inferring = not (
+            torch.is_grad_enabled() or torch.compiler.is_compiling() or (self.training and self.dropout)
+        )
+        on_cpu = values.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+        return inferring and on_cpu and is_exact and rnn.num_layers == 1 and rnn.hidden_size in KERNEL_UNITS
+
     def read(
         self,
         values: Tensor,
@@ -128,6 +135,12 @@ class ByteNetwork(nn.Module):
         score: bool = False,
     ) -> Reading:
         """Run each padded text [B, T] from the zero state, in windows, spending nothing on padding."""
+        if not score and self._has_kernel(values):
+            from lightning_lm.models.mlstm import whole_texts
+
+            with _progress(values.shape[1]) as bar:
+                inputs = self.rnn, self.embedding.weight, values, lengths
+                return Reading(whole_texts.features(*inputs, state, pooling, bar.update), None)
         sorted_lengths, order = lengths.cpu().sort(descending=True, stable=True)
         order = upload(order, values.device)
         values, bound, rnn = values[order], self.bind(), self.rnn
@@ -163,6 +176,7 @@ class ByteNetwork(nn.Module):
             return new
 
         start, longest = 0, int(sorted_lengths[0])
+        bar = _progress(longest)
         while start < longest:
             rows = int((sorted_lengths > start).sum())
             span = max(STRETCH, WINDOW_VALUES // (max(256, rnn.hidden_size) * rows))
@@ -173,7 +187,9 @@ class ByteNetwork(nn.Module):
                 totals = checkpoint(window, start, stop, totals, use_reentrant=False)
             else:
                 totals = window(start, stop, totals)
+            bar.update(stop - start)
             start = stop
+        bar.close()
 
         totals["last"] = totals[state].flatten(1) if all_layers else totals[state][:, -1]
         if "mean" in totals:
@@ -181,6 +197,12 @@ class ByteNetwork(nn.Module):
         back = order.argsort()
         features = torch.cat([totals[name] for name in pooling], 1)[back]
         return Reading(features, totals["nats"][back] if score else None)
+
+
+def _progress(length: int) -> tqdm:
+    """A bar that shows only once a long text has taken a while."""
+    options = {"unit": "B", "unit_scale": True, "delay": 5, "mininterval": 5, "leave": False}
+    return tqdm(desc="A long text", total=length, disable=length < 50_000, **options)
 
 
 def pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool) -> Tensor:

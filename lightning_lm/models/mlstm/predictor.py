@@ -1,14 +1,18 @@
 """Using a trained mLSTM: features, classes, generated text and heatmaps."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_lm.core.export.nodes import Nodes
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
-from lightning_lm.models.mlstm.cleaning import Cleaning, cleaning_named
+from lightning_lm.models.mlstm import onnx_export
+from lightning_lm.models.mlstm.cleaning import Cleaning, cleaned_bytes, cleaning_named
+from lightning_lm.models.mlstm.exported import ExportedMLSTM
 from lightning_lm.models.mlstm.network import (
     ByteConfig,
     ByteNetwork,
@@ -20,19 +24,15 @@ from lightning_lm.models.mlstm.network import (
 from lightning_lm.models.mlstm.sampling import continuation, unit_values
 from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, TextPredictor
+from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
+from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.viz.heatmap import write_heatmap
 
 EXAMPLE = "The first half is a joy, warm and very funny. Then it turns dull, and the ending is simply awful."
 
 
 def encode_texts(texts: Sequence[Text], arguments: Any) -> dict[str, Tensor]:
-    if not all(isinstance(text, str) for text in texts):
-        raise UserError("The mLSTM reads one text a row, not a pair.")
-    encoded = map(cleaning_named(arguments.get("cleaning", "none")), texts)  # type: ignore[arg-type]
-    if arguments.get("skip_last_byte"):
-        return pad_bytes([text[:-1] or text for text in encoded])
-    return pad_bytes(list(encoded))
+    return pad_bytes(cleaned_bytes(texts, arguments))
 
 
 class _BytePredictor(TextPredictor):
@@ -44,7 +44,8 @@ class _BytePredictor(TextPredictor):
         return cleaning_named(self.card.arguments.get("cleaning", "none"))
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
-        return encode_texts(texts, self.card.arguments)
+        """`bytes` and `lengths`, in int64 as the ONNX export takes them."""
+        return {name: tensor.long() for name, tensor in encode_texts(texts, self.card.arguments).items()}
 
     def sentiment_unit(self) -> tuple[int, int]:
         """The model's own unit, and its polarity."""
@@ -138,6 +139,9 @@ class LanguageModelPredictor(_BytePredictor):
 
         return self.over_batches(features, texts, batch_size).float().numpy()
 
+    def features_graph(self, nodes: Nodes) -> dict[str, str]:
+        return {"embedding": onnx_export.features(nodes, self.network)}
+
     def cannot(self, action: str) -> UserError:
         return UserError(
             f"This is a language model, and only a classifier can {action}. Make one from it with: "
@@ -147,6 +151,7 @@ class LanguageModelPredictor(_BytePredictor):
 
 class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
     network: ClassifierNetwork
+    exported_class = ExportedMLSTM
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
@@ -206,7 +211,14 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
     def _caption(self, text: str) -> str:
         return self.predict([text])[0].summary()
 
-    def export_onnx(self, output: Location) -> None:
-        from lightning_lm.models.mlstm.onnx_export import write_onnx
+    def features_graph(self, nodes: Nodes) -> dict[str, str]:
+        return {"embedding": onnx_export.features(nodes, self.network, **self.network.feature_options)}
 
-        write_onnx(self.network, self.labels, self.card.arguments, output)
+    def logits_graph(self, nodes: Nodes) -> str:
+        self.refuse_own_forward()
+        return onnx_export.logits(nodes, self.network, self.labels.task)
+
+    def onnx_metadata(self) -> dict[str, str]:
+        notes = {name: self.card.arguments.get(name) for name in ("cleaning", "skip_last_byte")}
+        notes |= {"prefix": self.cleaning.prefix.decode(), "suffix": self.cleaning.suffix.decode()}
+        return super().onnx_metadata() | {name: json.dumps(value) for name, value in notes.items()}

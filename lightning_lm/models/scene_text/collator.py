@@ -11,7 +11,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_lm.io.images import read_image
-from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
+from lightning_lm.models.scene_text.network import to_batch
+from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.tasks.pictures.charset import Charset
 
 log = logging.getLogger(__name__)

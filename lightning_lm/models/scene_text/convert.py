@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, usual_widening
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.preprocess import usual_widening
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
-from lightning_lm.core.predictor import Prediction
-from lightning_lm.models.scene_text.network import SceneTextNetwork
-from lightning_lm.models.scene_text.preprocess import by_width, to_batch
+from lightning_lm.core.prediction import Prediction
+from lightning_lm.models.scene_text.preprocess import Preprocess, by_width
+from lightning_lm.tasks.pictures.pixels import scaled_batch
 from lightning_lm.tasks.pictures.reading import rank
 
 UNSURE = 0.4  # A word below this confidence gets a second look,
@@ -22,10 +21,10 @@ BAND = 0.7  # the share of the crop's height that such text fills
 
 @dataclass(frozen=True)
 class CropReader:
-    """`logits` is the network, as a function of a batch."""
+    """`read` is the network and its decoder, as a function of a batch."""
 
-    network: SceneTextNetwork
-    logits: Callable[[Tensor], Tensor]
+    preprocess: Preprocess
+    read: Callable[[np.ndarray], list[Prediction]]
     batch_size: int = 32
     second_look: bool = False
 
@@ -45,16 +44,16 @@ class CropReader:
         owners, pixels = [], {}
         for key, (owner, view) in enumerate(views):
             owners.append(owner)
-            pixels[key] = self.network.preprocess(view)
-        for keys in by_width(pixels, self.batch_size, self.network.preprocess.width):
-            readings = self.network.read(self.logits(to_batch([pixels[key] for key in keys])))
+            pixels[key] = self.preprocess(view)
+        for keys in by_width(pixels, self.batch_size, self.preprocess.width):
+            readings = self.read(scaled_batch([pixels[key] for key in keys]))
             for key, reading in zip(keys, readings, strict=True):
                 best = results[owners[key]]
                 if best.confidence is None or rank(reading) > rank(best):
                     results[owners[key]] = reading
 
     def _other_views(self, image: Image.Image) -> list[Image.Image]:
-        shape = self.network.preprocess
+        shape = self.preprocess
         if image.width > 5 * image.height:
             return []
         if image.height > 1.2 * image.width:

@@ -24,7 +24,8 @@ from lightning_lm.models.scene_text.mixing import (
     training_batch,
     usable_rows,
 )
-from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
+from lightning_lm.models.scene_text.network import to_batch
+from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.tasks.pictures.annotations import read_pictures
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset, characters_of

@@ -8,13 +8,14 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_lm.models.scene_text import greedy
+from lightning_lm.models.scene_text.greedy import Decoded
 from lightning_lm.tasks.pictures.layers import initialise
-
-Decoded = tuple[list[list[int]], list[float]]
 
 
 class SceneTextHead(nn.Module):
@@ -57,9 +58,7 @@ class CTCHead(SceneTextHead):
         return F.ctc_loss(log_probabilities, labels + self.reserved, frames, (labels >= 0).sum(1))
 
     def decode(self, logits: Tensor) -> Decoded:
-        best, classes = logits.float().log_softmax(2).max(2)
-        fresh = classes != F.pad(classes, (1, 0))[:, :-1]
-        return _characters(classes * fresh, self.reserved), best.double().sum(1).exp().tolist()
+        return greedy.collapse_ctc(*_likeliest(logits), self.reserved)
 
     def fits(self, label: Sequence[int], frames: int) -> bool:
         return (
@@ -70,7 +69,7 @@ class CTCHead(SceneTextHead):
 class AttentionHead(SceneTextHead):
     """An LSTM that attends to the frames and emits one character a step, until its end token."""
 
-    START, END = 0, 1
+    START, END = greedy.START, greedy.END
     reserved = 2
     class_rows = ("output.weight", "output.bias", "from_token.weight")
 
@@ -127,15 +126,12 @@ class AttentionHead(SceneTextHead):
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=self.START)
 
     def decode(self, logits: Tensor) -> Decoded:
-        best, classes = logits.float().log_softmax(2).max(2)
-        before_end = (classes == self.END).cumsum(1) == 0
-        characters = _characters(classes * before_end, self.reserved)
-        confidences = (best.double() * before_end).sum(1).exp().tolist()
-        return characters, [value if row else 0.0 for row, value in zip(characters, confidences, strict=True)]
+        return greedy.until_end(*_likeliest(logits), self.reserved)
 
     def fits(self, label: Sequence[int], frames: int) -> bool:
         return len(label) <= self.max_length
 
 
-def _characters(classes: Tensor, reserved: int) -> list[list[int]]:
-    return [[index - reserved for index in row if index >= reserved] for row in classes.tolist()]
+def _likeliest(logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    best, classes = logits.detach().float().log_softmax(2).max(2)
+    return best.cpu().numpy(), classes.cpu().numpy()

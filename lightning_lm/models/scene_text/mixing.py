@@ -15,7 +15,7 @@ from PIL import Image
 
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.collator import ImageCollator
-from lightning_lm.models.scene_text.preprocess import to_batch
+from lightning_lm.models.scene_text.network import to_batch
 from lightning_lm.tasks.pictures.augment import augment
 from lightning_lm.tasks.pictures.image_sets import ImageSet
 

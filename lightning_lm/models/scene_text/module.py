@@ -11,13 +11,14 @@ from torch import Tensor
 from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.crops import CropReader
 from lightning_lm.models.scene_text.data import SceneTextData
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage, usual_widening
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, Stage
+from lightning_lm.models.scene_text.preprocess import usual_widening
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import SUMS, counts, summary
 from lightning_lm.models.scene_text.search import make_lexicon
@@ -204,8 +205,8 @@ class SceneTextRecognizer(BaseModule):
         if "crops" in batch:
             like = next(self.network.parameters())
             reader = CropReader(
-                self.network,
-                lambda images: self(images.to(like)),
+                self.network.preprocess,
+                lambda images: self.network.read(self(torch.from_numpy(images).to(like))),
                 max(len(batch["crops"]), 1),
                 second_look=self.network.search is not None,
             )

@@ -1,13 +1,14 @@
 """The four-stage word recognizer of Baek et al. (2019): rectifier, extractor, sequence stage and head."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
@@ -17,6 +18,7 @@ from lightning_lm.models.scene_text.search import Search
 from lightning_lm.models.scene_text.sequences import BiLSTM, MixerLSTM, ResidualLSTM
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 from lightning_lm.tasks.pictures.layers import ConvUnit
+from lightning_lm.tasks.pictures.pixels import scaled_batch
 
 Stage = str | nn.Module | None
 MAX_LENGTH = 2000  # characters; the attention head takes a step for each
@@ -59,10 +61,9 @@ class SceneTextConfig:
             raise UserError(f"model.max_length may be at most {MAX_LENGTH:,}, not {self.max_length:,}.")
 
 
-def usual_widening(arguments: Mapping[str, Any]) -> float:
-    """CTC reads a line at 3/4 of its aspect ratio, even if it was trained on words. TPS needs one width."""
-    head, rectifier = (str(arguments.get(*each)).lower() for each in (("head", "ctc"), ("rectifier", "none")))
-    return 0.75 if (head, rectifier) == ("ctc", "none") and arguments.get("resize") != "easyocr" else 0.0
+def to_batch(images: Sequence[np.ndarray]) -> Tensor:
+    """Preprocessed images as the network's input."""
+    return torch.from_numpy(scaled_batch(images))
 
 
 class SceneTextNetwork(nn.Module):

@@ -1,56 +1,51 @@
-"""Crops, or whole pictures, to text."""
+"""Using a trained recognizer: running it, showing its readings, and exporting it."""
 
-import logging
-import os
-from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, partial
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from lightning_lm.core.export.exportable import Exportable
+from lightning_lm.core.export.int8 import cached
+from lightning_lm.core.export.tracing import trace
 from lightning_lm.core.loading import load
-from lightning_lm.core.predictor import Prediction, Predictor
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.core.prediction import Prediction
+from lightning_lm.core.predictor import Predictor
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
-from lightning_lm.io.images import ImageSource, read_image
-from lightning_lm.io.memory import Data
+from lightning_lm.io.images import read_image
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
-from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line
+from lightning_lm.models.scene_text.exported import ExportedRecognizer, quantized
 from lightning_lm.models.scene_text.heads import AttentionHead
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, usual_widening
-from lightning_lm.models.scene_text.preprocess import to_batch
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
-from lightning_lm.models.scene_text.runtime import Int8Encoder, to_onnx
+from lightning_lm.models.scene_text.reader import TextReader
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
 from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
+from lightning_lm.store.graphs import Graph
 from lightning_lm.tasks.pictures.predictor import (
-    FindLines,
-    PicturePredictor,
-    each_image,
     explain_pictures,
-    lines_of_pictures,
 )
-from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector, Read, rank, read_lines
+from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector
 from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.viz.figures import is_page
 
-log = logging.getLogger(__name__)
-PIXELS_AT_ONCE = 20_000_000  # Crops are opened until they have this many, and then read.
-WHOLE_PICTURE = (
-    "A picture looks like more than one line of text, but is read as one. Add detect=true to find its lines."
-)
 
-
-class SceneTextPredictor(PicturePredictor):
-    fields = ("prediction", "confidence", "error")
-    rows_per_call = 512
+class SceneTextPredictor(TextReader, Exportable):
     network: SceneTextNetwork
+    exported_class = ExportedRecognizer
+
+    def __init__(self, *parts: Any, **named: Any) -> None:
+        super().__init__(*parts, **named)
+        self.preprocess, self.charset = self.network.preprocess, self.network.charset
+        self.search, self.reserved = self.network.search, self.network.head.reserved
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> SceneTextNetwork:
@@ -62,118 +57,14 @@ class SceneTextPredictor(PicturePredictor):
         predictor.network.fold_norms()
         return predictor
 
-    def fields_for(self, options: dict[str, Any]) -> tuple[str, ...]:
-        fields = list(self.fields)
-        if self.network.search:
-            fields.insert(2, "character_confidences")
-        if options.get("detect") or options.get("detector"):
-            fields.insert(0, "box")
-        return tuple(fields)
+    def _load_detector(self, name: str) -> Predictor:
+        if name.lower().endswith(".onnx"):  # which runs on the CPU
+            return load(name)
+        return load(name, device=self.device, dtype=self.compute_dtype)
 
-    def predict(
-        self,
-        images: ImageSource | Iterable[ImageSource] | Data,
-        *,
-        batch_size: int = 32,
-        allow: str | None = None,
-        rotations: Sequence[int] = (),
-        int8: bool = False,
-        second_look: bool | None = None,
-        detect: bool = False,
-        detector: storage.Location | Detector | None = None,
-        max_pixels: int = MAX_PIXELS,
-        min_confidence: float = MIN_CONFIDENCE,
-    ) -> list[Prediction]:
-        """One result for each image. An image that cannot be read gets its `error`, and no text.
-
-        Args:
-            images: Paths, Pillow images, arrays, open files or their bytes; one of those; a folder or a glob;
-                or a table with a column of them, such as a DataFrame.
-            allow: The only characters that may be read.
-            rotations: Counter-clockwise turns in degrees to try as well. The surest reading wins.
-            int8: Run in 8 bits through ONNX Runtime, on the CPU.
-            second_look: Read an unsure word again as if it were slanted, bent or on its side. By default
-                only a model with `decoding="search"` does.
-            detect: Find the text first. Each line then gives a result, in reading order, with its `box`
-                and its picture's `index`. A picture with no text gives one with no box.
-            detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
-            max_pixels: A larger picture is scaled down to this many for the detector.
-            min_confidence: A region whose characters are less sure than this on average is not text.
-        """
-        check_choice("value of detect", detect, (True, False))
-        read = self.reader(batch_size, allow, rotations, int8, second_look)
-        if detect or detector is not None:
-            return lines_of_pictures(images, self._line_reader(read, detector, max_pixels, min_confidence))
-        results: list[Prediction] = []
-        pending, warn_once = iter(each_image(images)), cache(log.warning)
-        while True:
-            start, crops, pixels = len(results), {}, 0
-            for source in islice(pending, 8 * batch_size):
-                try:
-                    crops[len(results)] = image = read_image(source)
-                except UserError as error:
-                    results.append(Prediction(None, error=str(error)))
-                    continue
-                results.append(Prediction(""))
-                if (pixels := pixels + image.width * image.height) > PIXELS_AT_ONCE:
-                    break
-            if len(results) == start:
-                return results
-            for (index, image), reading in zip(crops.items(), read(list(crops.values())), strict=True):
-                results[index] = reading
-                if misfit := self._misfit(image, reading):
-                    warn_once(misfit)
-
-    def reader(
-        self,
-        batch_size: int = 32,
-        allow: str | None = None,
-        rotations: Sequence[int] = (),
-        int8: bool = False,
-        second_look: bool | None = None,
-    ) -> Read:
-        """A function from a list of crops to their readings, with the options of `predict`."""
-        check_at_least(1, batch_size=batch_size)
-        check_choice("value of int8", int8, (True, False))
-        check_choice("value of second_look", second_look, (True, False, None))
-        if second_look is None:
-            second_look = self.network.search is not None
-        logits = partial(self.logits, bias=self._bias(allow), int8=int8)
-        return partial(CropReader(self.network, logits, batch_size, second_look), angles=_angles(rotations))
-
-    def _line_reader(
-        self, read: Read, detector: storage.Location | Detector | None, max_pixels: int, min_confidence: float
-    ) -> FindLines:
-        check_at_least(0.0, min_confidence=min_confidence)
-        if not isinstance(detector, Detector):
-            name = os.fspath(detector or DETECTOR)
-            if name not in self._detectors:
-                self._detectors[name] = load(name, device=self.device, dtype=self.compute_dtype)
-            if not isinstance(loaded := self._detectors[name], Detector):
-                raise UserError(f"detector={name} is of the family {loaded.card.family}, and finds no text.")
-            detector = loaded
-        if not self.network.preprocess.any_width:
-            log.warning(self._too_narrow())
-        regions = detector.regions
-        return lambda image: read_lines(image, regions(image, max_pixels), read, min_confidence)
-
-    @cached_property
-    def _detectors(self) -> dict[str, Predictor]:
-        return {}
-
-    def _too_narrow(self) -> str:
-        way_out = "model.widen=0.75" if usual_widening(self.card.arguments) else f"checkpoint={RECOGNIZER}"
-        return f"This model squeezes a line into the width of a word. For long lines, set {way_out}."
-
-    def _misfit(self, image: Image.Image, reading: Prediction) -> str | None:
-        """Why the reading may be noise."""
-        shape = self.network.preprocess
-        is_photograph = min(image.size) > 300 and rank(reading) < 0.8
-        if is_photograph or is_no_single_line(image):
-            return WHOLE_PICTURE
-        if not shape.any_width and image.width / image.height > 3 * shape.width / shape.height:
-            return self._too_narrow()
-        return None
+    def readings(self, images: np.ndarray, bias: np.ndarray | None, int8: bool) -> list[Prediction]:
+        barred = None if bias is None else torch.from_numpy(bias)
+        return self.network.read(self.logits(torch.from_numpy(images), barred, int8))
 
     @torch.inference_mode()
     def logits(self, images: Tensor, bias: Tensor | None = None, int8: bool = False) -> Tensor:
@@ -181,30 +72,26 @@ class SceneTextPredictor(PicturePredictor):
         like = next(self.network.parameters())
         options = {} if bias is None else {"bias": bias.to(like)}
         if int8:
-            return self.network.head(self._int8(images).to(like), **options)
+            frames = self._int8_encoder({"images": images.float().cpu().contiguous().numpy()})
+            return self.network.head(torch.from_numpy(frames).to(like), **options)
         with self.autocast():
             return self.forward(images.to(like), **options)
 
     @cached_property
-    def _int8(self) -> Int8Encoder:
+    def _int8_encoder(self) -> Graph:
+        """The first three stages. The head stays in torch, where attention can stop early and take a bias."""
         if self.card.model_class:
-            raise UserError(f"int8 would bypass the code of {self.card.model_class}. Leave it out.")
-        with torch.inference_mode(False):
-            return Int8Encoder(self.network)
-
-    def _bias(self, allow: str | None) -> Tensor | None:
-        if allow is None:
-            return None
-        charset = self.network.charset
-        if not isinstance(allow, str) or not allow:
-            raise UserError(f"allow must be a string of characters, not {allow!r}.")
-        if missing := charset.missing(allow):
             raise UserError(
-                f"allow has {missing!r}, which this model cannot read. It reads: {charset.characters}"
+                f"int8 would bypass the code of {self.card.model_class}. Export the model with int8=true, "
+                "and predict with the export."
             )
-        allowed = charset.spell(allow)
-        bias = torch.tensor([0 if character in allowed else -torch.inf for character in charset.characters])
-        return torch.cat([torch.zeros(self.network.head.reserved), bias])
+
+        def make() -> bytes:
+            with self.exporting():
+                model = self._traced(self.network.encode, "frames")
+            return quantized(model, self.preprocess).SerializeToString()
+
+        return Graph(cached(f"frames{self.digest()}", make))
 
     def explain(
         self,
@@ -267,31 +154,38 @@ class SceneTextPredictor(PicturePredictor):
 
     @torch.inference_mode()
     def _rectified(self, image: Image.Image) -> Image.Image:
-        images = to_batch([self.network.preprocess(image)]).to(next(self.network.parameters()))
+        images = to_batch([self.preprocess(image)]).to(next(self.network.parameters()))
         pixels = self.network.rectifier(images)[0].permute(1, 2, 0)
         return read_image(((pixels + 1) * 127.5).round().clamp(0, 255).byte().cpu().numpy())
 
-    def export_onnx(self, output: storage.Location) -> None:
-        """`images` to `logits`. The metadata holds what is needed to prepare the one and decode the other."""
-        head = self.network.head
+    def _traced(self, function: Callable[[Tensor], Tensor], output: str) -> Any:
+        example = {"images": torch.from_numpy(self.trial_batches()[0])}
+        axes = {0: "batch", 3: "width"} if self.preprocess.any_width else {0: "batch"}
+        return trace(self.whole, lambda batch: function(batch["images"]), example, {"images": axes}, [output])
+
+    @contextmanager
+    def exporting(self) -> Iterator[None]:
+        """A graph takes all of the attention head's steps."""
+        head: Any = self.network.head
+        head.stop_early = False
         try:
-            head.stop_early = False  # type: ignore[assignment]
-            model = to_onnx(self.network, self.forward, "logits")
+            with super().exporting():
+                yield
         finally:
-            head.stop_early = True  # type: ignore[assignment]
+            head.stop_early = True
+
+    def onnx_model(self) -> Any:
+        return self._traced(self.forward, "logits")
+
+    def onnx_metadata(self) -> dict[str, str]:
         settings = {
-            "charset": self.network.charset.characters,
-            "head": "attention" if isinstance(head, AttentionHead) else "ctc",
-            "reserved_classes": head.reserved,
-            **vars(self.network.preprocess),
+            "charset": self.charset.characters,
+            "head": "attention" if isinstance(self.network.head, AttentionHead) else "ctc",
+            "reserved_classes": self.reserved,
+            **vars(self.preprocess),
         }
-        for key, value in settings.items():
-            model.metadata_props.add(key=key, value=str(value))
-        storage.write_bytes(output, model.SerializeToString())
+        return {key: str(value) for key, value in settings.items()}
 
-
-def _angles(rotations: Any) -> list[int]:
-    listed = [rotations] if type(rotations) is int else rotations
-    if not isinstance(listed, list | tuple) or not all(type(angle) is int for angle in listed):
-        raise UserError(f"rotations must list whole degrees, like [90,180,270], not {rotations!r}.")
-    return list(dict.fromkeys(angle % 360 for angle in (0, *listed)))
+    def probe(self) -> np.ndarray:
+        logits = (self.logits(torch.from_numpy(images)) for images in self.trial_batches())
+        return torch.cat([each.softmax(2).flatten() for each in logits]).cpu().numpy()

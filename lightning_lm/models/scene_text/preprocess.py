@@ -1,12 +1,11 @@
 """From an image of any size to the network's input."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from lightning_lm.errors import check_at_least, check_choice
@@ -74,6 +73,12 @@ class Preprocess:
         return pixels if used == width else np.pad(pixels, [(0, 0), (0, width - used), (0, 0)], mode="edge")
 
 
+def usual_widening(arguments: Mapping[str, Any]) -> float:
+    """CTC reads a line at 3/4 of its aspect ratio, even if it was trained on words. TPS needs one width."""
+    head, rectifier = (str(arguments.get(*each)).lower() for each in (("head", "ctc"), ("rectifier", "none")))
+    return 0.75 if (head, rectifier) == ("ctc", "none") and arguments.get("resize") != "easyocr" else 0.0
+
+
 def _scale_as_opencv(image: Image.Image, rows: int, columns: int) -> Image.Image:
     """Bilinear, unsmoothed, in OpenCV's fixed point: one grey level changes some of EasyOCR's readings."""
 
@@ -88,11 +93,6 @@ def _scale_as_opencv(image: Image.Image, rows: int, columns: int) -> Image.Image
     down: Any = sum((across[at] * weight[:, None, None]) >> 16 for at, weight in taps(image.height, rows))
     scaled = ((down + 2) >> 2).astype(np.uint8)
     return Image.fromarray(scaled[:, :, 0] if image.mode == "L" else scaled)
-
-
-def to_batch(images: Sequence[np.ndarray]) -> torch.Tensor:
-    """Preprocessed images as [batch, in_channels, height, width], from -1 to 1."""
-    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
 def by_width(images: dict[int, np.ndarray], batch_size: int, usual_width: int) -> Iterator[list[int]]:

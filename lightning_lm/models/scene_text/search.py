@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.io.sources import Source
 from lightning_lm.tasks.pictures.vocabulary import count_words
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageOps
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.io import storage
 from lightning_lm.tasks.pictures.overlay import Lettering, png
 from lightning_lm.viz.figures import image_tag, is_page, write_page

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_lm.core.data import BaseData
@@ -15,13 +16,13 @@ from lightning_lm.core.loader import Batches
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.models.text_detector.crops import Crop, real_crop, synthetic_crop
-from lightning_lm.models.text_detector.network import STRIDE
 from lightning_lm.models.text_detector.pages import draw_page
-from lightning_lm.models.text_detector.regions import as_batch
+from lightning_lm.models.text_detector.regions import STRIDE
 from lightning_lm.models.text_detector.targets import target_maps
 from lightning_lm.tasks.pictures.annotations import MarkedPicture, read_pictures
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
+from lightning_lm.tasks.pictures.pixels import scaled_batch
 from lightning_lm.tasks.pictures.styles import SyntheticText
 from lightning_lm.tasks.pictures.vocabulary import count_words
 
@@ -34,7 +35,8 @@ SYNTHETIC_VALIDATION = 8  # pages
 def collate(crops: Sequence[Crop]) -> dict[str, torch.Tensor]:
     """From images of one size and their marks: `images` [B, 3, H, W] and `targets` [B, 3, H/2, W/2]."""
     targets = torch.stack([target_maps(marks, image.size) for image, marks in crops])
-    return {"images": as_batch([image for image, _ in crops]), "targets": targets}
+    images = scaled_batch([np.asarray(image.convert("RGB")) for image, _ in crops])
+    return {"images": torch.from_numpy(images), "targets": targets}
 
 
 class TextDetectorData(BaseData[Any]):

@@ -90,7 +90,7 @@ class TextDetector(BaseModule):
         (picture,) = batch_values(batch, "picture")
         picture.check()
         image = picture.image()
-        regions = finder_of(self.network)(lambda images: self(images.to(self.device).to(self.dtype)))(image)
+        regions = finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))(image)
         words = (0, 0, 0)
         if self._reads("test" if self.has_trainer() and self.trainer.testing else "val"):
             lines = read_lines(image, regions, self._read)

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from lightning_lm.errors import check_at_least
 from lightning_lm.tasks.pictures.layers import ConvUnit, Residual
 
-STRIDE = 32  # A picture's sides are multiples of this.
-
 
 @dataclass(frozen=True)
 class TextDetectorConfig:
@@ -47,3 +45,8 @@ class TextDetectorNetwork(nn.Module):
         for level in self.levels:
             x = level(maps.pop() + F.interpolate(x, scale_factor=2))
         return F.pixel_shuffle(self.output(x), 2)
+
+
+def core_probabilities(logits: Tensor) -> Tensor:
+    """[batch, 1, H, W]"""
+    return F.interpolate(logits[:, :1].float().sigmoid(), scale_factor=2, mode="bilinear")

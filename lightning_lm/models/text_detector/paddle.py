@@ -1,5 +1,6 @@
 """Another program's DBNet in ONNX, taken as PaddleOCR makes them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
+from lightning_lm.models.text_detector.network import core_probabilities
 from lightning_lm.models.text_detector.regions import Finder, fitting_scale
 from lightning_lm.tasks.pictures.boxes import size_of
 from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
@@ -52,14 +54,14 @@ class PaddleFinder(Finder):
     def __call__(self, image: Image.Image, max_pixels: int = MAX_PIXELS) -> list[Region]:
         return self.at_scale(image, fitting_scale(image, max_pixels))
 
-    def probabilities(self, images: Tensor) -> np.ndarray:
-        return self.logits(images)[0, 0].numpy()
-
     def margin(self, box: np.ndarray, area: int) -> float:
         """DBNet's u A / L."""
         width, height = size_of(box)
         return UNCLIP * width * height / (2 * (width + height))
 
 
-def finder_of(network: nn.Module) -> type[Finder]:
-    return PaddleFinder if isinstance(network, OnnxNetwork) else Finder
+def finder_of(network: nn.Module, forward: Callable[[Tensor], Tensor]) -> Finder:
+    """`forward` calls the network, on a batch that is on the CPU."""
+    if isinstance(network, OnnxNetwork):
+        return PaddleFinder(lambda images: forward(torch.from_numpy(images)).numpy())
+    return Finder(lambda images: core_probabilities(forward(torch.from_numpy(images))).cpu().numpy())

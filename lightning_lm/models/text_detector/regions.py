@@ -5,30 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from PIL import Image
 from scipy import ndimage
-from torch import Tensor
 
-from lightning_lm.models.text_detector.network import STRIDE
 from lightning_lm.tasks.pictures.boxes import areas_of, box_around, grown, shared_areas, size_of
+from lightning_lm.tasks.pictures.pixels import scaled_batch
 from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
 
+STRIDE = 32  # A picture's sides are multiples of this.
 SHRINK = 0.25  # A core lies this share of the text's thickness inside its outline.
 ZOOM = 2.5  # between the scales that a picture is searched at
 
 
-def as_batch(images: list[Image.Image]) -> Tensor:
-    pixels = np.stack([np.asarray(image.convert("RGB")) for image in images])
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
-
-
 @dataclass(frozen=True)
 class Finder:
-    """`logits` is the network, as a function of a batch."""
+    """`probabilities` is the network: from a batch [1, 3, H, W] to each pixel's chance to be in a core."""
 
-    logits: Callable[[Tensor], Tensor]
+    probabilities: Callable[[np.ndarray], np.ndarray]
     edge: float = 0.4  # the probability at which a core ends
     least_score: float = 0.6  # of a core's mean probability
 
@@ -41,10 +34,6 @@ class Finder:
             regions = _merged(regions, large)
         return regions
 
-    def probabilities(self, images: Tensor) -> np.ndarray:
-        cores = self.logits(images)[:, :1].float().sigmoid()
-        return F.interpolate(cores, scale_factor=2, mode="bilinear")[0, 0].cpu().numpy()
-
     def margin(self, box: np.ndarray, area: int) -> float:
         """How far the text reaches beyond its core. A bent core is thinner than its box."""
         return area / max(size_of(box)) * SHRINK / (1 - 2 * SHRINK)
@@ -56,7 +45,7 @@ class Finder:
         size = (STRIDE * math.ceil(width / STRIDE), STRIDE * math.ceil(height / STRIDE))
         canvas = Image.new("RGB", size, tuple(ground.astype(int).tolist()))
         canvas.paste(Image.fromarray(pixels))
-        probabilities = self.probabilities(as_batch([canvas]))[:height, :width]
+        probabilities = self.probabilities(scaled_batch([np.asarray(canvas)]))[0, 0, :height, :width]
         labels, _ = ndimage.label(probabilities > self.edge)
         regions = []
         for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):

@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.convert import exported_files
+from lightning_lm.models.xlnet.exported import ExportedXLNet
 from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer
 from lightning_lm.signatures import from_arguments
@@ -14,6 +15,7 @@ from lightning_lm.tasks.classification.sequence_predictor import TransformerPred
 
 class XLNetPredictor(TransformerPredictor):
     default_batch_size = 16
+    exported_class = ExportedXLNet
     network: XLNet
 
     @staticmethod

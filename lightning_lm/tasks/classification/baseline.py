@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_lm.tasks.classification.cross_validation import fit_joined, make_folds
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.predictor import Text
+from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.tfidf import C_VALUES, Tfidf
 
 #: The baseline learns from a random sample that is within both limits.

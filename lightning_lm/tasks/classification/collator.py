@@ -9,7 +9,7 @@ import torch
 
 from lightning_lm.errors import unknown
 from lightning_lm.tasks.classification.labels import Labels, key_of
-from lightning_lm.tasks.classification.predictor import Text
+from lightning_lm.tasks.classification.texts import Text
 
 #: From texts to a network's input. It is pickled where a loader's workers are spawned.
 Encoder = Callable[[Sequence[Text]], Any]

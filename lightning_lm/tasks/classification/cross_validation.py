@@ -17,8 +17,8 @@ from torch import Tensor
 
 from lightning_lm.tasks.classification.calibration import MAX_TEMPERATURE, held_out_loss
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.predictor import Text
 from lightning_lm.tasks.classification.probe import Features, Probe, fit_linear
+from lightning_lm.tasks.classification.texts import Text
 
 FOLDS = 5
 #: Folds are scored until this many rows have been held out, so large data needs only one.

@@ -13,14 +13,14 @@ import torch
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches, FixedPlan
-from lightning_lm.core.predictor import text_inputs
+from lightning_lm.core.prediction import text_inputs
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, describe
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder, TextCollator
 from lightning_lm.tasks.classification.labels import Labels, key_of, relabelled, unlabelled_marks
-from lightning_lm.tasks.classification.predictor import Text, text_length
 from lightning_lm.tasks.classification.splits import strata, stratified_split
+from lightning_lm.tasks.classification.texts import Text, text_length
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import some
 from lightning_lm.io.tables.cells import cell_text
@@ -32,6 +30,9 @@ from lightning_lm.tasks.classification.label_names import (
     sentiment_of,
     spelling_of,
 )
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 log = logging.getLogger(__name__)
 
@@ -232,25 +233,24 @@ class Labels:
             "{1:negative,2:negative,3:null,4:positive,5:positive}. data.unlabelled= leaves rows out."
         )
 
-    def probabilities(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: "Tensor") -> "Tensor":
         logits = logits.detach().cpu().double()
         if self.task == "regression":
             return logits
         return logits.sigmoid() if self.task == "multilabel" else logits.softmax(1)
 
-    def decide(self, probabilities: Tensor, thresholds: Sequence[float] | None) -> Tensor:
+    def decide(self, probabilities: np.ndarray, thresholds: Sequence[float] | None) -> np.ndarray:
         """Class numbers [B], or for a multi-label task flags [B, classes]."""
         if self.task == "multilabel":
-            return probabilities > torch.tensor(thresholds or [0.5], dtype=torch.float64)
+            return probabilities > np.array(thresholds or [0.5])
         if self.task == "binary" and thresholds:
-            return (probabilities[:, 1] > max(thresholds)).long()
+            return (probabilities[:, 1] > max(thresholds)).astype(np.int64)
         return probabilities.argmax(1)
 
     def predictions(
-        self, logits: Tensor, thresholds: Sequence[float] | None, neutral: bool
+        self, probabilities: np.ndarray, thresholds: Sequence[float] | None, neutral: bool
     ) -> list[Prediction]:
         """With `neutral`, a row is neutral between two thresholds, or if the first two labels agree."""
-        probabilities = self.probabilities(logits)
         if self.task == "regression":
             return [Prediction(value) for value in probabilities[:, 0].tolist()]
         results = []

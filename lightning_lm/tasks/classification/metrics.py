@@ -36,7 +36,7 @@ def decisions(labels: Labels, logits: Tensor, thresholds: Thresholds = None) -> 
     decided, confidences = [], []
     for chunk in logits.split(max(1, CHUNK // logits.shape[1])):
         probabilities = labels.probabilities(chunk)
-        choice = labels.decide(probabilities, thresholds)
+        choice = torch.from_numpy(labels.decide(probabilities.numpy(), thresholds))
         decided.append(choice.long())
         if labels.task == "multilabel":
             confidences.append(probabilities.where(choice, 1 - probabilities))

@@ -14,7 +14,7 @@ from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins import lightning_internals
@@ -32,13 +32,13 @@ from lightning_lm.tasks.classification.metrics import (
     results_figure,
     two_way,
 )
-from lightning_lm.tasks.classification.predictor import Text
 from lightning_lm.tasks.classification.report import (
     Results,
     add_baseline,
     baseline_results,
     warn_of_absent_classes,
 )
+from lightning_lm.tasks.classification.texts import Text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -218,7 +218,7 @@ class ClassificationModule(BaseModule):
             return super().predict_step(batch, batch_idx, dataloader_idx)
         thresholds, neutral = self.hparams.get("thresholds"), self.hparams.get("neutral", False)
         logits = self(batch["inputs"]).float() / self.hparams["calibration_temperature"]
-        return self.labels.predictions(logits, thresholds, neutral)
+        return self.labels.predictions(self.labels.probabilities(logits).numpy(), thresholds, neutral)
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         inputs, targets = batch_values(batch, "inputs", "targets")

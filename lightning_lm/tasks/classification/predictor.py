@@ -1,6 +1,6 @@
 """The predictor that every text classifier shares."""
 
-import logging
+import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -9,33 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_lm.core.batching import by_length
-from lightning_lm.core.predictor import Prediction, Predictor
+from lightning_lm.core.export.exportable import Exportable
+from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.core.prediction import Prediction
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.sizes import bounded
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import as_texts
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.classifier import Classifier
+from lightning_lm.tasks.classification.texts import Text, in_batches, is_blank
 from lightning_lm.viz.heatmap import write_heatmap
 
-log = logging.getLogger(__name__)
-
-#: A text, or for models that take two, a pair.
-Text = str | tuple[str, str]
 #: A word, after the number of the text of a pair that it is in.
 Word = tuple[int, str]
-PROBABILITIES_PER_CALL = 1_000_000
 EXAMPLE = "The plot is thin and the first hour drags, but the acting is superb and I loved the ending."
-
-
-def text_length(text: Text) -> int:
-    return len(text) if isinstance(text, str) else len(text[0]) + len(text[1])
-
-
-def is_blank(text: Text) -> bool:
-    return not "".join(text).strip()
 
 
 class TextPredictor(Predictor):
@@ -55,16 +45,15 @@ class TextPredictor(Predictor):
     @torch.no_grad()
     def over_batches(self, compute: Callable[[Any], Tensor], texts: Any, batch_size: int | None) -> Tensor:
         """`compute` on batches of like length, with the rows back in their order."""
-        batch_size = self.default_batch_size if batch_size is None else batch_size
-        check_at_least(1, batch_size=batch_size)
-        texts = as_texts(texts, pairs=self.pairs)
-        batches = by_length([text_length(text) for text in texts] or [0], batch_size)
-        parts = []
-        for rows in batches:
-            batch = self.encode([texts[row] for row in rows] if texts else [""])
+
+        def one_batch(rows: Sequence[Text]) -> np.ndarray:
+            batch = self.encode(rows)
             with self.autocast():
-                parts.append(compute(self._on_device(batch)).cpu())
-        return torch.cat(parts)[np.argsort(np.concatenate(batches))][: len(texts)]
+                result = compute(self._on_device(batch))
+            return result.to("cpu", torch.promote_types(result.dtype, torch.float32)).numpy()
+
+        batch_size = self.default_batch_size if batch_size is None else batch_size
+        return torch.from_numpy(in_batches(one_batch, as_texts(texts, pairs=self.pairs), batch_size))
 
     def _on_device(self, batch: dict[str, Any]) -> dict[str, Any]:
         tensors = {
@@ -76,17 +65,18 @@ class TextPredictor(Predictor):
         """Features [texts, F]: what a classifier's head reads."""
         return self.over_batches(self.features, texts, batch_size).float().numpy()
 
+    def features_graph(self, nodes: Nodes) -> dict[str, str]:
+        """Add the network to an ONNX graph. Gives the name in it of each kind of features."""
+        raise self.cannot("be the encoder of an export")
 
-class TextClassifierPredictor(TextPredictor):
+
+class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
     """The network maps an encoded batch to logits. A card without labels has no trained head."""
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
         check_at_least(1e-6, calibration_temperature=self.temperature)
-        self.labels = Labels.checked(self.card.arguments.get("labels"), self.card.arguments.get("task"))
-        self.rows_per_call = min(self.rows_per_call, 1 + PROBABILITIES_PER_CALL // len(self.labels.names))
-        if self.labels.task != "regression":
-            self.fields = (*self.fields, "probabilities")
+        self.read_labels()
 
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:
@@ -114,21 +104,29 @@ class TextClassifierPredictor(TextPredictor):
         self._require_head()
         return self.over_batches(self.forward, texts, batch_size).double() / self.temperature
 
-    def predict(self, texts: Any, *, batch_size: int | None = None) -> list[Prediction]:
-        """One result for each text. A blank or missing text gets an `error` and no prediction."""
-        texts = as_texts(texts, pairs=self.pairs)
-        rows = [row for row, text in enumerate(texts) if not is_blank(text)]
-        logits = self.logits([texts[row] for row in rows], batch_size=batch_size)
-        arguments = self.card.arguments
-        answers = self.labels.predictions(
-            logits, arguments.get("thresholds"), arguments.get("neutral", False)
-        )
-        results = [Prediction(None, error="There is no text.") for _ in texts]
-        for row, answer in zip(rows, answers, strict=True):
-            results[row] = answer
-        if blank := len(texts) - len(rows):
-            log.warning("%s of %s rows have no text, and get no prediction.", f"{blank:,}", f"{len(texts):,}")
-        return results
+    def probabilities(self, texts: Sequence[Text], batch_size: int | None = None) -> np.ndarray:
+        return self.labels.probabilities(self.logits(texts, batch_size=batch_size)).numpy()
+
+    def logits_graph(self, nodes: Nodes) -> str:
+        """Add the model to an ONNX graph. Gives the name in it of the logits."""
+        raise self.cannot("be exported to ONNX")
+
+    def onnx_model(self) -> Any:
+        self._require_head()
+        g = Nodes()
+        logits, task = self.logits_graph(g), self.labels.task
+        if task == "regression":
+            output = g.Identity(logits, outputs="values")
+        elif task == "multilabel":
+            output = g.Sigmoid(g.Div(logits, float(self.temperature)), outputs="probabilities")
+        else:
+            output = g.Softmax(g.Div(logits, float(self.temperature)), axis=1, outputs="probabilities")
+        return g.model({output: ["batch", len(self.labels.names)]})
+
+    def onnx_metadata(self) -> dict[str, str]:
+        notes = {"labels": self.labels.names, "task": self.labels.task}
+        notes["thresholds"] = self.card.arguments.get("thresholds")  # type: ignore[assignment]
+        return {name: json.dumps(value) for name, value in notes.items()}
 
     def explain(
         self,

@@ -1,8 +1,7 @@
 """The predictor of a transformer that classifies texts or pairs of texts."""
 
-import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, cast
 
@@ -10,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.core.predictor import Inputs, Prediction, text_inputs
-from lightning_lm.io.sources import Source
-from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.core.export.tracing import trace
 from lightning_lm.io.texts import as_texts
-from lightning_lm.tasks.classification.predictor import Text, TextClassifierPredictor, Word, is_blank
-from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, check_pairs, kept_places
+from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, Word
+from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, kept_places
 
-log = logging.getLogger(__name__)
 #: A hook sees every thread's pass through the network, so one thread at a time sets them.
 _HOOK_LOCK = threading.Lock()
 
@@ -43,9 +41,6 @@ class TransformerPredictor(TextClassifierPredictor):
     def build_tokenizer(arguments: dict[str, Any]) -> Tokenizer:
         raise NotImplementedError
 
-    def read(self, source: Source, options: ReadOptions) -> Inputs:
-        return text_inputs(source, options, self.pairs)
-
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
         batch = self.tokenizer.encode(texts)
         self._truncated += int(batch["truncated"].sum())
@@ -54,25 +49,16 @@ class TransformerPredictor(TextClassifierPredictor):
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         return cast(Transformer, self.network).features(batch)
 
-    def _report_truncation(self, rows: int) -> None:
-        if self._truncated:
-            log.warning(
-                "%s of %s texts are over max_length=%d tokens and were truncated (truncation=%s).",
-                *(f"{count:,}" for count in (self._truncated, rows)),
-                *(self.tokenizer.max_length, self.tokenizer.truncation),
-            )
-
-    def predict(self, texts: Any, *, batch_size: int | None = None) -> list[Prediction]:
-        texts, self._truncated = as_texts(texts, pairs=self.pairs), 0
-        check_pairs([text for text in texts if not is_blank(text)], self.pairs)
-        results = super().predict(texts, batch_size=batch_size)
-        self._report_truncation(len(texts))
-        return results
+    def probabilities(self, texts: Sequence[Text], batch_size: int | None = None) -> np.ndarray:
+        self._truncated = 0
+        probabilities = super().probabilities(texts, batch_size)
+        self.tokenizer.report_truncation(self._truncated, len(texts))
+        return probabilities
 
     def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
         texts, self._truncated = as_texts(texts, pairs=self.pairs), 0
         features = super().embed(texts, batch_size=batch_size)
-        self._report_truncation(len(texts))
+        self.tokenizer.report_truncation(self._truncated, len(texts))
         return features
 
     def embed_with_layers(self, texts: Sequence[Text]) -> dict[str, Tensor]:
@@ -81,13 +67,31 @@ class TransformerPredictor(TextClassifierPredictor):
 
         def joined(batch: dict[str, Tensor]) -> Tensor:
             nonlocal width
-            with _pooled_stages(cast(Transformer, self.network).stages(), batch["mask"]) as pooled:
-                embedding = self.features(batch).float()
+            embedding, layers = self._embedding_and_layers(batch)
             width = embedding.shape[1]
-            return torch.cat([embedding, *pooled], dim=1)
+            return torch.cat([embedding, layers], dim=1)
 
         features = self.over_batches(joined, texts, None)
         return {"embedding": features[:, :width], "layers": features[:, width:]}
+
+    def _embedding_and_layers(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        with _pooled_stages(cast(Transformer, self.network).stages(), batch["mask"]) as pooled:
+            embedding = self.features(batch).float()
+        return embedding, torch.cat(pooled, dim=1)
+
+    def _traced(self, nodes: Nodes, function: Callable[[dict[str, Tensor]], Any], *outputs: str) -> None:
+        batch = self.tokenizer.encode(["One two three four five.", "Six.", "Seven."])
+        del batch["truncated"]
+        axes = {name: {0: "batch", 1: "length"} for name in batch}
+        nodes.include(trace(self.whole, function, batch, axes, outputs))
+
+    def logits_graph(self, nodes: Nodes) -> str:
+        self._traced(nodes, self.forward, "logits")
+        return "logits"
+
+    def features_graph(self, nodes: Nodes) -> dict[str, str]:
+        self._traced(nodes, self._embedding_and_layers, "sentence_embedding", "pooled_layers")
+        return {"embedding": "sentence_embedding", "layers": "pooled_layers"}
 
     def calibrated_weights(self, module: nn.Module, output_layer: str) -> dict[str, Tensor]:
         """For a format that has no temperature: the module's weights, with the output layer divided by it."""

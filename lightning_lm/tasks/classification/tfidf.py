@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from lightning_lm.errors import UserError
 
@@ -23,6 +24,7 @@ MAX_TERMS = 50_000
 MAX_WEIGHTS = 10_000_000
 #: Terms and their idf come from evenly spaced texts of at most this length in all.
 MAX_CHARACTERS = 8_000_000
+Columns = dict[str, int]  # of each term
 
 
 def _word_terms(text: str) -> list[str]:
@@ -40,22 +42,41 @@ def _spaced_words(text: str) -> list[str]:
     return text.lower().split() or [""]
 
 
-def _count_words(texts: Sequence[str], terms: list[str] | None) -> tuple[sparse.csr_matrix, list[str]]:
-    counter = CountVectorizer(analyzer=_word_terms, vocabulary=terms, dtype=np.float32)
-    return counter.fit_transform(texts), counter.get_feature_names_out().tolist()
+def _count(rows: Iterable[list[str]], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
+    """How often each row holds each term. Without `columns`, every term gets one, in sorted order."""
+    counters: Iterable[Counter[str]] = map(Counter, rows)
+    if columns is None:
+        counters = list(counters)
+        columns = _numbered(sorted(set().union(*counters)))
+    starts, places, counts = [0], array("i"), array("f")
+    for counter in counters:
+        known = [term for term in counter if term in columns]
+        places.extend(map(columns.__getitem__, known))
+        counts.extend(map(counter.__getitem__, known))
+        starts.append(len(places))
+    return sparse.csr_matrix(
+        (counts, places, starts), (len(starts) - 1, len(columns))
+    ).sorted_indices(), columns
 
 
-def _count_characters(texts: Sequence[str], terms: list[str] | None) -> tuple[sparse.csr_matrix, list[str]]:
+def _numbered(terms: list[str]) -> Columns:
+    return dict(zip(terms, range(len(terms)), strict=True))
+
+
+def _count_words(texts: Sequence[str], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
+    return _count(map(_word_terms, texts), columns)
+
+
+def _count_characters(texts: Sequence[str], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
     """[texts, words] @ [words, terms]: each distinct word is cut into its terms only once."""
-    words = CountVectorizer(analyzer=_spaced_words, dtype=np.float32)
-    occurrences = words.fit_transform(texts)
-    counter = CountVectorizer(analyzer=_character_terms, vocabulary=terms, dtype=np.float32)
-    counts = occurrences @ counter.fit_transform(words.get_feature_names_out())
-    return counts, counter.get_feature_names_out().tolist()
+    occurrences, words = _count(map(_spaced_words, texts), None)
+    counts, columns = _count(map(_character_terms, words), columns)
+    return occurrences @ counts, columns
 
 
-def _commonest(counts: sparse.csr_matrix, terms: list[str], limit: int) -> tuple[list[str], np.ndarray]:
+def _commonest(counts: sparse.csr_matrix, columns: Columns, limit: int) -> tuple[list[str], np.ndarray]:
     """The terms that are in the most texts, and their idf: 1 + log((1 + texts) / (1 + texts with it))."""
+    terms = list(columns)
     frequencies = np.bincount(counts.indices, minlength=len(terms))
     kept = np.sort(np.argsort(-frequencies, kind="stable")[:limit])
     return [terms[n] for n in kept], 1 + np.log((1 + counts.shape[0]) / (1 + frequencies[kept]))
@@ -80,13 +101,17 @@ class Tfidf:
         characters, character_idf = _commonest(*_count_characters(texts, None), limit)
         return cls(words, characters, np.concatenate([word_idf, character_idf]).round(4))
 
+    @cached_property
+    def _columns(self) -> tuple[Columns, Columns]:
+        return _numbered(self.words), _numbered(self.characters)
+
     def transform(self, texts: Sequence[str]) -> sparse.csr_matrix:
         """[texts, terms]"""
-        halves = _count_words(texts, self.words)[0], _count_characters(texts, self.characters)[0]
+        halves = _count_words(texts, self._columns[0])[0], _count_characters(texts, self._columns[1])[0]
         for half, idf in zip(halves, np.split(self.idf.astype(np.float32), [len(self.words)]), strict=True):
             half.data = (1 + np.log(half.data)) * idf[half.indices]
-            normalize(half, copy=False)
-            half.data *= 0.5**0.5
+            rows = np.repeat(np.arange(len(texts)), np.diff(half.indptr))
+            half.data /= np.sqrt(2 * np.bincount(rows, half.data**2))[rows]
         return sparse.hstack(halves, format="csr")
 
     def to_bytes(self) -> bytes:

@@ -1,15 +1,18 @@
 """From texts to a padded batch of token ids, whatever the vocabulary."""
 
+import logging
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.tasks.classification.predictor import Text
+from lightning_lm.errors import check_at_least, check_choice
+from lightning_lm.tasks.classification.texts import Text
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+log = logging.getLogger(__name__)
 TRUNCATIONS = ("head", "tail", "both")
 #: The side of a token that is no part of either text, such as a separator.
 CONTROL = -1
@@ -65,7 +68,7 @@ class Tokenizer:
         )  # lone surrogates
         return np.array(self.tokens(first, second if second.strip() else None), dtype=np.int64)
 
-    def encode(self, texts: Sequence[Text], bucketed: bool = False) -> dict[str, Tensor]:
+    def arrays(self, texts: Sequence[Text], bucketed: bool = False) -> dict[str, np.ndarray]:
         """`ids`, `segments`, `mask` [B, L] and `truncated` [B]. L is the longest row, or its bucket."""
         whole = [self.row(text) for text in texts]
         rows = [row[:2, kept_places(row[2], self.max_length, self.truncation)] for row in whole]
@@ -78,15 +81,17 @@ class Tokenizer:
             place = slice(length - row.shape[1], None) if self.pads_left else slice(row.shape[1])
             padded[:, number, place], mask[number, place] = row, True
         truncated = np.array([row.shape[1] > self.max_length for row in whole])
-        arrays = {"ids": padded[0], "segments": padded[1], "mask": mask, "truncated": truncated}
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return {"ids": padded[0], "segments": padded[1], "mask": mask, "truncated": truncated}
 
+    def encode(self, texts: Sequence[Text], bucketed: bool = False) -> "dict[str, Tensor]":
+        """`arrays`, as tensors."""
+        import torch
 
-def check_pairs(texts: Sequence[Text], pairs: bool | None) -> None:
-    """A model answers nonsense when it is given the other kind of row than it was trained on."""
-    if pairs and any(isinstance(text, str) for text in texts):
-        raise UserError(
-            "This model reads pairs of texts. Add pair=, or in Python give [(first, second), ...]."
-        )
-    if pairs is False and not all(isinstance(text, str) for text in texts):
-        raise UserError("This model reads one text a row, and was given a pair.")
+        return {name: torch.from_numpy(array) for name, array in self.arrays(texts, bucketed).items()}
+
+    def report_truncation(self, truncated: int, rows: int) -> None:
+        if truncated:
+            log.warning(
+                "%s of %s texts are over max_length=%d tokens and were truncated (truncation=%s).",
+                *(f"{truncated:,}", f"{rows:,}", self.max_length, self.truncation),
+            )

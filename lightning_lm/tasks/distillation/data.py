@@ -18,7 +18,7 @@ from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels, relabelled, unlabelled_marks
-from lightning_lm.tasks.classification.predictor import Text, text_length
+from lightning_lm.tasks.classification.texts import Text, text_length
 from lightning_lm.tasks.distillation.projection import Projection
 from lightning_lm.tasks.distillation.teacher import Teacher
 

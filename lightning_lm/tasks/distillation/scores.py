@@ -10,8 +10,9 @@ from torch import Tensor
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import MONITORS, class_scores, two_way
-from lightning_lm.tasks.classification.predictor import Text, TextPredictor
+from lightning_lm.tasks.classification.predictor import TextPredictor
 from lightning_lm.tasks.classification.report import Results, add_baseline
+from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.distillation.data import TaughtRows
 from lightning_lm.tasks.distillation.teacher import Teacher
 
@@ -20,8 +21,10 @@ def agreement(labels: Labels, logits: Tensor, taught: Tensor) -> float:
     """Of the student's logits with the teacher's outputs, both [rows, outputs]."""
     if labels.task == "regression":
         return torch.corrcoef(torch.cat([logits, taught], dim=1).T)[0, 1].item()
-    same = labels.decide(labels.probabilities(logits), None) == labels.decide(taught, None)
-    return same.view(len(same), -1).all(1).double().mean().item()
+    ours, theirs = (
+        labels.decide(each.cpu().numpy(), None) for each in (labels.probabilities(logits), taught)
+    )
+    return float((ours == theirs).reshape(len(ours), -1).all(1).mean())
 
 
 def known_targets(labels: Labels, truth: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from lightning_lm.tasks.pictures import winograd
+
 
 class ConvUnit(nn.Module):
     """Convolution, batch norm (or else a bias), ReLU and an optional max pool."""
@@ -36,6 +38,8 @@ class ConvUnit(nn.Module):
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
             x = F.conv2d(x, weight, bias, conv.stride, conv.padding)
+        elif winograd.is_faster(conv, x):
+            x = norm(winograd.conv2d(x, conv.weight, conv.bias))
         else:
             x = norm(conv(x))
         return self.pool(x.relu_() if self.relu else x)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.io import storage
 from lightning_lm.tasks.pictures.boxes import size_of
 from lightning_lm.tasks.pictures.fonts import Fonts, Glyph, bundled_folder

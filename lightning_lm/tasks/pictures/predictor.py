@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lightning_lm.core.predictor import Inputs, Prediction, Predictor
+from lightning_lm.core.export.exported import OnnxPredictor
+from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_image
@@ -23,7 +24,7 @@ from lightning_lm.tasks.pictures.sources import open_sets
 FindLines = Callable[[Image.Image], list[Prediction]]
 
 
-class PicturePredictor(Predictor):
+class PicturePredictor(OnnxPredictor):
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         sets = open_sets(source, options, labelled=False)
         columns = list(dict.fromkeys(column for images in sets for column in images.row(0)))

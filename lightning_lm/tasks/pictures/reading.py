@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from PIL import Image
 
-from lightning_lm.core.predictor import Prediction
+from lightning_lm.core.prediction import Prediction
 from lightning_lm.tasks.pictures.boxes import box_around, grown, join_into_lines, reading_order, size_of
 
 MAX_PIXELS = 4_200_000  # A larger picture is scaled down for the detector.

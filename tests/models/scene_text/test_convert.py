@@ -9,9 +9,8 @@ import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.io.images import read_image
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
-from lightning_lm.models.scene_text.preprocess import to_batch
 from lightning_lm.store.foreign import Foreign
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC
 

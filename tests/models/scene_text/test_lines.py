@@ -13,7 +13,8 @@ from PIL import Image, ImageDraw
 import lightning_lm
 from lightning_lm import SceneTextData, SceneTextRecognizer, UserError
 from lightning_lm.models.scene_text.crops import is_no_single_line
-from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
+from lightning_lm.models.scene_text.network import to_batch
+from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
 from lightning_lm.tasks.pictures.fonts import bundled_fonts
 from lightning_lm.tasks.pictures.styles import SyntheticText

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.preprocess import Preprocess, to_batch
+from lightning_lm.models.scene_text.network import to_batch
+from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.scores import counts, edit_distance, summary
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset

@@ -11,7 +11,7 @@ from PIL import Image
 import lightning_lm
 from lightning_lm import TextDetectorData, UserError
 from lightning_lm.models.text_detector.crops import real_crop
-from lightning_lm.models.text_detector.regions import Finder
+from lightning_lm.models.text_detector.paddle import finder_of
 from lightning_lm.models.text_detector.scores import line_counts, summary, word_counts
 from lightning_lm.models.text_detector.targets import detection_loss, target_maps
 from lightning_lm.tasks.pictures.annotations import Mark, MarkedPicture
@@ -30,7 +30,7 @@ def test_a_perfect_map_gives_the_marked_box_back(seed):
     rng = random.Random(seed)
     true = box(128, 128, rng.uniform(90, 180), rng.uniform(12, 40), rng.choice((0, rng.uniform(-0.7, 0.7))))
     logits = target_maps([Mark("a", true)], (256, 256))[None, :1].logit(1e-4)
-    (region,) = Finder(lambda images: logits).at_scale(Image.new("RGB", (256, 256)), 1)
+    (region,) = finder_of(None, lambda images: logits).at_scale(Image.new("RGB", (256, 256)), 1)
     np.testing.assert_allclose(region.box, true, atol=3.5)
 
 
@@ -84,7 +84,7 @@ def test_a_large_picture_reaches_the_network_within_the_bound():
         return torch.full((1, 2, images.shape[2] // 2, images.shape[3] // 2), -9.0)
 
     for size in ((3000, 2000), (60_000, 2), (1, 1)):
-        assert Finder(logits)(Image.new("L", size), max_pixels=250_000) == []
+        assert finder_of(None, logits)(Image.new("L", size), max_pixels=250_000) == []
     assert max(sizes) < 1.2 * 250_000
 
 
@@ -143,7 +143,7 @@ def test_what_is_no_detector_is_refused(tmp_path):
     model = lightning_lm.load("scene-text-small")
     for name, message in (
         (tmp_path / "other.onnx", "no DBNet"),
-        (tmp_path / "cut.onnx", "no DBNet"),
+        (tmp_path / "cut.onnx", "is damaged"),
         ("mlstm-reviews", "finds no text"),
     ):
         with pytest.raises(UserError, match=message):

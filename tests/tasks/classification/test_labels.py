@@ -54,8 +54,14 @@ def test_binary_spellings_map_and_other_labels_are_listed():
 def test_thresholds_and_the_neutral_band():
     logits = torch.tensor([[0.9, 0.1], [0.6, 0.4], [0.2, 0.8]]).log()
     labels = Labels("binary", ["no", "yes"])
-    assert [p.prediction for p in labels.predictions(logits, [0.3], False)] == ["no", "yes", "yes"]
-    assert [p.prediction for p in labels.predictions(logits, [0.3, 0.7], True)] == ["no", "neutral", "yes"]
+    assert [p.prediction for p in labels.predictions(labels.probabilities(logits).numpy(), [0.3], False)] == [
+        "no",
+        "yes",
+        "yes",
+    ]
+    assert [
+        p.prediction for p in labels.predictions(labels.probabilities(logits).numpy(), [0.3, 0.7], True)
+    ] == ["no", "neutral", "yes"]
 
 
 def read(column, task=None, name="y", model=None, label_map=None):
