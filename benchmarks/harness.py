@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from lightning_lm.errors import import_extra
+
 Result = dict[str, Any]
 
 
@@ -51,6 +53,15 @@ def median_seconds(
                 torch.cuda.synchronize()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[warm_up:]) for name, values in times.items()}
+
+
+def stock_session(model: bytes | Path) -> Any:
+    """ONNX Runtime with torch's number of threads. They stop spinning after a run, as ours takes its turn."""
+    onnxruntime = import_extra("onnxruntime", "onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:

@@ -1,4 +1,4 @@
-"""`bench suite=mlstm`: the tuned recurrence against a per-step baseline, at batch 32 and window 128."""
+"""`bench suite=mlstm`: training against a per-step baseline, and the zoo's classifier against its export."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_lm import load
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm import cuda_gates
 from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
@@ -17,7 +18,7 @@ from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.store.card import Card
 
 from . import mlstm_baseline as baseline
-from .harness import Result, Settings, median_seconds, peak_megabytes, result
+from .harness import Result, Settings, median_seconds, peak_megabytes, result, stock_session
 from .mlstm_launches import launches_per_step
 
 log = logging.getLogger("lightning_lm.benchmarks")
@@ -36,6 +37,8 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from _training(settings, network, values)
         if settings.wants(f"featurize_h{size}"):
             yield _featurizing(network, texts)
+    if device == "cpu" and settings.wants("predict_one", "predict_batch", "info_predict_int8"):
+        yield from _predicting(settings, texts)
 
 
 def _launches(device: torch.device) -> Iterator[Result]:
@@ -118,9 +121,9 @@ def _sentences(settings: Settings) -> list[str]:
 
 
 def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
-    predictor = LanguageModelPredictor(network, Card("mlstm_lm"))
+    predictor, texts = LanguageModelPredictor(network, Card("mlstm_lm")), sorted(texts, key=len)
 
-    def unsorted() -> np.ndarray:
+    def by_baseline() -> np.ndarray:
         batches = [predictor.encode(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
         inputs = [[tensor.to(predictor.device) for tensor in batch.values()] for batch in batches]
         return torch.cat([baseline.final_cells(network, *batch) for batch in inputs]).cpu().numpy()
@@ -128,9 +131,41 @@ def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
     features: dict[str, np.ndarray] = {}
     work = {
         "ours": lambda: features.update(ours=predictor.embed(texts, batch_size=BATCH)),
-        "peer": lambda: features.update(peer=unsorted()),
+        "peer": lambda: features.update(peer=by_baseline()),
     }
-    seconds = median_seconds(work, rounds=3, warm_up=0)
+    seconds = median_seconds(work, rounds=3)
     np.testing.assert_allclose(features["ours"], features["peer"], atol=1e-3)
     rates = [len(texts) / seconds[name] for name in work]
     return result(f"featurize_h{network.rnn.hidden_size}", rates[0], rates[1], "texts/s")
+
+
+def _predicting(settings: Settings, texts: list[str]) -> Iterator[Result]:
+    """From texts to probabilities. The peer's batches are sorted by length, in the size that suits it best."""
+    model: Any = load("mlstm-sentiment-general")
+    session = stock_session(model.exported().graph.content)
+
+    def by_export(rows: list[str], size: int) -> None:
+        rows = sorted(rows, key=len)
+        for start in range(0, len(rows), size):
+            batch = model.encode(rows[start : start + size])
+            session.run(None, {name: tensor.numpy() for name, tensor in batch.items()})
+
+    rounds, singles = (1, texts[:2]) if settings.quick else (5, texts[:64])
+    if settings.wants("predict_one"):
+        work: dict[str, Callable[[], Any]] = {
+            "ours": lambda: [model.predict(text) for text in singles],
+            "peer": partial(by_export, singles, 1),
+        }
+        ours, peer = (1e3 * taken / len(singles) for taken in median_seconds(work, rounds).values())
+        yield result("predict_one", ours, peer, "ms", lower_wins=True)
+    work = {
+        "predict_batch": partial(model.predict, texts),
+        "info_predict_int8": partial(model.predict, texts, int8=True),
+    }
+    if work := {case: each for case, each in work.items() if settings.wants(case)}:
+        peers = {f"peer{size}": partial(by_export, texts, size) for size in (16, 32, 128)}
+        seconds = median_seconds(work | peers, rounds)
+        for case in work:
+            yield result(
+                case, len(texts) / seconds[case], len(texts) / min(seconds[name] for name in peers), "texts/s"
+            )

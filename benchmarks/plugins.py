@@ -36,12 +36,12 @@ MODES = ("fp16", "fp16_master", "bf16")
 def run(settings: Settings) -> Iterator[Result]:
     with _quiet():
         for device in dict.fromkeys(["cpu", torch.device(settings.device).type]):
-            yield from _adam(settings, device)
             yield from _scaler_step(settings, device)
         yield from _skips(settings)
         yield from _final_loss(settings)
         yield from _two_processes(settings)
         if settings.device != "cpu":
+            yield from _adam(settings, "cuda")
             yield from _half_speed(settings)
 
 
@@ -81,13 +81,11 @@ def _transformer_weights(width: int, layers: int, device: str) -> list[nn.Parame
 
 def _adam(settings: Settings, device: str) -> Iterator[Result]:
     """A step on the weights of 16 transformer blocks of width 512: 50 million parameters."""
-    pairs: dict[str, tuple[Any, Any]] = {"fused_adam": (FusedAdam, torch.optim.Adam)}
-    if device == "cuda":
-        pairs = {"info_gpu_fused_adam": (FusedAdam, torch.optim.Adam)}
-        if (status := apex_status()).usable:
-            pairs["info_gpu_apex"] = (partial(FusedAdam, backend="apex"), partial(FusedAdam, backend="torch"))
-        else:
-            log.warning("Apex is not timed: %s.", status)
+    pairs: dict[str, Any] = {"info_gpu_fused_adam": (FusedAdam, partial(torch.optim.AdamW, fused=True))}
+    if (status := apex_status()).usable:
+        pairs["info_gpu_apex"] = (partial(FusedAdam, backend="apex"), partial(FusedAdam, backend="torch"))
+    else:
+        log.warning("Apex is not timed: %s.", status)
     for case, kinds in pairs.items():
         if settings.wants(case):
             params = _transformer_weights(32 if settings.quick else 512, 16, device)

@@ -1,9 +1,11 @@
-"""`bench suite=scene_text`: full-size CRNN and TRBA against plain eager fp32, at batch 32.
+"""`bench suite=scene_text`: full-size CRNN and TRBA against the original's design, at batch 32.
 
+The peer reads through ONNX Runtime, at the same precision as ours, and trains eagerly with torch's fused Adam.
 Both sides have the same random weights. So attention seldom meets its end token, and gains nothing here
 from stopping early.
 """
 
+import io
 import random
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +15,8 @@ import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
+from lightning_lm.core.export.int8 import quiet, with_int8_convolutions
+from lightning_lm.errors import import_extra
 from lightning_lm.models.scene_text.convert import rename
 from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
@@ -23,8 +27,8 @@ from lightning_lm.tasks.pictures.fonts import bundled_fonts
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 from lightning_lm.tasks.pictures.vocabulary import manual_words
 
-from .harness import Result, Settings, median_seconds, result
-from .scene_text_baseline import Baseline
+from .harness import Result, Settings, median_seconds, result, stock_session
+from .scene_text_baseline import Baseline, pixels
 
 MODELS: dict[str, dict[str, Any]] = {
     "crnn": {"rectifier": "none", "extractor": "vgg", "head": "ctc"},
@@ -40,7 +44,7 @@ def run(settings: Settings) -> Iterator[Result]:
     images, texts = [image for image, _ in samples], [text for _, text in samples]
     for name in MODELS:
         rounds = 1 if settings.quick else 9 if name == "crnn" else 5
-        if settings.wants(f"infer_{name}", f"info_fp32_{name}"):
+        if settings.wants(f"infer_fp32_{name}", f"infer_int8_{name}", f"info_torch_{name}"):
             yield from _inference(name, *_pair(name, settings), images, rounds, settings)
         if settings.wants(f"train_{name}"):
             yield _training(name, *_pair(name, settings), images, texts, rounds)
@@ -68,13 +72,32 @@ def _inference(
     settings: Settings,
 ) -> Iterator[Result]:
     """From Pillow images to texts and confidences."""
-    predict = partial(SceneTextPredictor(ours.fold_norms(), Card("scene_text")).predict, images)
-    work: dict[str, Any] = {"peer": partial(peer.eval().read, images), f"info_fp32_{name}": predict}
-    if settings.wants(f"infer_{name}"):
-        work[f"infer_{name}"] = partial(predict, int8=True)
-    rates = {case: len(images) / seconds for case, seconds in median_seconds(work, rounds).items()}
-    for case in sorted(rates.keys() - {"peer"}):
-        yield result(case, rates[case], rates["peer"], "images/s", int8=case.startswith("infer"))
+    onnx, inputs = import_extra("onnx", "onnx"), pixels(images)
+    with quiet():
+        file = io.BytesIO()
+        torch.onnx.export(
+            peer.eval(), (torch.from_numpy(inputs),), file, input_names=["images"], dynamo=False
+        )  # type: ignore[arg-type]
+    model, graph = SceneTextPredictor(ours.fold_norms(), Card("scene_text")), file.getvalue()
+    work: dict[str, Any] = {f"info_torch_{name}": partial(model.predict, images)}
+    if settings.wants(f"infer_fp32_{name}"):
+        work[f"infer_fp32_{name}"] = partial(model.exported().predict, images)
+    yield from _against(partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images))
+    if settings.wants(f"infer_int8_{name}"):
+        graph = with_int8_convolutions(onnx.load_from_string(graph), [inputs]).SerializeToString()
+        work = {f"infer_int8_{name}": partial(model.predict, images, int8=True)}
+        yield from _against(
+            partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images)
+        )
+
+
+def _against(
+    peer: Any, work: dict[str, Any], settings: Settings, rounds: int, count: int
+) -> Iterator[Result]:
+    if work := {case: each for case, each in work.items() if settings.wants(case)}:
+        seconds = median_seconds({**work, "peer": peer}, rounds)
+        for case in work:
+            yield result(case, count / seconds[case], count / seconds["peer"], "images/s")
 
 
 def _training(
@@ -104,7 +127,7 @@ def _training(
             lambda: ours.head.loss(ours(batch, labels), labels),
         ),
         "peer": partial(
-            step, peer, torch.optim.Adam(peer.parameters(), 1e-4), lambda: peer.loss(plain, texts)
+            step, peer, torch.optim.Adam(peer.parameters(), 1e-4, fused=True), lambda: peer.loss(plain, texts)
         ),
     }
     seconds = median_seconds(work, rounds)

@@ -6,6 +6,7 @@ keys at each of its 26 steps.
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -156,6 +157,11 @@ class _Decoder(nn.Module):
         return torch.stack(outputs, 1) if tokens is None else self.generator(torch.stack(outputs, 1))
 
 
+def pixels(images: Sequence[Image.Image]) -> np.ndarray:
+    grey = [np.asarray(image.convert("L").resize((100, 32), Image.Resampling.BICUBIC)) for image in images]
+    return np.stack(grey, dtype=np.float32)[:, None] / 127.5 - 1
+
+
 class Baseline(nn.Module):
     """None-VGG-BiLSTM-CTC, or with `trba` TPS-ResNet-BiLSTM-Attn."""
 
@@ -173,10 +179,9 @@ class Baseline(nn.Module):
         return self.Prediction(frames, tokens) if self.trba else self.Prediction(frames)
 
     @torch.no_grad()
-    def read(self, images: Sequence[Image.Image]) -> list[tuple[str, float]]:
-        grey = (image.convert("L").resize((100, 32), Image.Resampling.BICUBIC) for image in images)
-        pixels = np.stack([np.asarray(image) for image in grey])
-        best, classes = self(torch.from_numpy(pixels)[:, None] / 127.5 - 1).softmax(2).max(2)
+    def read(self, images: Sequence[Image.Image], session: Any) -> list[tuple[str, float]]:
+        """`session` runs this model's ONNX export."""
+        best, classes = torch.from_numpy(session.run(None, {"images": pixels(images)})[0]).softmax(2).max(2)
         results = []
         for row, chances in zip(classes.tolist(), best, strict=True):
             if self.trba:

@@ -13,18 +13,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from lightning_lm import load
-from lightning_lm.errors import import_extra
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 from lightning_lm.tasks.pictures.fonts import bundled_fonts
 from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 from lightning_lm.tasks.pictures.vocabulary import manual_words
 
-from .harness import Result, Settings, median_seconds, result
+from .harness import Result, Settings, median_seconds, result, stock_session
 
 HEIGHT = 48
 
@@ -67,11 +65,7 @@ def _jpeg(image: Image.Image) -> bytes:
 
 class _Paddle:
     def __init__(self, path: Path) -> None:
-        onnxruntime = import_extra("onnxruntime", "onnx")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.session = stock_session(path)
         characters = self.session.get_modelmeta().custom_metadata_map["character"].splitlines()
         self.symbols = ["", *characters, " "]
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pydoc_data.topics import topics
@@ -54,6 +55,8 @@ def run(settings: Settings) -> Iterator[Result]:
             work: list[Any] = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
             torch.testing.assert_close(work[0](), work[1](), rtol=0, atol=1e-4)  # which is also the warm-up
             yield _timed(f"infer_{length}", work, BATCH, rounds=5, warm_up=0)
+    if device == "cpu" and settings.wants("int8_64", "int8_128"):
+        yield from _int8(settings, ours.eval(), peer.eval())
     if settings.wants("train_128"):
         work = [partial(_step, model.train(), _batch(BATCH, 128, device)) for model in (ours, peer)]
         yield _timed("train_128", work, BATCH, rounds=3, warm_up=1)
@@ -61,6 +64,23 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from _memory(ours.train(), peer.train(), _batch(1, 512, device))
     if settings.wants("info_padding_128"):
         yield _padding(ours.eval(), _sentences(settings))
+
+
+def _int8(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
+    """Our export in ONNX Runtime, which is what `int8=true` runs, against torch's dynamic int8."""
+    graph = _predictor(ours, _sentences(settings)).exported().in_int8.graph
+    with warnings.catch_warnings(action="ignore"):  # torch has deprecated it, and has no other built in
+        quantized = torch.ao.quantization.quantize_dynamic(peer, {nn.Linear})
+    for length in (64, 128):
+        batch = _batch(BATCH, length, "cpu")
+        arrays = {name: tensor.numpy() for name, tensor in batch.items()}
+        work = [partial(graph, arrays), partial(_infer, quantized, batch)]
+        yield _timed(f"int8_{length}", work, BATCH, rounds=5, warm_up=1)
+
+
+def _predictor(network: XLNet, sentences: list[str]) -> XLNetPredictor:
+    arguments = {"tokenizer": train_vocabulary(sentences, VOCAB_SIZE, False), "vocab_size": VOCAB_SIZE}
+    return XLNetPredictor(network, Card("xlnet", {**arguments, "max_length": 128, "labels": ["0", "1"]}))
 
 
 def _batch(rows: int, length: int, device: str) -> Batch:
@@ -71,7 +91,7 @@ def _batch(rows: int, length: int, device: str) -> Batch:
     return {"ids": ids.to(device), "segments": segments.to(device), "mask": (ids > 0).to(device)}
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def _infer(model: nn.Module, batch: Batch) -> Tensor:
     return model(batch)
 
@@ -110,8 +130,7 @@ def _sentences(settings: Settings) -> list[str]:
 
 def _padding(network: XLNet, sentences: list[str]) -> Result:
     """Our own network on both sides: `predict`, against rows padded to 128 as the original pads them."""
-    arguments = {"tokenizer": train_vocabulary(sentences, VOCAB_SIZE, False), "vocab_size": VOCAB_SIZE}
-    predictor = XLNetPredictor(network, Card("xlnet", {**arguments, "max_length": 128, "labels": ["0", "1"]}))
+    predictor = _predictor(network, sentences)
     texts = sentences[:: max(1, len(sentences) // 24)][:24]
 
     def fixed() -> None:

@@ -1,4 +1,4 @@
-"""`bench`: a suite's ratios against its peers, or a recipe's throughput."""
+"""`bench`: a suite's ratios against its peers, a recipe's throughput, or a trained model's."""
 
 import copy
 import importlib
@@ -7,9 +7,11 @@ import sys
 import tempfile
 from typing import Any
 
+from lightning_lm.cli import bench_model
 from lightning_lm.cli.request import Request
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.bundled import bundled
+from lightning_lm.run.memory import peak_memory_mb, reset_peak_memory
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.viz.figures import BLUE, new_figure, save_figure
@@ -25,11 +27,26 @@ def suites() -> list[str]:
 
 def run(request: Request) -> None:
     config = request.config
-    if config["suite"] is None and not request.typed & {"recipe", "hardware", "batch_sizes"}:
-        raise UserError(f"Give suite= ({', '.join(suites())}), or recipe= and hardware=.")
-    if config["suite"] is None:
+    if config["suite"] is None and config["output"] and not config["output"].lower().endswith(".png"):
+        raise UserError("output= is for the plot, and must end in .png. The figures go to stdout.")
+    if config["checkpoint"] is not None:
+        if config["suite"] is not None or "recipe" in request.typed:
+            raise UserError("Give only one of checkpoint=, suite= and recipe=.")
+        bench_model.run(request)
+    elif stray := sorted(request.typed & {"input", "model_class", "int8", "detect", "detector"}):
+        raise UserError(f"{stray[0]}= goes with checkpoint=, which is missing.")
+    elif config["suite"] is not None:
+        _bench_suite(request)
+    elif request.typed & {"recipe", "hardware", "batch_sizes"}:
         _bench_recipe(request)
-        return
+    else:
+        raise UserError(
+            f"Give suite= ({', '.join(suites())}), recipe= and hardware=, or checkpoint= and input=."
+        )
+
+
+def _bench_suite(request: Request) -> None:
+    config = request.config
     check_choice("suite", config["suite"], suites())
     harness = importlib.import_module("lightning_lm.benchmarks.harness")
     from lightning_lm.run.hardware import inference_device
@@ -42,19 +59,20 @@ def run(request: Request) -> None:
 
 
 def _bench_recipe(request: Request) -> None:
+    import torch
+
     from lightning_lm.cli.train import execute
-    from lightning_lm.run.monitoring import WARM_UP_BATCHES, reset_peak_memory
+    from lightning_lm.run.monitoring import WARM_UP_BATCHES
 
     config = request.config
     check_at_least(1, steps=config["steps"])
-    if config["output"] is not None and not config["output"].lower().endswith(".png"):
-        raise UserError("output= is for the plot, and must end in .png. The figures go to stdout.")
     sizes = config["batch_sizes"] or config["data"].get("batch_size")
     rows = []
-    if request.sweep is not None:
-        reset_peak_memory()
-    # Smallest first, since a process's peak memory never falls.
+    reset_peak_memory()
+    before = peak_memory_mb()  # Python, the libraries, and whatever else this process holds
+    # Smallest first, since the allocator keeps some of what a run has freed.
     for size in sorted(sizes) if isinstance(sizes, list) else [sizes]:
+        reset_peak_memory()
         job = copy.deepcopy(config)
         if size is not None:
             job["data"]["batch_size"] = size
@@ -85,6 +103,8 @@ def _bench_recipe(request: Request) -> None:
         rows[-1] |= {
             name: round(metrics[name], 4) for name in (unit, "peak_memory_mb", "data_wait_share", "processes")
         }
+        on_gpu = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
+        rows[-1]["run_memory_mb"] = round(metrics["peak_memory_mb"] - (0 if on_gpu else before), 1)
         request.report(rows[-1])
     if rows:
         _report(rows, config["name"], request.picture_path())
@@ -92,9 +112,9 @@ def _bench_recipe(request: Request) -> None:
 
 def _report(rows: list[dict[str, Any]], name: str, output: str | None) -> None:
     unit = rows[0]["unit"]
-    print(f"\n{'batch':>8}{unit:>14}{'peak MB':>10}{'waiting':>10}", file=sys.stderr)
+    print(f"\n{'batch':>8}{unit:>14}{'run MB':>10}{'waiting':>10}", file=sys.stderr)
     for row in rows:
-        line = f"{row['batch_size'] or '':>8}{row['ours']:>14,.0f}{row['peak_memory_mb']:>10,.0f}"
+        line = f"{row['batch_size'] or '':>8}{row['ours']:>14,.0f}{row['run_memory_mb']:>10,.0f}"
         print(f"{line}{row['data_wait_share']:>10.1%}", file=sys.stderr)
     if output is None:
         return
@@ -102,7 +122,7 @@ def _report(rows: list[dict[str, Any]], name: str, output: str | None) -> None:
     figure.suptitle(name)
     panels = {
         "ours": unit,
-        "peak_memory_mb": "peak memory (MB)",
+        "run_memory_mb": "the run's peak memory (MB)",
         "data_wait_share": "share of time waiting for data",
     }
     for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):

@@ -15,7 +15,7 @@ TEXT_KEYS = {"text", "pair", "prompt", "word", "allow", "charset", "model.charse
 #: The same, except that `null` is none.
 NAME_KEYS = {
     *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
-    *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher", "by", "date_format"),
+    *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher", "detector", "by", "date_format"),
     *("card.description", "card.license", "card.data_credit"),
     *(f"data.{name}" for name in DATA_PATHS),
     *(

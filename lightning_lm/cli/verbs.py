@@ -9,7 +9,7 @@ VERBS = {
     "convert": "input=FOREIGN_FILE output=FOLDER",
     "export": "checkpoint=C format=F output=P",
     "compare": "input=FOLDER_OR_GLOB [output=page.html]",
-    "bench": "suite=S, or recipe=R hardware=H",
+    "bench": "suite=S, recipe=R hardware=H, or checkpoint=C input=P",
     "zoo": "[NAME]: the pretrained models",
     "doctor": "what is installed, and what will be used",
 }

@@ -24,9 +24,8 @@ from lightning_lm.run.hardware import find_accelerator, gpu_settings, warn_of_em
 from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
-from lightning_lm.run.memory import memory_advice
+from lightning_lm.run.memory import memory_advice, reset_peak_memory
 from lightning_lm.run.min_steps import MinSteps
-from lightning_lm.run.monitoring import reset_peak_memory
 from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
 from lightning_lm.run.scores import evaluate

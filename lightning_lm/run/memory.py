@@ -1,10 +1,45 @@
-"""What to tell a user whose device has run out of memory."""
+"""How much memory a process holds, and what to tell a user whose device has run out. It imports no torch."""
 
+import gc
+import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.memory import is_instance
+
+if TYPE_CHECKING:
+    import torch
+
+
+def peak_memory_mb(device: "torch.device | None" = None) -> float:
+    """The most that this process has held: on `device` if that is a GPU, else resident."""
+    if device is not None and device.type == "cuda":
+        return sys.modules["torch"].cuda.max_memory_allocated(device) / 1e6
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e6
+    if sys.platform == "linux":  # getrusage would report the peak of the process that started this one
+        status = Path("/proc/self/status").read_text()
+        if peak := re.search(r"VmHWM:\s*(\d+)", status):
+            return int(peak[1]) * 1024 / 1e6
+    import resource
+
+    peak_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak_size * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def reset_peak_memory() -> None:
+    """So that one job does not report the peak of the one before it."""
+    gc.collect()
+    if (loaded := sys.modules.get("torch")) and loaded.cuda.is_initialized():
+        loaded.cuda.reset_peak_memory_stats()
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Linux's code for the peak resident size
 
 
 @contextmanager

@@ -1,50 +1,20 @@
 """Throughput, memory and progress."""
 
-import gc
 import math
-import re
 import sys
 import time
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
+from lightning_lm.run.memory import peak_memory_mb
 from lightning_lm.run.trainable import trainable
 
 # The first steps load kernels and allocate buffers, so they are left out of the rate once there are others.
 WARM_UP_BATCHES = 2
-
-
-def peak_memory_mb(device: torch.device) -> float:
-    """The most that this process has held: on its GPU if it trains on one, else resident."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e6
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 1e6
-    if sys.platform == "linux":  # getrusage would report the peak of the process that started this one
-        status = Path("/proc/self/status").read_text()
-        if peak := re.search(r"VmHWM:\s*(\d+)", status):
-            return int(peak[1]) * 1024 / 1e6
-    import resource
-
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )
-
-
-def reset_peak_memory() -> None:
-    """So that a job of a sweep does not report the peak of the one before it."""
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.reset_peak_memory_stats()
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # Linux's code for the peak resident size
 
 
 class Throughput(Callback):
@@ -99,9 +69,7 @@ class Throughput(Callback):
         own = trainable(module)
         self.summary[f"{own.throughput_unit}_per_second"] = self._units / self._seconds
         self.summary["data_wait_share"] = self._waited / self._seconds
-        self.summary["peak_memory_mb"] = peak_memory_mb(
-            module.device if own.uses_gpu else torch.device("cpu")
-        )
+        self.summary["peak_memory_mb"] = peak_memory_mb(module.device if own.uses_gpu else None)
 
     def state_dict(self) -> dict[str, Any]:
         return self.summary

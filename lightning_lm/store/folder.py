@@ -16,6 +16,7 @@ from lightning_lm.io.parts import Parts
 from lightning_lm.io.storage import Location
 from lightning_lm.store import checksums, large_tables
 from lightning_lm.store.card import CARD, WEIGHTS, Card
+from lightning_lm.store.readme import readme_for
 
 NETWORK = "network."
 
@@ -87,14 +88,15 @@ def check_free(folder: Location, overwrite: bool) -> None:
 def write_folder(folder: Location, model: StoredModel, dtype: torch.dtype | None = None) -> None:
     """Write or replace a model folder. `dtype` narrows the floating-point weights."""
     target = storage.absolute(folder)
+    readme = readme_for(model.card, target)
     if storage.is_url(target):
-        _write_files(target, model, dtype)
+        _write_files(target, model, dtype, readme)
         return
     target = os.path.realpath(target)
     parent, name = os.path.split(target)
     staged, old = (os.path.join(parent, f".{name}.{uuid.uuid4().hex}{storage.PARTIAL}"), set_aside(target))
     try:
-        _write_files(staged, model, dtype)
+        _write_files(staged, model, dtype, readme)
         if os.path.isdir(target):
             for kept in set(os.listdir(target)) - set(os.listdir(staged)):  # what the user put beside it
                 source = os.path.join(target, kept)
@@ -116,13 +118,15 @@ def set_aside(folder: str) -> str:
     return os.path.join(parent, f".{name}.replaced")
 
 
-def _write_files(folder: str, model: StoredModel, dtype: torch.dtype | None) -> None:
+def _write_files(
+    folder: str, model: StoredModel, dtype: torch.dtype | None, readme: dict[str, bytes]
+) -> None:
     """The card comes last, and its checksums vouch for the rest."""
     beside = storage.join(folder, large_tables.FOLDER)
     placed = large_tables.place_parts(model.weights, model.tables, beside, with_updater=False)
     weights = {name: value for name, value in model.weights.items() if not name.startswith((*model.tables,))}
     weights |= {name: large_tables.as_tensor(Parts("", own.rows, own.parts)) for name, own in placed.items()}
-    for name, content in _contents(StoredModel(model.card, weights), dtype).items():
+    for name, content in (readme | _contents(StoredModel(model.card, weights), dtype)).items():
         storage.write_bytes(storage.join(folder, name), content)
     large_tables.remove_other_parts(beside, placed.values())
 

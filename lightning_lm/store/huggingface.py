@@ -7,8 +7,9 @@ from typing import Any
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
-from lightning_lm.store.card import CARD
+from lightning_lm.store.card import CARD, Card
 from lightning_lm.store.foreign import Foreign
+from lightning_lm.store.readme import readme_for
 
 CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 #: A config's key for the arguments that transformers has no place for, so that an export comes back whole.
@@ -69,9 +70,10 @@ def tokenizer_config(max_length: int, truncation: str, segmented: bool) -> dict[
     }
 
 
-def write_export(output: Location, files: Mapping[str, bytes | Mapping[str, Any]]) -> None:
+def write_export(output: Location, files: Mapping[str, bytes | Mapping[str, Any]], card: Card) -> None:
     """Each file is written whole. The config comes last: without it, nothing loads the folder."""
     _check_replaceable(output, files)
+    files = {**files, **readme_for(card, output, "transformers")}
     storage.remove(storage.join(output, CONFIG))
     for name in sorted(files, key=lambda name: name == CONFIG):
         content = files[name]

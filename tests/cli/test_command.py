@@ -138,9 +138,23 @@ def test_doctor_and_verb_help(cli):
 
 def test_bench(cli, reviews):
     rows = cli("bench", "suite=mlstm", "quick=true").rows
-    assert {"train_h32", "memory_h32", "featurize_h32", "info_lstm_h32"} <= {row["case"] for row in rows}
+    assert {"train_h32", "memory_h32", "featurize_h32", "predict_one"} <= {row["case"] for row in rows}
     assert rows[0]["ratio"] == pytest.approx(rows[0]["ours"] / rows[0]["peer"], abs=1e-2)
     settings = ["recipe=mlstm_finetune", "model.hidden_size=4", f"data.train={reviews}", "steps=2"]
     rows = cli("bench", *settings, "batch_sizes=[8,2]", "output=sweep.png").rows
     assert [(row["batch_size"], row["unit"]) for row in rows] == [(2, "samples/s"), (8, "samples/s")]
     assert 0 < rows[0]["data_wait_share"] < 1 and os.listdir() == ["sweep.png"]
+    assert 0 <= rows[0]["run_memory_mb"] < rows[0]["peak_memory_mb"] - 100  # torch alone takes more
+
+
+def test_bench_of_a_checkpoint(cli, classifier, reviews):
+    cli("export", f"checkpoint={classifier.folder}", "format=onnx", "output=model.onnx")
+    job = ["bench", "checkpoint=model.onnx", "quick=true"]
+    outcome = cli(*job, f"input={reviews}", "data.text_column=text", "batch_sizes=[4,1]", "output=plot.png")
+    figures = {row["case"].removeprefix("info_"): row["ours"] for row in outcome.rows}
+    assert list(figures) == ["cold_start", "latency_median", "latency_p95", "batch1", "batch4"]
+    assert min(figures.values()) > 0 and outcome.rows[-1]["peak_memory_mb"] > 10
+    assert "95th percentile" in outcome.err and os.path.exists("plot.png")
+    assert "Give input=" in cli(*job, expect=2).err
+    assert "no.csv" in cli(*job, "input=no.csv", expect=2).err
+    assert "goes with checkpoint=" in cli("bench", f"input={reviews}", expect=2).err

@@ -46,4 +46,4 @@ class HubPredictor(TransformerPredictor):
                 **huggingface.tokenizer_config(tokenizer.max_length, tokenizer.truncation, segmented),
             },
         }
-        huggingface.write_export(output, files)
+        huggingface.write_export(output, files, self.card)

@@ -31,4 +31,5 @@ class XLNetPredictor(TransformerPredictor):
         """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""
         self._require_head()
         weights = self.calibrated_weights(self.network, "output")
-        write_export(output, exported_files(self.network, weights, self.tokenizer, self.card.arguments))
+        files = exported_files(self.network, weights, self.tokenizer, self.card.arguments)
+        write_export(output, files, self.card)

@@ -2,8 +2,8 @@
 
     Y = A [(G g G^T) * (B d B^T)] A^T
 
-Here g is a kernel, d a 6 by 6 tile of the input, and Y the 4 by 4 outputs at its centre. Summed over the input
-channels, the 36 products are matrix products. `F.conv2d` is the plain twin.
+Here g is a kernel, d a 6 by 6 tile of the input, and Y the 4 by 4 outputs at its centre. Summed over the
+input channels, the 36 products are matrix products. `F.conv2d` is the plain twin.
 """
 
 import math

@@ -152,9 +152,7 @@ def test_onnx_matches_at_any_batch_size_and_length(cli, tmp_path, arguments):
     cli("export", f"checkpoint={tmp_path / 'model'}", "format=onnx", f"output={tmp_path / 'm.onnx'}")
     model, session = lightning_lm.load(tmp_path / "model"), runtime.InferenceSession(tmp_path / "m.onnx")
     for texts in (TEXTS, TEXTS[:1]):
-        (got,) = session.run(
-            None, {name: value.long().numpy() for name, value in model.encode(texts).items()}
-        )
+        (got,) = session.run(None, {name: value.numpy() for name, value in model.encode(texts).items()})
         wanted = [
             list(p.probabilities.values()) if p.probabilities else [p.prediction]
             for p in model.predict(texts)

@@ -12,10 +12,10 @@ import torch
 from lightning_lm import MLSTMClassifier, TextClassificationData
 from lightning_lm.models.mlstm import sampling
 from lightning_lm.models.mlstm.network import ClassifierConfig, ClassifierNetwork, pad_bytes
-from lightning_lm.models.mlstm.onnx_export import write_onnx
+from lightning_lm.models.mlstm.predictor import ClassifierPredictor
 from lightning_lm.models.mlstm.unit_losses import FULL_CELL, unit_losses
 from lightning_lm.models.mlstm.words import DAMPING, MULTIPLIERS, PAIR_MULTIPLIER, PRIME, SPAN
-from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.store.card import Card
 
 TEXTS = [b"\nNot GOOD, not good: incomprehensibilities \xf0\x9f\x98\x80 4/5", b"\n", b"\nA dull film"]
 
@@ -58,7 +58,8 @@ def test_the_bag_stays_only_with_its_labels(tmp_path, reviews):
 
 def test_onnx_finds_the_same_rows(network, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    write_onnx(network, Labels("multiclass", ["a", "b", "c"]), {}, tmp_path / "m.onnx")
+    card = Card("mlstm_classifier", {"labels": ["a", "b", "c"], "task": "multiclass"})
+    ClassifierPredictor(network, card).export("onnx", tmp_path / "m.onnx")
     for batch in map(pad_bytes, (TEXTS, TEXTS[1:2])):
         inputs = {name: value.long().numpy() for name, value in batch.items()}
         (got,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, inputs)

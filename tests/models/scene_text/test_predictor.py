@@ -115,7 +115,7 @@ def test_int8_stays_close_and_is_made_once(make_predictor, draw, monkeypatch):
     images = to_batch([model.network.preprocess(draw(word)) for word in ("cab", "12", "d")])
     exact, rough = model.logits(images), model.logits(images, int8=True)
     assert 0 < (exact - rough).norm() < 0.1 * exact.norm()
-    monkeypatch.delattr("lightning_lm.models.scene_text.runtime._quantize")
+    monkeypatch.delattr("lightning_lm.models.scene_text.predictor.quantized")
     torch.testing.assert_close(
         make_predictor(width=32).logits(images[1:], int8=True), rough[1:], atol=0.05, rtol=0
     )

@@ -216,6 +216,6 @@ def test_a_new_charset_and_size_keep_what_was_learned(tmp_path, head):
 
 def test_the_suite_runs(cli):
     rows = cli("bench", "suite=scene_text", "quick=true", "cases=train").rows
-    rows += cli("bench", "suite=scene_text", "quick=true", "cases=info").rows
-    assert [row["case"] for row in rows] == ["train_crnn", "train_trba", "info_fp32_crnn", "info_fp32_trba"]
+    rows += cli("bench", "suite=scene_text", "quick=true", "cases=infer_int8_crnn").rows
+    assert [row["case"] for row in rows] == ["train_crnn", "train_trba", "infer_int8_crnn"]
     assert all(row["ratio"] > 0 for row in rows)

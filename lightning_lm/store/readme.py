@@ -1,0 +1,96 @@
+"""A card as the README.md that the Hugging Face Hub shows and indexes."""
+
+import hashlib
+import html
+import re
+from typing import Any
+
+from lightning_lm.io import storage
+from lightning_lm.store.card import Card, dump_yaml
+
+README = "README.md"
+_SEAL = b"<!-- Written from the model's card. Once edited, this file is left alone. %s -->\n"
+#: The Hub's names for common licences. It refuses a name that it does not know.
+_LICENSES = {
+    *("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "gpl-3.0", "agpl-3.0", "mpl-2.0"),
+    *("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0"),
+}
+_PIPELINES = {
+    "scene_text": "image-to-text",
+    "text_detector": "object-detection",
+    "mlstm_lm": "text-generation",
+}
+_USAGE = {
+    "lightning-lm": 'import lightning_lm\n\nmodel = lightning_lm.load("hf:OWNER/NAME")  # or this folder',
+    "transformers": 'from transformers import pipeline\n\nmodel = pipeline("text-classification", "OWNER/NAME")',
+}
+
+
+def readme_for(card: Card, folder: storage.Location, library: str = "lightning-lm") -> dict[str, bytes]:
+    """The file to write into `folder`; none where a user has written or edited the one there."""
+    there = storage.join(folder, README)
+    if storage.exists(there):
+        content = storage.read_bytes(there)
+        if content != _sealed(content.rpartition(_SEAL[:20])[0]):
+            return {}
+    page = f"---\n{dump_yaml(_metadata(card, library))}---\n\n{_body(card, library)}\n\n"
+    return {README: _sealed(page.encode(errors="replace"))}
+
+
+def _sealed(page: bytes) -> bytes:
+    return page + _SEAL % hashlib.sha256(page).hexdigest()[:16].encode()
+
+
+def _scores(card: Card) -> dict[str, dict[str, float]]:
+    return {
+        str(entry.get("data")): {name: value for name, value in entry.items() if isinstance(value, float)}
+        for entry in card.scores
+        if any(isinstance(value, float) for value in entry.values())
+    }
+
+
+def _metadata(card: Card, library: str) -> dict[str, Any]:
+    pipeline = _PIPELINES.get(card.family, "feature-extraction")
+    if "labels" in card.arguments:
+        pipeline = "text-classification"
+    metadata: dict[str, Any] = {"library_name": library, "pipeline_tag": pipeline, "tags": [card.family]}
+    if card.license:
+        name = re.split("[,;]", str(card.license))[0].strip().lower().replace(" ", "-")
+        metadata["license"] = name if name in _LICENSES else "other"
+    results = [
+        {
+            "task": {"type": pipeline},
+            "dataset": {"name": data, "type": re.sub(r"[^a-z0-9]+", "_", data.lower())},
+            "metrics": [{"type": name, "value": value} for name, value in scores.items()],
+        }
+        for data, scores in _scores(card).items()
+    ]
+    if results:
+        metadata["model-index"] = [{"name": card.family, "results": results}]
+    return metadata
+
+
+def _literal(text: object) -> str:
+    """On one line, and with nothing that Markdown or HTML would act on."""
+    return re.sub(r"([\\`*_\[\]|#])", r"\\\1", html.escape(" ".join(str(text).split()), quote=False))
+
+
+def _body(card: Card, library: str) -> str:
+    rows = [
+        f"| {_literal(data)} | {_literal(name)} | {value:.4g} |"
+        for data, scores in _scores(card).items()
+        for name, value in scores.items()
+    ]
+    if rows:
+        rows[:0] = ["| Data | Metric | Score |", "| --- | --- | --- |"]
+    sections = {
+        "Use": f"```python\n{_USAGE[library]}\n```",
+        "Labels": ", ".join(map(_literal, card.arguments.get("labels") or ())),
+        "Scores": "\n".join(rows),
+        "Notes": "\n".join(f"- {_literal(note)}" for note in card.notes),
+        "Licence": _literal(card.license or "None is stated."),
+        "Data": _literal(card.data_credit or ""),
+    }
+    opening = [f"# A lightning-lm model of the family {_literal(card.family)}", _literal(card.description)]
+    parts = [*opening, *(f"## {title}\n\n{text}" for title, text in sections.items() if text)]
+    return "\n\n".join(filter(None, parts))

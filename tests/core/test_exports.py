@@ -1,0 +1,117 @@
+"""ONNX exports give their model's answers from raw input, without torch."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import lightning_lm
+from lightning_lm import MLSTMClassifier, UserError, XLNetClassifier
+
+onnx = pytest.importorskip("onnx")
+TESTS = Path(__file__).parents[1]
+STORED = TESTS / "formats"
+TEXTS = ["a fine film", "", "Où est le café? " * 9, "dull 😀", "x"]
+CLASSIFIERS = {
+    "mlstm": "mlstm-sentiment-general",
+    "xlnet": "xlnet-small-imdb",
+    "hub_encoder": STORED / "1/text_classifier",
+    "tfidf": STORED / "1-linear/tfidf",
+    "few_shot": STORED / "1-linear/few_shot",
+}
+WITHOUT_TORCH = """
+import json, sys
+from lightning_lm.cli.main import main
+assert main(["predict", *sys.argv[1:]]) == 0 and not {"torch", "lightning", "transformers"} & set(sys.modules)
+"""
+
+
+def predict_without_torch(*arguments):
+    done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def shares(results):
+    return [list(result.probabilities.values()) for result in results if not result.error]
+
+
+@pytest.mark.parametrize("family", CLASSIFIERS)
+def test_a_classifier(family, tmp_path):
+    model, path = lightning_lm.load(CLASSIFIERS[family]), tmp_path / "model.onnx"
+    model.export("onnx", path)
+    export, wanted = lightning_lm.load(path), model.predict(TEXTS)
+    assert export.card.scores == model.card.scores and export.predict(TEXTS)[1].error
+    np.testing.assert_allclose(shares(export.predict(TEXTS)), shares(wanted), atol=1e-4)
+    rough = shares(export.predict(TEXTS, int8=True))
+    np.testing.assert_allclose(rough, shares(wanted), atol=0.05)
+    np.testing.assert_allclose(shares(export.predict(TEXTS[:1], int8=True)), rough[:1], atol=5e-3)
+    (row,) = predict_without_torch(f"checkpoint={path}", f"text={TEXTS[0]}")
+    assert row["probabilities"] == pytest.approx(wanted[0].probabilities, abs=1e-4)
+
+
+def test_a_whole_picture(tmp_path):
+    reader, picture = lightning_lm.load("scene-text-base"), TESTS / "pictures/screenshot.png"
+    reader.export("onnx", tmp_path / "reader.onnx")
+    lightning_lm.load("text-detector-small").export("onnx", tmp_path / "finder.onnx")
+    wanted, job = reader.predict(picture, detect=True), f"checkpoint={tmp_path}/reader.onnx"
+    rows = predict_without_torch(job, f"detector={tmp_path}/finder.onnx", f"input={picture}")
+    assert [row["prediction"] for row in rows] == [line.prediction for line in wanted]
+    boxes = [line.box for line in wanted]
+    np.testing.assert_allclose([row["box"] for row in rows], boxes, atol=0.5)
+
+    rough = lightning_lm.load(tmp_path / "finder.onnx").predict(picture, int8=True)
+    np.testing.assert_allclose([line.box for line in rough], boxes, atol=4)
+    line = Image.open(TESTS / "pictures/line.png")
+    (rough,) = lightning_lm.load(tmp_path / "reader.onnx").predict(line, int8=True)
+    assert rough.prediction == reader.predict(line)[0].prediction
+
+
+class Sharper(XLNetClassifier):
+    def forward(self, batch):
+        return super().forward(batch) * 30 + torch.tensor([1.0, 0.0])
+
+
+class Flipped(MLSTMClassifier):
+    def forward(self, batch):
+        return -super().forward(batch)
+
+
+def test_a_forward_of_ones_own_is_exported_or_refused(tmp_path):
+    model = lightning_lm.load(STORED / "1/xlnet", model_class=Sharper)
+    model.export("onnx", tmp_path / "own.onnx")
+    got = shares(lightning_lm.load(tmp_path / "own.onnx").predict(TEXTS))
+    np.testing.assert_allclose(got, shares(model.predict(TEXTS)), atol=1e-4)
+    assert not np.allclose(got, shares(lightning_lm.load(STORED / "1/xlnet").predict(TEXTS)), atol=0.05)
+    with pytest.raises(UserError, match="Flipped has its own forward"):
+        lightning_lm.load("mlstm-sentiment", model_class=Flipped).export("onnx", tmp_path / "no.onnx")
+    assert not (tmp_path / "no.onnx").exists()
+
+
+def test_a_graph_that_differs_from_its_model_is_not_kept(tmp_path):
+    model = lightning_lm.load("mlstm-sentiment")
+    model.network.register_forward_hook(lambda _, inputs, logits: -logits)
+    with pytest.raises(UserError, match="does not give the model's results"):
+        model.export("onnx", tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_an_export_cannot_do_is_said(cli, reviews):
+    cli("export", "checkpoint=mlstm-sentiment", "format=onnx", "output=exact.onnx")
+    cli("export", "checkpoint=mlstm-sentiment", "format=onnx", "output=small.onnx", "int8=true")
+    assert Path("small.onnx").stat().st_size < 0.5 * Path("exact.onnx").stat().st_size
+    job = "checkpoint=small.onnx"
+    assert cli("predict", job, "text=Worth every minute.").json["prediction"] == "positive"
+    assert "can only predict" in cli("evaluate", job, f"data.test={reviews}", expect=2).err
+    assert "An export cannot generate" in cli("generate", job, expect=2).err
+    assert "runs as it is" in cli("predict", job, "text=a", "hardware.precision=bf16", expect=2).err
+    Path("cut.onnx").write_bytes(Path("small.onnx").read_bytes()[:5000])
+    assert "cut.onnx is damaged" in cli("predict", "checkpoint=cut.onnx", "text=a", expect=2).err
+    shutil.copy("small.onnx", "a copy.ONNX")
+    assert lightning_lm.load("a copy.ONNX").card.family == "mlstm_classifier"

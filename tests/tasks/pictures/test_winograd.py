@@ -1,0 +1,16 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lightning_lm.tasks.pictures import winograd
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 4, 26), (1, 3, 8, 8), (3, 4, 5, 7), (2, 2, 1, 1)])
+def test_it_is_the_plain_convolution_in_float64(shape):
+    torch.manual_seed(0)
+    inputs = [torch.randn(size, requires_grad=True) for size in (shape, (6, shape[1], 3, 3), (6,))]
+    ours, exact = winograd.conv2d(*inputs), F.conv2d(*(each.double() for each in inputs), padding=1).float()
+    torch.testing.assert_close(ours, exact, atol=2e-4, rtol=0)
+    weights = torch.randn_like(exact)
+    gradients = (torch.autograd.grad(each, inputs, weights) for each in (ours, exact))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
