@@ -140,7 +140,7 @@ def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
 
 
 def _predicting(settings: Settings, texts: list[str]) -> Iterator[Result]:
-    """From texts to probabilities. The peer's batches are sorted by length, in the size that suits it best."""
+    """From texts to probabilities. The peer's batches are sorted by length, and of its best size."""
     model: Any = load("mlstm-sentiment-general")
     session = stock_session(model.exported().graph.content)
 

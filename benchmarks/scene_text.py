@@ -1,6 +1,6 @@
 """`bench suite=scene_text`: full-size CRNN and TRBA against the original's design, at batch 32.
 
-The peer reads through ONNX Runtime, at the same precision as ours, and trains eagerly with torch's fused Adam.
+The peer reads through ONNX Runtime at our precision, and trains eagerly with torch's fused Adam.
 Both sides have the same random weights. So attention seldom meets its end token, and gains nothing here
 from stopping early.
 """

@@ -45,6 +45,8 @@ def run_command(cli, line):
 
 
 def shrunk(arguments):
+    if arguments[0] == "bench" and arguments[1].startswith("checkpoint="):
+        return [*arguments, "quick=true"]
     if arguments[0] not in ("train", "bench") or any(word.startswith("resume=") for word in arguments):
         return [word.replace("=600", "=3") for word in arguments]
     given = dict(word.partition("=")[::2] for word in arguments)

@@ -22,7 +22,7 @@ _PIPELINES = {
 }
 _USAGE = {
     "lightning-lm": 'import lightning_lm\n\nmodel = lightning_lm.load("hf:OWNER/NAME")  # or this folder',
-    "transformers": 'from transformers import pipeline\n\nmodel = pipeline("text-classification", "OWNER/NAME")',
+    "transformers": 'from transformers import pipeline\n\nmodel = pipeline(model="OWNER/NAME")',
 }
 
 
