@@ -75,9 +75,8 @@ def _inference(
     onnx, inputs = import_extra("onnx", "onnx"), pixels(images)
     with quiet():
         file = io.BytesIO()
-        torch.onnx.export(
-            peer.eval(), (torch.from_numpy(inputs),), file, input_names=["images"], dynamo=False
-        )  # type: ignore[arg-type]
+        example = (torch.from_numpy(inputs),)
+        torch.onnx.export(peer.eval(), example, file, input_names=["images"], dynamo=False)  # type: ignore[arg-type]
     model, graph = SceneTextPredictor(ours.fold_norms(), Card("scene_text")), file.getvalue()
     work: dict[str, Any] = {f"info_torch_{name}": partial(model.predict, images)}
     if settings.wants(f"infer_fp32_{name}"):

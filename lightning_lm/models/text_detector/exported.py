@@ -26,5 +26,5 @@ class ExportedDetector(LineFinder, Exported):
     def quantize(self, model: Any) -> Any:
         """Calibrated on synthetic pages, which are the same on every machine."""
         text = SyntheticText(Charset(PRINTABLE), 32, "RGB", bundled_fonts(), manual_words(), bool)
-        pages = (draw_page(text, (256, 256), random.Random(seed)) for seed in range(CALIBRATION_PAGES))
+        pages = (draw_page(text, (256, 256), random.Random(seed), False) for seed in range(CALIBRATION_PAGES))
         return with_int8_convolutions(model, (scaled_batch([np.asarray(page.image)]) for page in pages))

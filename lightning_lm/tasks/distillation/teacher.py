@@ -17,13 +17,9 @@ from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.predictor import (
-    Text,
-    TextClassifierPredictor,
-    TextPredictor,
-    text_length,
-)
+from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
+from lightning_lm.tasks.classification.texts import Text, text_length
 
 log = logging.getLogger(__name__)
 #: Rows in one file of the cache. An interruption loses at most that many.
