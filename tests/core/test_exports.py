@@ -102,7 +102,8 @@ def test_a_graph_that_differs_from_its_model_is_not_kept(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_what_an_export_cannot_do_is_said(cli, reviews):
+def test_what_an_export_cannot_do_is_said(cli, reviews, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     cli("export", "checkpoint=mlstm-sentiment", "format=onnx", "output=exact.onnx")
     cli("export", "checkpoint=mlstm-sentiment", "format=onnx", "output=small.onnx", "int8=true")
     assert Path("small.onnx").stat().st_size < 0.6 * Path("exact.onnx").stat().st_size

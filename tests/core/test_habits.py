@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -247,7 +248,10 @@ def test_what_a_spawned_worker_gets_can_be_pickled(family, monkeypatch):
     for loader in (data.train_dataloader(), data.val_dataloader()):
         if loader.num_workers:
             dataset, collate = pickle.loads(pickle.dumps((loader.dataset, loader.collate_fn)))
-            assert str(collate(dataset[0])) == str(loader.dataset[0])
+            ours, theirs = (
+                re.sub(r" at 0x\w+", "", str(b)) for b in (collate(dataset[0]), loader.dataset[0])
+            )
+            assert ours == theirs
 
 
 @over(["mlstm_lm"])

@@ -49,7 +49,13 @@ def test_few_shot_needs_no_validation_rows_and_keeps_its_encoder(few_shot):
     shares = metrics["feature_shares"]
     assert shares["tfidf"] + shares["form"] > 0.8  # the encoder is all but untrained
     assert [result.prediction for result in model.predict(NEW)] == list(TOPICS)
-    assert set(os.listdir(few_shot.model)) == {"card.yaml", "model.safetensors", "terms.json", "encoder.zip"}
+    assert set(os.listdir(few_shot.model)) == {
+        "README.md",
+        "card.yaml",
+        "model.safetensors",
+        "terms.json",
+        "encoder.zip",
+    }
     np.testing.assert_array_equal(model.embed(NEW), lightning_lm.load(STORED / "xlnet").embed(NEW))
 
 

@@ -23,7 +23,11 @@ def corpus(tmp_path):
 def batches(corpus, rank=0, world_size=1, accumulation=1, epoch=0, **options):
     data = LanguageModelData(corpus, **options)
     data.trainer = SimpleNamespace(
-        global_rank=rank, world_size=world_size, accumulate_grad_batches=accumulation, training=False
+        global_rank=rank,
+        world_size=world_size,
+        accumulate_grad_batches=accumulation,
+        training=False,
+        accelerator=None,
     )
     loader = data.train_dataloader()
     loader.sampler.set_epoch(epoch)

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ def test_the_originals_outputs(shared, name):
     if "RCNN" not in name:
         baseline = Baseline(ALPHANUMERIC, trba="TPS" in name, channels=64, hidden=32).eval()
         baseline.load_state_dict({k[7:]: v for k, v in torch.load(folder / f"{name}.pth").items()})
-        assert [text for text, _ in baseline.read(list(map(read_image, paths)))] == [
+        eager = SimpleNamespace(run=lambda _, inputs: [baseline(torch.from_numpy(inputs["images"])).numpy()])
+        assert [text for text, _ in baseline.read(list(map(read_image, paths)), eager)] == [
             r["text"] for r in expected
         ]
 
