@@ -13,7 +13,7 @@ SIMULATED = $(if $(filter torch==2.13.0,$(TORCH)),$(wildcard $(SIMULATOR)/build.
 # Modules are compiled when first imported, which saves minutes over compiling every one at installation.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-main test-ray test-simulated test-triton test-oldest test-xla gpu-report lint docs
+.PHONY: quickstart test test-main test-ray test-slow test-simulated test-triton test-oldest test-xla gpu-report lint docs
 
 quickstart: $(VENV)/.installed
 	$(BIN)/python examples/zoo_tour.py runs/tour
@@ -27,10 +27,14 @@ test: $(VENV)/.installed-dev
 # Each worker starts on one half of the tests, so a folder's fixtures and kernels are mostly built by one
 # worker only. The first to finish takes over tests from the other.
 test-main: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not ray and not wandb$(if $(SIMULATED), and not gpu)" --junitxml $(REPORTS)/main.xml
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not ray and not wandb$(if $(SIMULATED), and not gpu)" --junitxml $(REPORTS)/main.xml
 
 test-ray: $(VENV)/.installed-dev
-	$(LOOPBACK_ONLY) $(BIN)/pytest -m "ray or wandb" --junitxml $(REPORTS)/ray.xml
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m "(ray or wandb) and not slow" --junitxml $(REPORTS)/ray.xml
+
+# These would take `make test` past 20 minutes on two cores.
+test-slow: $(VENV)/.installed-dev
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m slow
 
 # Every process loads the device as it starts, and so does each rank that a test launches.
 test-simulated: $(VENV)/.installed-dev

@@ -1,4 +1,5 @@
 import csv
+import gc
 import importlib.util
 import io
 import json
@@ -17,6 +18,8 @@ for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 # Each session has a cache of its own, in which numba would compile everything again.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).resolve().parents[1] / "build" / "numba"))
+# With torch and Lightning loaded, the collector has a million objects to walk each time.
+gc.set_threshold(50_000)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

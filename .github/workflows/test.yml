@@ -24,3 +24,4 @@ jobs:
       - name: Allow the network namespace that Ray's tests need
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test
+      - run: make test-slow

@@ -107,9 +107,11 @@ FAMILIES = {
 }
 
 
-def register_family(name: str, *, module: Any, predictor: Any, data: Any, convert: Any = None) -> None:
+def register_family(
+    name: str, *, module: Any, predictor: Any, data: Any, convert: Any = None, exported: Any = None
+) -> None:
     """Add a family, so that its model folders load. Parts are objects or `module:name` strings."""
-    family = Family(module, predictor, data, convert)
+    family = Family(module, predictor, data, convert, exported)
     if FAMILIES.setdefault(name, family) != family:
         raise UserError(f"The family '{name}' is already registered. Choose another name.")
 

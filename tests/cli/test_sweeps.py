@@ -161,6 +161,7 @@ def test_scores_from_cross_validation_rank_a_sweep(cli, reviews):
     assert "Did you mean 'loss'" in cli(*command, "monitor=los", "monitor_mode=min", expect=2).err
 
 
+@pytest.mark.slow
 def test_optuna_with_the_joblib_launcher(cli, capfd):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     from joblib.externals.loky import get_reusable_executor
@@ -223,6 +224,7 @@ def test_any_quoted_path_is_one_choice(paths):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in bundled("conf").glob("experiment/*.yaml")))
+@pytest.mark.slow
 def test_the_example_experiments_run(cli, reviews, language_model, name):
     fewer = {
         "lr_and_seeds": [

@@ -255,6 +255,7 @@ def test_what_a_spawned_worker_gets_can_be_pickled(family, monkeypatch):
 
 
 @over(["mlstm_lm"])
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_run(family):
     def run(**options):
         torch.manual_seed(0)

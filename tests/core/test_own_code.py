@@ -244,11 +244,12 @@ def test_lightning_cli_starts_from_the_zoo(reviews, monkeypatch):
     changed = [
         n for n, start in open_model("mlstm-sentiment").weights.items() if not tuned[n].equal(start.float())
     ]
-    assert changed == ["network.head.0.bias", "network.head.0.weight"]
+    assert sorted(changed) == ["network.head.0.bias", "network.head.0.weight"]
     (checkpoint,) = Path("lightning_logs").rglob("*.ckpt")
     assert lightning_lm.load(checkpoint).predict("Superb.")[0].prediction == "positive"
 
 
+@pytest.mark.slow
 def test_our_data_under_the_strategys_global_batch_and_in_memory_on_two_ranks():
     Path("main.py").write_text(
         """

@@ -49,6 +49,7 @@ def scenario(snapshot):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_job_runs_on_a_cluster_with_a_token_and_ends_when_a_link_is_cut(guard_log, tmp_path):
     probe = "ip link add one type veth peer name two && ip link add hub type bridge"
     if sys.platform != "linux" or subprocess.run([*walled_cluster.WALLS, "sh", "-c", probe]).returncode:

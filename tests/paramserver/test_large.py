@@ -145,7 +145,7 @@ def test_a_model_folder_in_parts_can_be_moved_replaced_and_checked(all_large, mo
 
     monkeypatch.delenv("LIGHTNING_LM_LARGE_MB")
     module.save_pretrained(folder)
-    assert sorted(path.name for path in folder.iterdir()) == ["card.yaml", "model.safetensors"]
+    assert sorted(path.name for path in folder.iterdir()) == ["README.md", "card.yaml", "model.safetensors"]
 
 
 def test_an_index_names_only_its_own_files_and_fits_its_table(tmp_path):

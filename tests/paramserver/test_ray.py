@@ -122,6 +122,7 @@ def test_after_a_worker_is_killed_the_job_goes_on_from_its_snapshot(private_ray,
             server.run(lambda worker, table: [1 / (1 - worker.rank), count_for_ever(worker, table)], table)
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_no_file_behind(guard_log, survivors, tmp_path):
     code = """if True:
         from lightning_lm.paramserver import ParameterServer, Table

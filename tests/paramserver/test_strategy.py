@@ -185,6 +185,7 @@ def test_a_module_that_owns_tables_trains_and_resumes_in_one_process(cli):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_the_mlstm_ends_as_one_process_does_with_the_same_global_batch(cli, warm):
     job = ["train", *TINY, "data.batch_size=4", "global_batch_size=8", "trainer.max_steps=12"]
     alone, shared = (cli(*job, f"hardware={name}").json for name in ("cpu", "param_server"))
@@ -216,6 +217,7 @@ def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_large_tables_stay_off_the_caller_and_a_job_that_loses_a_shard_goes_on(cli, warm, monkeypatch):
     job = ["train", *COUNTER, "global_batch_size=40", "hardware=param_server"]
     unbroken = cli(*job, "output_dir=unbroken").json

@@ -175,6 +175,7 @@ def test_slices_go_round_from_a_place_of_each_workers_own(pair):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_worker_trains_a_model_ten_times_its_memory_budget(_ray_server):
     def job(worker, table):
         sweep(worker, Table(2, 500))  # loads the kernels

@@ -19,12 +19,15 @@ TINY += ["data.split=[0.999,0.001]", "trainer.enable_progress_bar=false"]
 GPU_HARDWARE = ["gpu", "gpu_fp16", "gpu_bf16", "multi_gpu"]
 
 
-def test_every_recipe_composes_with_every_hardware_and_neither_sets_the_others_keys():
+@pytest.mark.parametrize("pairs", ["some", pytest.param("all", marks=pytest.mark.slow)])
+def test_every_recipe_composes_with_every_hardware_and_neither_sets_the_others_keys(pairs):
     recipes, hardwares = group_options("recipe"), group_options("hardware")
     assert "mlstm_lm_large_batch" in recipes
     assert {"auto", "cpu", "cpu_ddp", "cpu_fp16", "multi_node", *GPU_HARDWARE} <= set(hardwares)
     learned, where = {}, {}
     for recipe, hardware in itertools.product(recipes, hardwares):
+        if pairs == "some" and recipe != "mlstm_lm" and hardware not in ("cpu", "multi_gpu"):
+            continue
         config = compose("train", [f"recipe={recipe}", f"hardware={hardware}"]).config
         node = config.pop("hardware")
         for key in ("accelerator", "precision"):  # a teacher runs where its student does

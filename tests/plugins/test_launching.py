@@ -75,6 +75,7 @@ def torchrun(*arguments):
     run.main(["--nproc-per-node=2", *address, "--start-method=fork", "--run-path", "command.py", *arguments])
 
 
+@pytest.mark.slow
 def test_a_sweep_under_torchrun(on_ranks, alone):
     arguments = [*JOB, "hardware=cpu_ddp", WITNESS, "optimizer.lr=0.002,0.0005", "--multirun"]
     on_ranks(torchrun, *arguments, world_size=1, variables=lambda _: {})

@@ -39,7 +39,7 @@ def test_odd_labels_and_half_weights_survive(tmp_path):
     labels = ["no", "007", "${x}", "a\x85b", "null"]
     module = MLSTMClassifier(4, labels=labels)
     module.save_pretrained(tmp_path, dtype=torch.float16)
-    assert sorted(os.listdir(tmp_path)) == ["card.yaml", "model.safetensors"]
+    assert sorted(os.listdir(tmp_path)) == ["README.md", "card.yaml", "model.safetensors"]
     assert list(lightning_lm.load(tmp_path, dtype="float64").predict("x")[0].probabilities) == labels
     torch.testing.assert_close(
         MLSTMClassifier.from_pretrained(tmp_path).state_dict(), module.state_dict(), atol=2e-3, rtol=0

@@ -122,6 +122,7 @@ def test_mistakes_are_named(starts, start, arguments, message):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_two_workers_fine_tune_ngrams(cli, starts, tmp_path):
     texts = [line.replace("violiny", "cello") for line in lines(["s", "er", "y"])]
     (path := tmp_path / "more.txt").write_text("\n".join(texts))

@@ -161,7 +161,9 @@ def test_mistakes_are_named(cli, small, tmp_path, override, message):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize(("recipe", "staleness"), [("word2vec", 1), ("multisense", 0)])
+@pytest.mark.parametrize(
+    ("recipe", "staleness"), [("word2vec", 1), pytest.param("multisense", 0, marks=pytest.mark.slow)]
+)
 def test_two_workers(cli, small, tmp_path, recipe, staleness):
     hardware = ["hardware=param_server", f"hardware.strategy.staleness={staleness}"]
     metrics = cli("train", f"recipe={recipe}", *hardware, *small, f"output_dir={tmp_path}").json

@@ -29,6 +29,7 @@ def test_a_streamed_model_gives_what_the_whole_one_gives(cli, topic_run, planted
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_workers_store_their_own_topics(cli, planted, tmp_path, monkeypatch):
     job = ["recipe=lda", "hardware=param_server", f"data.train={planted}", "model.num_topics=4"]
     job += ["data.batch_size=1500", "trainer.max_epochs=3", "hardware.strategy.staleness=0"]

@@ -65,8 +65,15 @@ def test_the_recipe_learns_and_every_verb_takes_its_run(cli, make_set, tmp_path)
     assert "gone.png" in cli("predict", f"checkpoint={run}", f"input={other}").rows[2]["error"]
 
 
-@pytest.mark.parametrize("hardware", ["cpu_fp16", "cpu_ddp"])
-@pytest.mark.parametrize("recipe", ["scene_text", "scene_text_trba"])
+@pytest.mark.parametrize(
+    ("recipe", "hardware"),
+    [
+        ("scene_text", "cpu_fp16"),
+        ("scene_text", "cpu_ddp"),
+        ("scene_text_trba", "cpu_fp16"),
+        pytest.param("scene_text_trba", "cpu_ddp", marks=pytest.mark.slow),
+    ],
+)
 def test_adam_trains_in_fp16_and_on_two_processes(cli, make_set, tmp_path, recipe, hardware):
     words = make_set(words=["ab", "dc", "cab"])
     data = [f"data.train={words}", f"data.val={words}", "data.augment=false", "data.batch_size=3"]

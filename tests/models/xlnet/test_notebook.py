@@ -34,6 +34,7 @@ def test_the_install_cell_takes_a_url_a_folder_or_an_upload(project, wanted, tmp
     assert f'"{wanted}"' in command.format(**names) and Path(WHEEL).exists() == (not project)
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_both_tasks_and_resumes_in_a_bucket(start, opinions, bucket, tmp_path):
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     nbformat.validate(notebook)
