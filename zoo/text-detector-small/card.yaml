@@ -1,0 +1,52 @@
+format_version: 1
+family: text_detector
+arguments:
+  channels: 32
+  onnx: null
+  recognizer: scene-text-base
+task: text detection
+description: Finds the lines of text in a photograph, a screenshot or a scan. Trained on photographs, and as much
+  on synthetic pages, screens and signs.
+files:
+  model.safetensors:
+    sha256: 657a3fa33d0f80ad163320e38d87e43eae9c4a37970e17dc4f43eaf33c9513d5
+    size: 1844704
+scores:
+- data: IC03 photographs
+  detection_f1: 0.7729
+  word_f1: 0.8638
+  word_precision: 0.9487
+  word_recall: 0.7929
+  pictures: 38
+  command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/ic03_test.parquet
+- data: Total-Text photographs
+  detection_f1: 0.5789
+  word_f1: 0.5758
+  word_precision: 0.7692
+  word_recall: 0.4601
+  pictures: 98
+  command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
+- data: Drawn pages and screens
+  detection_f1: 0.9481
+  word_f1: 0.9688
+  word_precision: 0.9786
+  word_recall: 0.9591
+  pictures: 30
+  command: lightning-lm evaluate checkpoint=text-detector-small data.test=drawn/pages
+license: Apache-2.0; the data has its own terms
+data_credit: 559 training photographs of Total-Text. Total-Text (Ch'ng and Chan, 2017) is under BSD-3, and its authors
+  ask to be contacted about commercial use. Many of them seem to be from the web, and their terms are unchecked.
+  Synthetic text is from Wikipedia (CC BY-SA), in the Debian fonts that examples/fonts.txt pins. The scores also
+  use IC03 (Lucas et al., 2003).
+command: lightning-lm train recipe=text_detector hardware=cpu hardware.threads=1 data.train=data/photos/totaltext_train.parquet
+  'data.split=[15,1]' data.synthetic=0.5 data.fonts=fonts/train data.words=data/wiki/enwiki2015_17m.txt.gz checkpointing.every_steps=250
+  hardware.precision=bf16
+training_time: 31 minutes of one core of an AMD EPYC (Zen 5)
+notes:
+- The word scores are end to end, with scene-text-base. Neither F1 is that of the ICDAR competitions.
+- Read end to end, about half of the words in the Total-Text photographs are missed. Its boxes are straight, so
+  a strongly curved line is cut out with its bend.
+- It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high.
+- The weights are those of step 5,000 of 5,500, which scored best on the held-out photographs.
+- '`examples/fetch_fonts.py fonts` makes fonts/, and `examples/drawn_text.py fonts/test data/imdb/test.jsonl.gz
+  data/photos/totaltext_test.parquet drawn` makes drawn/.'
