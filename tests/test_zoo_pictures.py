@@ -58,7 +58,7 @@ def test_patches_with_no_text_give_none(base):
 
 def test_marks_are_scored_and_boxes_drawn(cli, tmp_path):
     notice("Keep left", "Mind the step").save(tmp_path / "a.png")
-    (tmp_path / "gt_a.txt").write_text("28,28,152,60,Keep left\n28,88,220,120,Mind the gap\n")
+    (tmp_path / "gt_a.txt").write_text('28,28,152,60,"Keep left"\n28,88,220,120,"Mind the gap"\n')
     job = ["checkpoint=scene-text-base", "detect=true"]
     scores = cli("evaluate", *job, f"data.test={tmp_path}").json
     assert scores["detection_f1"] == 1 and scores["word_f1"] == pytest.approx(4 / 5)

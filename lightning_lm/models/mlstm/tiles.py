@@ -86,9 +86,10 @@ _full, _four, _two, _one = map(_tile, (ROWS, 4, 2, 1))
 
 
 @njit(nogil=True)
-def _panels(x: Any, panels: Any, scale: Any, out: Any) -> None:
+def _panels(x: Any, panels: Any, scale: Any, out: Any, backwards: bool) -> None:
     rows, columns, flat = len(x), len(scale), out.ravel()
-    for number in range(len(panels)):
+    for place in range(len(panels)):
+        number = len(panels) - 1 - place if backwards else place
         panel, own, row = panels[number], scale[number * PANEL :], 0
         while row < rows:
             left, target = rows - row, flat[row * columns + number * PANEL :]
@@ -107,10 +108,13 @@ def _panels(x: Any, panels: Any, scale: Any, out: Any) -> None:
 
 
 @njit(nogil=True)
-def product(x: Any, weight: Any, out: Any) -> None:
-    """out = (x @ W.T) * scale, where `weight` is (*packed(W), scale). K is a multiple of 4."""
+def product(x: Any, weight: Any, out: Any, backwards: bool = False) -> None:
+    """out = (x @ W.T) * scale, where `weight` is (*packed(W), scale). K is a multiple of 4.
+
+    Going `backwards` at every second call starts on the panels that are still in the cache.
+    """
     wide, narrow, scale = weight
     if len(x) <= ROWS and len(narrow):  # Few rows wait for memory, and not for the arithmetic.
-        _panels(x, narrow, scale, out)
+        _panels(x, narrow, scale, out, backwards)
     else:
-        _panels(x, wide, scale, out)
+        _panels(x, wide, scale, out, backwards)

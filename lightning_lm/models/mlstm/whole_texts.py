@@ -58,9 +58,9 @@ def _read(weights: Any, ids: Any, lengths: Any, totals: Any, pools_c: bool) -> N
         while lengths[live - 1] <= step:
             live -= 1
         h, c = totals[0][:live], totals[1][:live]
-        product(h, to_factor, u)
+        product(h, to_factor, u, step % 2 == 1)
         mix_step(u[:live], factor_table, ids[step], m)
-        product(m[:live], to_gates, z)
+        product(m[:live], to_gates, z, step % 2 == 1)
         for row in range(live):  # one at a time, so that its gates stay in the first cache
             for j in range(units):
                 before[0, j] = c[row, j]

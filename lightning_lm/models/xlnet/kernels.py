@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -20,6 +21,8 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], str, str]] = {
 }
 #: oneDNN generates code for each new shape, which a smaller layer does not repay.
 ONEDNN_WEIGHTS = 2**17
+#: Training multiplies by transposes. MKL does that faster than oneDNN, except on AMD's CPUs.
+ONEDNN_TRAINING = get_host_cpu_name().startswith("znver")
 
 
 def _eager_on_cpu(x: Tensor) -> bool:
@@ -63,8 +66,8 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         in_fp32 = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        large = self.weight.numel() >= ONEDNN_WEIGHTS
-        if not (in_fp32 and large and _eager_on_cpu(x) and has_onednn_linear()):
+        faster = self.weight.numel() >= ONEDNN_WEIGHTS and (ONEDNN_TRAINING or not torch.is_grad_enabled())
+        if not (in_fp32 and faster and _eager_on_cpu(x) and has_onednn_linear()):
             y = super().forward(x)
         elif torch.is_grad_enabled():
             y = _Linear.apply(x, self.weight, self.bias)
@@ -80,7 +83,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     levels = min(round(rate * 2**16), 2**16 - 1)
     kept = bits.view(torch.int16)[: x.numel()].view(x.shape) >= levels - 2**15
-    return (x * kept).mul_(2**16 / (2**16 - levels))
+    return (x * kept.view(torch.uint8)).mul_(2**16 / (2**16 - levels))  # bool is slower to widen
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float) -> Tensor:
