@@ -44,7 +44,7 @@ def run(settings: Settings) -> Iterator[Result]:
     images, texts = [image for image, _ in samples], [text for _, text in samples]
     for name in MODELS:
         rounds = 1 if settings.quick else 9 if name == "crnn" else 5
-        if settings.wants(f"infer_fp32_{name}", f"infer_int8_{name}", f"info_torch_{name}"):
+        if settings.wants(f"infer_fp32_{name}", f"infer_int8_{name}", f"info_export_{name}"):
             yield from _inference(name, *_pair(name, settings), images, rounds, settings)
         if settings.wants(f"train_{name}"):
             yield _training(name, *_pair(name, settings), images, texts, rounds)
@@ -78,9 +78,9 @@ def _inference(
         example = (torch.from_numpy(inputs),)
         torch.onnx.export(peer.eval(), example, file, input_names=["images"], dynamo=False)  # type: ignore[arg-type]
     model, graph = SceneTextPredictor(ours.fold_norms(), Card("scene_text")), file.getvalue()
-    work: dict[str, Any] = {f"info_torch_{name}": partial(model.predict, images)}
-    if settings.wants(f"infer_fp32_{name}"):
-        work[f"infer_fp32_{name}"] = partial(model.exported().predict, images)
+    work: dict[str, Any] = {f"infer_fp32_{name}": partial(model.predict, images)}
+    if settings.wants(f"info_export_{name}"):
+        work[f"info_export_{name}"] = partial(model.exported().predict, images)
     yield from _against(partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images))
     if settings.wants(f"infer_int8_{name}"):
         graph = with_int8_convolutions(onnx.load_from_string(graph), [inputs]).SerializeToString()
