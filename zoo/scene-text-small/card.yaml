@@ -24,12 +24,12 @@ files:
     size: 1551528
 scores:
 - data: IIIT5K
-  word_accuracy: 0.838
-  normalized_edit_distance: 0.9416
+  word_accuracy: 0.8443
+  normalized_edit_distance: 0.9425
   command: lightning-lm evaluate checkpoint=scene-text-small data.test=data/words/iiit5k_test
 - data: SVT
-  word_accuracy: 0.728
-  normalized_edit_distance: 0.8999
+  word_accuracy: 0.7249
+  normalized_edit_distance: 0.8995
   command: lightning-lm evaluate checkpoint=scene-text-small data.test=data/words/svt_test
 license: Apache-2.0; the data has its own terms
 data_credit: 'The training crops of IIIT5K (Mishra et al., 2012) and SVT (Wang et al., 2011), with the labels of

@@ -46,7 +46,8 @@ notes:
 - The word scores are end to end, with scene-text-base. Neither F1 is that of the ICDAR competitions.
 - Read end to end, about half of the words in the Total-Text photographs are missed. Its boxes are straight, so
   a strongly curved line is cut out with its bend.
-- It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high.
+- It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high, and a thin
+  character that stands alone, such as a 1 in a table, can be missed.
 - The weights are those of step 5,000 of 5,500, which scored best on the held-out photographs.
 - '`examples/fetch_fonts.py fonts` makes fonts/, and `examples/drawn_text.py fonts/test data/imdb/test.jsonl.gz
   data/photos/totaltext_test.parquet drawn` makes drawn/.'
