@@ -47,6 +47,12 @@ scores:
   neutral_share: 0.0275
   rows: 1821
   command: lightning-lm evaluate checkpoint=mlstm-sentiment-general data.test=data/sst/test.csv hardware.precision=bf16
+- data: IMDB
+  accuracy: 0.8927
+  calibration_error: 0.0258
+  neutral_share: 0.0003
+  rows: 25000
+  command: lightning-lm evaluate checkpoint=mlstm-sentiment-general data.test=data/imdb/test.jsonl.gz
 - data: Amazon
   accuracy: 0.8982
   calibration_error: 0.0095

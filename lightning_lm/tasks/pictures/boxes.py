@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
-from scipy.sparse.csgraph import connected_components
 
 WORD_GAP = 0.9  # Boxes that are further apart than this many heights are separate lines.
 PROSE = 10  # A column of prose has lines this many times as long as they are high.
@@ -73,6 +72,9 @@ def join_into_lines(boxes: Sequence[np.ndarray]) -> list[list[int]]:
     level = heights < 4 * widths  # not a line that runs upward
     follows = (gap > -taller) & (gap < WORD_GAP * taller) & (np.abs(offset) < 0.4 * taller)
     alike = (taller < 1.8 * shorter) & (along @ along.T > 0.96) & np.outer(level, level)
+    # SciPy takes a third of a second to import, which a reader of crops never needs.
+    from scipy.sparse.csgraph import connected_components
+
     count, labels = connected_components(follows & alike, directed=False)
     order = np.argsort(starts[:, 0], kind="stable")
     return [order[labels[order] == label].tolist() for label in range(count)]
