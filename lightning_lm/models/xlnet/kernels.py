@@ -21,8 +21,10 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], str, str]] = {
 }
 #: oneDNN generates code for each new shape, which a smaller layer does not repay.
 ONEDNN_WEIGHTS = 2**17
-#: Training multiplies by transposes. MKL does that faster than oneDNN, except on AMD's CPUs.
-ONEDNN_TRAINING = get_host_cpu_name().startswith("znver")
+#: Without AVX-512, MKL is the faster.
+ONEDNN_INFERENCE = torch.backends.cpu.get_cpu_capability() == "AVX512"
+#: Training multiplies by transposes. MKL does that faster too, except on AMD's CPUs, where it keeps to AVX2.
+ONEDNN_TRAINING = ONEDNN_INFERENCE and get_host_cpu_name().startswith("znver")
 
 
 def _eager_on_cpu(x: Tensor) -> bool:
@@ -53,7 +55,7 @@ class _Linear(torch.autograd.Function):
 
 
 class Dense(nn.Linear):
-    """A linear layer and its activation. In fp32 on a CPU, oneDNN beats the BLAS that torch would call."""
+    """A linear layer and its activation. In fp32 on some CPUs, oneDNN beats torch's BLAS."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, activation: str | None = None) -> None:
         super().__init__(inputs, outputs, bias)
@@ -66,7 +68,8 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         in_fp32 = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        faster = self.weight.numel() >= ONEDNN_WEIGHTS and (ONEDNN_TRAINING or not torch.is_grad_enabled())
+        faster = ONEDNN_TRAINING if torch.is_grad_enabled() else ONEDNN_INFERENCE
+        faster = faster and self.weight.numel() >= ONEDNN_WEIGHTS
         if not (in_fp32 and faster and _eager_on_cpu(x) and has_onednn_linear()):
             y = super().forward(x)
         elif torch.is_grad_enabled():

@@ -64,6 +64,7 @@ def test_logits_and_gradients_match_transformers(rows, options):
 )
 def test_onednn_matches_transformers(activation, monkeypatch):
     monkeypatch.setattr(kernels, "ONEDNN_WEIGHTS", 0)
+    monkeypatch.setattr(kernels, "ONEDNN_INFERENCE", True)
     monkeypatch.setattr(kernels, "ONEDNN_TRAINING", True)
     ours, peer = twins(activation=activation)
     batch = batch_of((30, 9), (5,))
