@@ -11,6 +11,9 @@ from lightning_lm.models.lda.word_counts import Counts
 from lightning_lm.paramserver.sparse_rows import select
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 
+#: To start on a word takes a thread about as long as to sample so many tokens.
+_WORD_COST = 2
+
 
 def sweep(
     network: TopicNetwork, parts: list[tuple[Index, np.ndarray]], new_sampler: Callable[..., Any], seed: int
@@ -27,7 +30,8 @@ def sweep(
     words = np.flatnonzero(uses)
     for piece in network.counts.slices(words):
         ids = words[piece]
-        edges = np.append(ids, ids[-1] + 1)[even_edges(np.append(0, np.cumsum(uses[ids])), len(parts))]
+        costs = np.append(0, np.cumsum(uses[ids] + _WORD_COST * len(parts)))
+        edges = np.append(ids, ids[-1] + 1)[even_edges(costs, len(parts))]
         for turn in range(len(parts)):
             runs = np.roll(np.stack([edges[:-1], edges[1:]], 1), turn, 0)
             _turn(network, ids, list(zip(samplers, runs, strict=True)), seed)
