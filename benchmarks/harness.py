@@ -24,11 +24,12 @@ Result = dict[str, Any]
 class Settings:
     data: Any = None  # data.train=
     quick: bool = False  # tiny sizes, to show that the suite runs
-    only: str | None = None  # cases=
+    only: str | list[str] | None = None  # cases=
     device: str = "cpu"  # hardware=; a GPU is also the current one
 
     def wants(self, *cases: str) -> bool:
-        return any(case.startswith(self.only or "") for case in cases)
+        prefixes = self.only if isinstance(self.only, list) else [self.only or ""]
+        return any(case.startswith(str(prefix)) for case in cases for prefix in prefixes)
 
 
 def machine(device: str = "cpu") -> str:

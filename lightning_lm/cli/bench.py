@@ -54,8 +54,11 @@ def _bench_suite(request: Request) -> None:
     device, _ = inference_device(config["hardware"])
     log.info("%s", harness.machine(device))
     settings = harness.Settings(config["data"].get("train"), config["quick"], config["cases"], device)
+    result = None
     for result in importlib.import_module(f"lightning_lm.benchmarks.{config['suite']}").run(settings):
         request.report(result)
+    if result is None and config["cases"]:
+        raise UserError(f"No case of {config['suite']} that runs here starts with cases={config['cases']}.")
 
 
 def _bench_recipe(request: Request) -> None:

@@ -51,6 +51,7 @@ def test_help_lists_recipes_and_imports_nothing_heavy():
         ("train words", "key=value"),
         ("evaluate data.test=x", "checkpoint= is missing"),
         ("bench suite=mlsmt", "'mlstm'"),
+        ("bench suite=lda quick=true cases=trian", "cases=trian"),
     ],
 )
 def test_a_mistake_gets_a_short_message_and_leaves_nothing(cli, arguments, message):

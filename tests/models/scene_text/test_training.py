@@ -222,7 +222,6 @@ def test_a_new_charset_and_size_keep_what_was_learned(tmp_path, head):
 
 
 def test_the_suite_runs(cli):
-    rows = cli("bench", "suite=scene_text", "quick=true", "cases=train").rows
-    rows += cli("bench", "suite=scene_text", "quick=true", "cases=infer_int8_crnn").rows
-    assert [row["case"] for row in rows] == ["train_crnn", "train_trba", "infer_int8_crnn"]
+    rows = cli("bench", "suite=scene_text", "quick=true", "cases=[train,infer_int8_crnn]").rows
+    assert [row["case"] for row in rows] == ["infer_int8_crnn", "train_crnn", "train_trba"]
     assert all(row["ratio"] > 0 for row in rows)
