@@ -195,6 +195,7 @@ def test_the_mlstm_ends_as_one_process_does_with_the_same_global_batch(cli, warm
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(cli, warm, tmp_path):
     job = ["train", *COUNTER, "global_batch_size=40"]
     alone = cli(*job, "output_dir=alone").json

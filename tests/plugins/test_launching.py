@@ -58,6 +58,7 @@ def launch_itself(*arguments):
     return main(arguments)
 
 
+@pytest.mark.slow
 def test_a_sweep_launches_its_own_ranks_and_two_processes_equal_one(on_ranks, alone):
     arguments = [*JOB, "hardware=cpu_ddp", WITNESS, "output_dir=sweep", "optimizer.lr=0.002,0.0005", "-m"]
     one_slurm_task = {"SLURM_NTASKS": 1, "SLURM_PROCID": 0, "SLURM_JOB_NAME": "sweep"}

@@ -381,7 +381,7 @@ def test_no_kernel_asks_numba_itself_for_a_cache():
 
 @pytest.mark.parametrize("native", [False, True])
 def test_bf16_on_a_cpu_without_it_is_named(cli, monkeypatch, native):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: native)
+    monkeypatch.setattr("lightning_lm.run.hardware.cpu_supports", lambda dtype: native)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     said = cli("train", *TINY, "trainer.max_steps=1", "hardware=cpu", "hardware.precision=bf16").err
     assert said.count("no bf16 instructions") == (0 if native else 1)
