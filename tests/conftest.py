@@ -25,6 +25,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_runtest_setup(item):
+    # Every job starts with a full collection, which need not walk the imported modules again.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("wandb") and [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.skip("wandb runs only where loopback is the one network interface")
     if item.get_closest_marker("ray"):
