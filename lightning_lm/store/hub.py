@@ -1,0 +1,54 @@
+"""Models of the Hugging Face Hub."""
+
+from functools import partial
+from pathlib import Path
+
+from lightning_lm.errors import UserError
+from lightning_lm.store.card import CARD, Card
+
+
+def fetch_from_hub(name: str) -> str:
+    """A local folder with the weights, config and vocabulary of OWNER/NAME or OWNER/NAME@REVISION."""
+    from huggingface_hub import errors
+
+    repository, _, revision = name.partition("@")
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    try:
+        return _snapshot(repository, revision or None)
+    except UserError:
+        raise
+    except errors.GatedRepoError as error:
+        raise UserError(
+            f"{repository} is gated. Accept its terms on its page of the Hugging Face Hub, and then {log_in}."
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise UserError(
+            f"The Hugging Face Hub shows no model {repository}. Check the name. If it is private, {log_in}."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise UserError(f"{repository} has no branch, tag or commit '{revision or 'main'}'.") from error
+    except Exception as error:  # the Hub client's errors share no base class
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise UserError(
+            f"Could not get {name} from the Hugging Face Hub: {reason} Check the name and the "
+            "connection, or download the model and give its folder."
+        ) from error
+
+
+def _snapshot(repository: str, revision: str | None) -> str:
+    """A repository may hold its weights in several formats. Only one is fetched."""
+    from huggingface_hub import snapshot_download
+
+    download = partial(snapshot_download, repository, revision=revision)
+    patterns = [CARD, "*.json", "*.safetensors", "*.model", "*.txt"]
+    folder = Path(download(allow_patterns=patterns, ignore_patterns=["*/*"]))
+    if (folder / "modules.json").exists():  # sentence-transformers keeps this in a folder of its own
+        download(allow_patterns=["*Pooling/config.json"])
+    if (folder / CARD).exists():
+        card = Card.from_yaml((folder / CARD).read_bytes(), f"hf:{repository}")
+        download(allow_patterns=[*card.files, "tables/*.npy"])
+    elif not any(folder.glob("model*.safetensors")):
+        download(allow_patterns=["pytorch_model.bin", "pytorch_model-*-of-*.bin"])
+        if not any(folder.glob("*.bin")):
+            download(allow_patterns=["*.onnx"], ignore_patterns=["*/*"])
+    return str(folder)
