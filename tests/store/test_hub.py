@@ -19,7 +19,7 @@ FILES = [*NEEDED, "training_args.bin", "tf_model.h5"]
 CLIENT = """
 import json, os, sys
 from lightning_lm.errors import UserError
-from lightning_lm.store.downloads import fetch_from_hub
+from lightning_lm.store.hub import fetch_from_hub
 results = {}
 for name in sys.argv[1:]:
     try:
