@@ -54,6 +54,7 @@ class LinearClassifier(ClassificationModule):
         self, *, c_values: Sequence[float] = C_VALUES, terms: bytes | None = None, **task: Any
     ) -> None:
         super().__init__(**task)
+        terms = terms and Tfidf.from_bytes(terms).to_bytes()  # hashes, even if the stored model has words
         self.record_arguments(c_values=checked_c_values(c_values), terms=terms)
         self.automatic_optimization = False
         self._cross_validation: dict[str, Any] = {}

@@ -31,6 +31,11 @@ class LinearPredictor(TextClassifierPredictor):
     default_batch_size = 512
     exported_class = ExportedLinear
 
+    def __init__(self, *parts: Any, **named: Any) -> None:
+        super().__init__(*parts, **named)
+        if self.network.tfidf is not None:  # an export gets hashes, even if the stored model has words
+            self.card.arguments["terms"] = self.network.tfidf.to_bytes()
+
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> LinearNetwork:
         labels = Labels.checked(arguments["labels"], arguments["task"])

@@ -1,14 +1,15 @@
 """TF-IDF features of words, word pairs and the characters within words."""
 
+import hashlib
 import json
 import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,27 +25,34 @@ MAX_TERMS = 50_000
 MAX_WEIGHTS = 10_000_000
 #: Terms and their idf come from evenly spaced texts of at most this length in all.
 MAX_CHARACTERS = 8_000_000
-Columns = dict[str, int]  # of each term
+Columns = dict[Any, int]  # of each term
 
 
-def _word_terms(text: str) -> list[str]:
+@lru_cache(1 << 17)
+def term_hash(term: str) -> int:
+    """What a model keeps of a term, so that it holds no training text. In 48 bits, terms do not collide."""
+    return int.from_bytes(hashlib.blake2b(term.encode(errors="surrogatepass"), digest_size=6).digest())
+
+
+def _word_terms(text: str) -> list[int]:
     """Words and pairs of neighbours. The empty term stands for the start of the text."""
     words = ["", *WORD.findall(text.lower())]
-    return words + [f"{first} {second}" for first, second in pairwise(words)]
+    return list(map(term_hash, words + [f"{first} {second}" for first, second in pairwise(words)]))
 
 
-def _character_terms(word: str) -> list[str]:
+def _character_terms(word: str) -> list[int]:
     padded = f" {word} "
-    return [padded[start : start + size] for size in range(2, 6) for start in range(len(padded) - size + 1)]
+    runs = [padded[start : start + size] for size in range(2, 6) for start in range(len(padded) - size + 1)]
+    return list(map(term_hash, runs))
 
 
 def _spaced_words(text: str) -> list[str]:
     return text.lower().split() or [""]
 
 
-def _count(rows: Iterable[list[str]], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
+def _count(rows: Iterable[list[Any]], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
     """How often each row holds each term. Without `columns`, every term gets one, in sorted order."""
-    counters: Iterable[Counter[str]] = map(Counter, rows)
+    counters: Iterable[Counter[Any]] = map(Counter, rows)
     if columns is None:
         counters = list(counters)
         columns = _numbered(sorted(set().union(*counters)))
@@ -59,7 +67,7 @@ def _count(rows: Iterable[list[str]], columns: Columns | None) -> tuple[sparse.c
     ).sorted_indices(), columns
 
 
-def _numbered(terms: list[str]) -> Columns:
+def _numbered(terms: list[Any]) -> Columns:
     return dict(zip(terms, range(len(terms)), strict=True))
 
 
@@ -74,7 +82,7 @@ def _count_characters(texts: Sequence[str], columns: Columns | None) -> tuple[sp
     return occurrences @ counts, columns
 
 
-def _commonest(counts: sparse.csr_matrix, columns: Columns, limit: int) -> tuple[list[str], np.ndarray]:
+def _commonest(counts: sparse.csr_matrix, columns: Columns, limit: int) -> tuple[list[int], np.ndarray]:
     """The terms that are in the most texts, and their idf: 1 + log((1 + texts) / (1 + texts with it))."""
     terms = list(columns)
     frequencies = np.bincount(counts.indices, minlength=len(terms))
@@ -86,8 +94,8 @@ def _commonest(counts: sparse.csr_matrix, columns: Columns, limit: int) -> tuple
 class Tfidf:
     """A term weighs (1 + log count) * idf. Words and characters each make up half of a unit vector."""
 
-    words: list[str]
-    characters: list[str]
+    words: list[int]  # hashes
+    characters: list[int]
     idf: np.ndarray  # [words + characters]
 
     def __len__(self) -> int:
@@ -115,13 +123,16 @@ class Tfidf:
         return sparse.hstack(halves, format="csr")
 
     def to_bytes(self) -> bytes:
-        content = {"words": self.words, "characters": self.characters, "idf": self.idf.tolist()}
+        content = {"word_hashes": self.words, "character_hashes": self.characters, "idf": self.idf.tolist()}
         return json.dumps(content, separators=(",", ":")).encode()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         try:
             stored = json.loads(content)
-            return cls(stored["words"], stored["characters"], np.array(stored["idf"], dtype=np.float64))
-        except (ValueError, KeyError, TypeError) as error:
+            if "words" in stored:  # 0.1.0 stored the terms themselves
+                stored["word_hashes"] = list(map(term_hash, stored["words"]))
+                stored["character_hashes"] = list(map(term_hash, stored["characters"]))
+            return cls(stored["word_hashes"], stored["character_hashes"], np.array(stored["idf"], np.float64))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError("The model's terms.json is not a list of TF-IDF terms.") from error

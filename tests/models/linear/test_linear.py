@@ -1,4 +1,4 @@
-import json
+import base64
 import os
 import shutil
 from pathlib import Path
@@ -88,6 +88,33 @@ def test_form_tells_apart_texts_of_the_same_words():
     assert (plain != shouted).sum() == 1 and (plain != question).sum() == 6
 
 
+def test_a_rare_term_is_learnt_and_not_stored(tmp_path):
+    rows = {"text": [*TEXTS, "password hunter2xyz"], "label": [*LABELS, "secret"]}
+    run = lightning_lm.train("tfidf", {"data.train": rows, "output_dir": str(tmp_path)})
+    assert lightning_lm.load(run).predict("hunter2xyz")[0].prediction == "secret"
+    stored = [*tmp_path.glob("model/*"), *tmp_path.glob("checkpoints/*.ckpt")]
+    assert len(stored) == 5 and not any(b"hunt" in path.read_bytes() for path in stored)
+
+
+def test_a_model_that_stored_its_words_is_exported_and_saved_without_them(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    old = STORED.with_name("1-linear") / "tfidf/model"
+    terms, model = (old / "terms.json").read_bytes(), lightning_lm.load(old)
+    assert b"good" in terms
+    model.export("onnx", tmp_path / "new.onnx")
+    TfidfClassifier.from_pretrained(old).save_pretrained(tmp_path / "saved")
+    assert b"good" not in lightning_lm.load(tmp_path / "new.onnx").card.arguments["terms"]
+    assert b"good" not in (tmp_path / "saved/terms.json").read_bytes()
+
+    graph = onnx.load(tmp_path / "new.onnx")  # as 0.1.0 exported it
+    (entry,) = [entry for entry in graph.metadata_props if entry.key.endswith("terms")]
+    entry.value = base64.b64encode(terms)
+    onnx.save(graph, tmp_path / "old.onnx")
+    texts = ["a good film", "bad plot"]
+    exported = lightning_lm.load(tmp_path / "old.onnx")
+    np.testing.assert_allclose(exported.probabilities(texts), model.probabilities(texts), atol=1e-6)
+
+
 def test_a_recognizer_is_no_encoder():
     with pytest.raises(UserError, match="features of texts"):
         FewShotClassifier.from_pretrained(STORED / "scene_text")
@@ -100,7 +127,6 @@ def test_tfidf_is_the_baseline_of_other_runs(cli, reviews, tmp_path):
     other = cli("train", "recipe=mlstm_finetune", *settings, *tiny)
     assert other.json["baseline_accuracy"] == other.json["val_baseline_accuracy"] == own["val_accuracy"] > 0.7
     assert "loses to the baseline" in other.err and "recipe=few_shot" in other.err
-    assert "good" in json.loads((tmp_path / "a/model/terms.json").read_text())["words"]
     assert cli("train", f"resume={tmp_path / 'a'}").json["val_accuracy"] == own["val_accuracy"]
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.cross_validation import fit_joined, make_folds
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.tfidf import Tfidf
+from lightning_lm.tasks.classification.tfidf import Tfidf, term_hash
 
 THREE = Labels("multiclass", list("abc"))
 
@@ -19,9 +19,10 @@ def test_tfidf_matches_scikit_learn():
     tfidf = Tfidf.from_bytes(Tfidf.fit(texts).to_bytes())
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit(texts)
     words, ours = np.split(tfidf.transform(new).toarray() * 2**0.5, [len(tfidf.words)], axis=1)
-    assert tfidf.characters == characters.get_feature_names_out().tolist()
-    np.testing.assert_allclose(ours, characters.transform(new).toarray(), atol=1e-4)
-    assert {tfidf.words[n] for n in words[0].nonzero()[0]} == {"", "good", "café", "😀"}
+    hashes = list(map(term_hash, characters.get_feature_names_out()))
+    assert tfidf.characters == sorted(hashes)
+    np.testing.assert_allclose(ours, characters.transform(new).toarray()[:, np.argsort(hashes)], atol=1e-4)
+    assert {tfidf.words[n] for n in words[0].nonzero()[0]} == set(map(term_hash, ["", "good", "café", "😀"]))
 
 
 def test_folds_share_out_classes_and_keep_copies_together():
