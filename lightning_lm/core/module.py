@@ -225,8 +225,13 @@ class BaseModule(LightningModule):
         """The stored tensors that apply here. A family drops or remaps those of a head that changed."""
         return dict(model.weights)
 
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        """How the names begin of the network's tensors that a starting model may lack, such as a head's."""
+        return ()
+
     def load_weights(self, model: StoredModel) -> None:
-        self._untrained = start_from(self, self.adapt_weights(model), set(model.weights))
+        weights, new = self.adapt_weights(model), self.new_weights(model.card)
+        self._untrained = start_from(self, weights, set(model.weights), new)
 
     # Storing
 

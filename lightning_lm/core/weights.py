@@ -49,8 +49,14 @@ def set_weights(module: nn.Module, weights: dict[str, Tensor], strict: bool = Tr
     module.load_state_dict({own_names.get(name, name): value for name, value in weights.items()}, strict)
 
 
-def start_from(module: nn.Module, weights: dict[str, Tensor], stored_names: set[str]) -> list[str]:
-    """Load those of a checkpoint's tensors that apply, and report the rest. Gives the untrained names."""
+def start_from(
+    module: nn.Module, weights: dict[str, Tensor], stored_names: set[str], new: tuple[str, ...] = ()
+) -> list[str]:
+    """Load those of a checkpoint's tensors that apply, and report the rest. Gives the untrained names.
+
+    A tensor may start untrained if its name begins as one of `new`, or if it lies in an attribute of the
+    module that the checkpoint does not have at all.
+    """
     # Tables are left out here: their stored shapes vary, and they check them themselves.
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         stored = weights.get(uncompiled(name), tensor)
@@ -68,10 +74,19 @@ def start_from(module: nn.Module, weights: dict[str, Tensor], stored_names: set[
         return {f"{name.rpartition('.')[0]}.values" if name.startswith(tables) else name for name in kept}
 
     own, taken = counted(_own_names(module)), counted(weights)
-    dropped = counted(stored_names) - (taken & own)
+    dropped, untrained = sorted(counted(stored_names) - (taken & own)), sorted(own - taken)
+    attributes = {name.partition(".")[0] for name in (stored_names if own & taken else own)}
+    lacking = [
+        name for name in untrained if name.partition(".")[0] in attributes and not name.startswith(new)
+    ]
+    if lacking:
+        instead = f", and has {dropped[0]}, which has no place here" if dropped else ""
+        raise UserError(
+            f"The checkpoint lacks {len(lacking)} of this model's tensors, such as {lacking[0]}{instead}. "
+            "Only a head that is being replaced may be missing. Merge a peft adapter before you save a model."
+        )
     if dropped:
-        log.warning("Not taken from the checkpoint: %s", ", ".join(sorted(dropped)))
-    untrained = sorted(own - taken)
+        log.warning("Not taken from the checkpoint: %s", ", ".join(dropped))
     if untrained:
         log.warning("Starting untrained: %s", ", ".join(untrained))
     return untrained

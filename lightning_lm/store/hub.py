@@ -25,6 +25,11 @@ def fetch_from_hub(name: str) -> str:
         raise UserError(
             f"The Hugging Face Hub shows no model {repository}. Check the name. If it is private, {log_in}."
         ) from error
+    except errors.CachedRepoTreeNotFoundError as error:
+        raise UserError(
+            f"The Hub cannot be reached, and the cached copy of {repository} may lack files that change its "
+            "results, such as modules.json. Load it once with a connection, or give its folder as a path."
+        ) from error
     except errors.RevisionNotFoundError as error:
         raise UserError(f"{repository} has no branch, tag or commit '{revision or 'main'}'.") from error
     except Exception as error:  # the Hub client's errors share no base class
@@ -37,17 +42,19 @@ def fetch_from_hub(name: str) -> str:
 
 def _snapshot(repository: str, revision: str | None) -> str:
     """A repository may hold its weights in several formats. Only one is fetched."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
 
     download = partial(snapshot_download, repository, revision=revision)
     patterns = [CARD, "*.json", "*.safetensors", "*.model", "*.txt"]
     folder = Path(download(allow_patterns=patterns, ignore_patterns=["*/*"]))
-    if (folder / "modules.json").exists():  # sentence-transformers keeps this in a folder of its own
-        download(allow_patterns=["*Pooling/config.json"])
     if (folder / CARD).exists():
         card = Card.from_yaml((folder / CARD).read_bytes(), f"hf:{repository}")
-        download(allow_patterns=[*card.files, "tables/*.npy"])
-    elif not any(folder.glob("model*.safetensors")):
+        return download(allow_patterns=[*card.files, "tables/*.npy"])
+    if (folder / "modules.json").exists():  # sentence-transformers keeps its modules in folders
+        download(allow_patterns=["*Pooling/config.json", "*Dense/*"])
+    else:  # Offline, the client vouches for a snapshot only where it has the list of the repository's files.
+        get_cached_repo_tree(repository, revision=revision)
+    if not any(folder.glob("model*.safetensors")):
         download(allow_patterns=["pytorch_model.bin", "pytorch_model-*-of-*.bin"])
         if not any(folder.glob("*.bin")):
             download(allow_patterns=["*.onnx"], ignore_patterns=["*/*"])

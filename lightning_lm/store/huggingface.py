@@ -1,14 +1,18 @@
 """What every model folder of the transformers library has in common. Nothing here imports that library."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+import safetensors.torch
+from torch import Tensor
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, Card
 from lightning_lm.store.foreign import Foreign
+from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.readme import readme_for
 
 CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
@@ -16,6 +20,8 @@ CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 OUR_KEY = "lightning_lm"
 OUR_ARGUMENTS = ("max_length", "truncation", "pairs", "thresholds")
 _PROBLEMS = {"regression": "regression", "multilabel": "multi_label_classification"}
+#: By name, the bytes of a file or the object in a JSON file.
+Files = Mapping[str, bytes | Mapping[str, Any]]
 
 
 def read_json(source: Foreign, name: str) -> dict[str, Any]:
@@ -30,6 +36,23 @@ def read_json(source: Foreign, name: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{where} does not hold a JSON object.")
     return content
+
+
+def _read_safetensors(location: str) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(storage.read_bytes(location))
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{location} is not a safetensors file, or it is cut short: {error}") from error
+
+
+def read_weights(source: Foreign) -> dict[str, Tensor]:
+    readers: dict[str, Callable[[str], Any]] = {"model.safetensors": _read_safetensors}
+    for name, read in (readers | {"pytorch_model.bin": read_pickle}).items():
+        shards = set(read_json(source, f"{name}.index.json").get("weight_map", {}).values())
+        files = [file for file in source.names if file == name or file in shards]
+        if files:
+            return {k: v for file in files for k, v in read(storage.join(source.location, file)).items()}
+    raise UserError(f"{source.location} has neither model.safetensors nor pytorch_model.bin.")
 
 
 def classifies(config: Mapping[str, Any]) -> bool:
@@ -70,7 +93,7 @@ def tokenizer_config(max_length: int, truncation: str, segmented: bool) -> dict[
     }
 
 
-def write_export(output: Location, files: Mapping[str, bytes | Mapping[str, Any]], card: Card) -> None:
+def write_export(output: Location, files: Files, card: Card) -> None:
     """Each file is written whole. The config comes last: without it, nothing loads the folder."""
     _check_replaceable(output, files)
     files = {**files, **readme_for(card, output, "transformers")}

@@ -17,7 +17,8 @@ NEEDED = ["config.json", *SHARDS, "pytorch_model.bin.index.json"]
 FILES = [*NEEDED, "training_args.bin", "tf_model.h5"]
 # The client takes its address from the environment when it is imported, so it runs in a process of its own.
 CLIENT = """
-import json, os, sys
+import json, os, shutil, sys
+from huggingface_hub import constants
 from lightning_lm.errors import UserError
 from lightning_lm.store.hub import fetch_from_hub
 results = {}
@@ -27,6 +28,14 @@ for name in sys.argv[1:]:
         results[name] = [os.path.basename(folder), sorted(os.listdir(folder))]
     except UserError as error:
         results[name] = str(error)
+constants.HF_HUB_OFFLINE = True
+results["offline"] = os.path.basename(fetch_from_hub("o/open"))
+cache, constants.HF_HUB_CACHE = constants.HF_HUB_CACHE, constants.HF_HUB_CACHE + "-of-another-library"
+shutil.copytree(cache, constants.HF_HUB_CACHE, ignore=shutil.ignore_patterns("trees"))
+try:
+    fetch_from_hub("o/open")
+except UserError as error:
+    results["offline, unlisted"] = str(error)
 print(json.dumps(results))
 """
 
@@ -95,3 +104,8 @@ def test_a_revision(results):
 def test_a_gated_model_is_told_from_an_absent_one(results):
     assert "o/gated is gated" in results["o/gated"] and "HF_TOKEN" in results["o/gated"]
     assert "shows no model o/absent" in results["o/absent"]
+
+
+def test_offline_only_a_snapshot_that_is_known_to_be_whole_is_used(results):
+    assert results["offline"] == COMMITS["main"]
+    assert "may lack files" in results["offline, unlisted"]

@@ -144,6 +144,9 @@ class Word2Vec(VectorModule):
             rates[is_new] += np.diff(self.network.ngrams.starts)[ids[is_new]] * max(0, 1 - slow)
         return rates
 
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        return ("network.outputs.",)
+
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
         """New words keep their random start. Outputs are not taken if they are of another loss or tree."""
         weights, before = dict(model.weights), model.card.arguments

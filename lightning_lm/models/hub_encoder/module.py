@@ -7,6 +7,8 @@ from lightning_lm.models.hub_encoder.convert import FILES
 from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
 from lightning_lm.signatures import from_arguments
+from lightning_lm.store.card import Card
+from lightning_lm.store.folder import NETWORK
 from lightning_lm.tasks.classification.sequence_classification import TransformerModule
 
 
@@ -32,7 +34,7 @@ class TextClassifier(TransformerModule):
         self.record_arguments(config=config, tokenizer=tokenizer)
         self.tokenizer = HubTokenizer.from_arguments(self.hparams)
         network = HubNetwork(from_arguments(HubConfig, self.hparams), len(self.labels.names))
-        self.use_network(network, backbone=[network.model.base_model])
+        self.use_network(network, backbone=[network.model.base_model, network.pooling])
 
     def on_fit_start(self) -> None:
         if self.device.type == "xla" and self.hparams["activation_checkpointing"]:
@@ -41,4 +43,8 @@ class TextClassifier(TransformerModule):
             )
 
     def output_layer(self) -> str:
-        return f"{output_layer(self.network)}."
+        return f"model.{output_layer(self.network.model)}."
+
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        pooler = f"{NETWORK}model.{self.network.model.base_model_prefix}.pooler."  # it serves only the head
+        return (*super().new_weights(start), pooler)

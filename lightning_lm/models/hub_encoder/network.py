@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
-from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, pool
+from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, Pooling
 
 
 def _inert(settings: Any) -> Any:
@@ -62,7 +62,7 @@ class HubNetwork(nn.Module):
     def __init__(self, config: HubConfig, outputs: int) -> None:
         super().__init__()
         stored = json.loads(config.config)
-        self.pooling = stored.get(POOLING_KEY, {})
+        self.pooling = Pooling(**stored.get(POOLING_KEY, {}))
         settings = build_config(stored)
         settings.num_labels = outputs
         classifier = import_extra("transformers", "hf").AutoModelForSequenceClassification
@@ -85,14 +85,19 @@ class HubNetwork(nn.Module):
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         """The top layer's state at the first token [B, width], or a sentence encoder's own pooling."""
-        states = self.model.base_model(**self._arguments(batch), return_dict=True).last_hidden_state
-        return pool(states, batch["mask"], **self.pooling)
+        states = self._body()(**self._arguments(batch), return_dict=True).last_hidden_state
+        return self.pooling(states, batch["mask"])
+
+    def _body(self) -> Any:
+        """T5's decoder cannot run on the text alone, so its features are its encoder's."""
+        body = self.model.base_model
+        return body.encoder if "t5" in self.model.config.model_type else body
 
     def stages(self) -> list[nn.Module]:
         """The embeddings, then each layer. ALBERT's layers share their weights, so it has only the first."""
-        body, count = self.model.base_model, getattr(self.model.config, "num_hidden_layers", None)
+        body, count = self._body(), getattr(self.model.config, "num_hidden_layers", None)
         stacks = [part for part in body.modules() if isinstance(part, nn.ModuleList) and len(part) == count]
         return [
-            getattr(body, "embeddings", self.model.get_input_embeddings()),
+            body.embeddings if hasattr(body, "embeddings") else body.get_input_embeddings(),
             *(stacks[0] if stacks else ()),
         ]

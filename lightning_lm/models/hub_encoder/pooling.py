@@ -1,62 +1,44 @@
 """How a sentence-transformers model makes one vector from its tokens' states."""
 
-import json
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_lm.errors import UserError
-from lightning_lm.io import storage
-from lightning_lm.store import huggingface
-from lightning_lm.store.foreign import Foreign
 
-log = logging.getLogger(__name__)
-#: The key of the stored config that holds the arguments of `pool`.
+#: The key of the stored config that holds the arguments of `Pooling`.
 POOLING_KEY = "sentence_pooling"
-#: Each mode's flag in a pooling config, in the order in which their vectors are joined.
-_FLAGS = {
-    "cls": "pooling_mode_cls_token",
-    "max": "pooling_mode_max_tokens",
-    "mean": "pooling_mode_mean_tokens",
-    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
-    "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
-}
+ACTIVATIONS = {kind.__name__: kind for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.Sigmoid)}
 
 
-def read_pooling(source: Foreign) -> dict[str, Any] | None:
-    """The arguments of `pool`, if the folder is a sentence-transformers model."""
-    if "modules.json" not in source.names:
-        return None
-    where = storage.join(source.location, "modules.json")
-    try:
-        listed = json.loads(storage.read_bytes(where))
-        folders = {module["type"].rpartition(".")[2]: module["path"] for module in listed}
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{where} is not a list of sentence-transformers modules: {error}") from error
-    if others := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
-        log.warning("embed leaves out these modules of %s: %s", source.location, ", ".join(sorted(others)))
-    if "Pooling" not in folders:
-        return None
-    folder = storage.join(source.location, folders["Pooling"])
-    config = huggingface.read_json(Foreign(folder), huggingface.CONFIG)
-    modes = config.get("pooling_mode") or [mode for mode, flag in _FLAGS.items() if config.get(flag)]
-    if isinstance(modes, str):
-        modes = [modes]
-    if not modes or not set(modes) <= _FLAGS.keys():
-        log.warning("%s names no known pooling, so embed takes the first token.", folder)
-        return None
-    return {"modes": modes, "normalize": "Normalize" in folders}
+class Pooling(nn.Module):
+    """States [B, L, W], padded on the right, to one vector a row. No loss reaches its weights.
 
+    Args:
+        dense: Each layer after the pooling, as its `shape` (inputs, outputs, bias) and its `activation`.
+        width: How many of a vector's first numbers are kept.
+    """
 
-def pool(states: Tensor, mask: Tensor, modes: Sequence[str] = ("cls",), normalize: bool = False) -> Tensor:
-    """States [B, L, W], padded on the right, to vectors [B, W * modes]."""
-    joined = torch.cat([_pooled(mode, states, mask.unsqueeze(2)) for mode in modes], dim=1)
-    return F.normalize(joined, dim=1) if normalize else joined
+    def __init__(
+        self,
+        modes: Sequence[str] = ("cls",),
+        normalize: bool = False,
+        dense: Sequence[Mapping[str, Any]] = (),
+        width: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.modes, self.normalize, self.width = modes, normalize, width
+        self.dense = nn.Sequential()
+        for layer in dense:
+            self.dense.append(nn.Sequential(nn.Linear(*layer["shape"]), ACTIVATIONS[layer["activation"]]()))
+        self.requires_grad_(False)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        vectors = self.dense(torch.cat([_pooled(mode, states, mask.unsqueeze(2)) for mode in self.modes], 1))
+        return (F.normalize(vectors, dim=1) if self.normalize else vectors)[:, : self.width]
 
 
 def _pooled(mode: str, states: Tensor, mask: Tensor) -> Tensor:

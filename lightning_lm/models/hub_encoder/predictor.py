@@ -5,10 +5,10 @@ from typing import Any
 
 import safetensors.torch
 
-from lightning_lm.io.storage import Location
 from lightning_lm.models.hub_encoder.exported import ExportedHubEncoder
 from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
-from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
+from lightning_lm.models.hub_encoder.pooling import POOLING_KEY
+from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY, HubTokenizer
 from lightning_lm.signatures import from_arguments
 from lightning_lm.store import huggingface
 from lightning_lm.tasks.classification.labels import Labels
@@ -28,16 +28,18 @@ class HubPredictor(TransformerPredictor):
     def build_tokenizer(arguments: dict[str, Any]) -> HubTokenizer:
         return HubTokenizer.from_arguments(arguments)
 
-    def export_huggingface(self, output: Location) -> None:
-        """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""
-        self._require_head()
+    def huggingface_files(self) -> huggingface.Files:
         arguments, model = self.card.arguments, self.network.model
         tokenizer = self.build_tokenizer(arguments)
         segmented = getattr(model.config, "type_vocab_size", 0) > 1
         weights = self.calibrated_weights(model, output_layer(model))
-        config = {"architectures": [type(model).__name__], **huggingface.task_config(arguments)}
-        files = {
-            huggingface.CONFIG: json.loads(arguments["config"]) | config,
+        config = json.loads(arguments["config"])
+        config.pop(PROMPT_KEY, None)  # their tokenizer adds no prompt, and their model has no Dense module
+        if self.network.pooling.dense:
+            del config[POOLING_KEY]
+        config |= {"architectures": [type(model).__name__], **huggingface.task_config(arguments)}
+        return {
+            huggingface.CONFIG: config,
             "model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
             "tokenizer.json": arguments["tokenizer"],
             huggingface.TOKENIZER_CONFIG: {
@@ -46,4 +48,3 @@ class HubPredictor(TransformerPredictor):
                 **huggingface.tokenizer_config(tokenizer.max_length, tokenizer.truncation, segmented),
             },
         }
-        huggingface.write_export(output, files, self.card)

@@ -18,6 +18,7 @@ from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.data import ByteCollator
 from lightning_lm.models.mlstm.layer import State
 from lightning_lm.models.mlstm.network import BODY, ByteConfig, ByteNetwork
+from lightning_lm.store.card import Card
 
 
 class MLSTMLanguageModel(BaseModule):
@@ -71,6 +72,9 @@ class MLSTMLanguageModel(BaseModule):
         self._lanes: dict[int, Tensor] = {}
         self._saved_lanes: Tensor | None = None
         self.seen_nats_and_bytes = RowMetric(2, dtype=torch.float64)
+
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        return () if start.family == self.family else ("network.decoder.",)
 
     def collator(self) -> ByteCollator:
         return ByteCollator(self.hparams["cleaning"])

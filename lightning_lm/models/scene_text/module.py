@@ -153,6 +153,11 @@ class SceneTextRecognizer(BaseModule):
             found = old + Charset(old, repeats=True).missing(found)
         return {**arguments, "charset": found}
 
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        stages = ("rectifier", "extractor", "sequence")
+        changed = [name for name in stages if start.arguments.get(name) != self.hparams.get(name)]
+        return tuple(f"network.{name}." for name in ("head", *changed))
+
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """Move the head's rows to where their characters now stand. New characters start untrained."""
         weights, own, head = dict(model.weights), self.stored().weights, self.network.head

@@ -1,6 +1,6 @@
 """XLNet folders of the transformers library, read and written without it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import safetensors.torch
@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError
-from lightning_lm.io import storage
 from lightning_lm.models.xlnet.tokenizer import VOCABULARY, read_vocabulary
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
-from lightning_lm.store.pickles import read_pickle
 
 BODY = "transformer."
 # In each table, our name and theirs.
@@ -76,7 +74,7 @@ def convert(source: Foreign, *, tokenizer: str | None = None) -> StoredModel | N
         )
     if config.get("model_type") != "xlnet":
         return None
-    weights = _read_weights(source)
+    weights = huggingface.read_weights(source)
     weights |= {BODY + name: weights[name] for name in weights}  # a bare XLNetModel has no prefix
     head = "logits_proj.weight" in weights and huggingface.classifies(config)
     for name, value in (_FIXED | _FIXED_HEAD if head else _FIXED).items():
@@ -107,23 +105,6 @@ def _architecture(config: dict[str, Any]) -> dict[str, Any]:
         "norm_eps": config.get("layer_norm_eps", 1e-12),
         "max_distance": clamp if clamp > 0 else None,
     }
-
-
-def _read_safetensors(location: str) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load(storage.read_bytes(location))
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{location} is not a safetensors file, or it is cut short: {error}") from error
-
-
-def _read_weights(source: Foreign) -> dict[str, Tensor]:
-    readers: dict[str, Callable[[str], Any]] = {"model.safetensors": _read_safetensors}
-    for name, read in (readers | {"pytorch_model.bin": read_pickle}).items():
-        shards = set(huggingface.read_json(source, f"{name}.index.json").get("weight_map", {}).values())
-        files = [file for file in source.names if file == name or file in shards]
-        if files:
-            return {k: v for file in files for k, v in read(storage.join(source.location, file)).items()}
-    raise UserError(f"{source.location} has neither model.safetensors nor pytorch_model.bin.")
 
 
 def exported_files(

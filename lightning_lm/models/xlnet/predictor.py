@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from lightning_lm.io.storage import Location
 from lightning_lm.models.xlnet.convert import exported_files
 from lightning_lm.models.xlnet.exported import ExportedXLNet
 from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer
 from lightning_lm.signatures import from_arguments
-from lightning_lm.store.huggingface import write_export
+from lightning_lm.store.huggingface import Files
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
@@ -27,9 +26,6 @@ class XLNetPredictor(TransformerPredictor):
     def build_tokenizer(arguments: dict[str, Any]) -> XLNetTokenizer:
         return XLNetTokenizer.from_arguments(arguments)
 
-    def export_huggingface(self, output: Location) -> None:
-        """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`."""
-        self._require_head()
+    def huggingface_files(self) -> Files:
         weights = self.calibrated_weights(self.network, "output")
-        files = exported_files(self.network, weights, self.tokenizer, self.card.arguments)
-        write_export(output, files, self.card)
+        return exported_files(self.network, weights, self.tokenizer, self.card.arguments)

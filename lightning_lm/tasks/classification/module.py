@@ -118,11 +118,14 @@ class ClassificationModule(BaseModule):
         self.seen_logits = RowMetric(count)
         self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
         self._unlabelled_rows = 0
+        self._backbone: tuple[str, ...] = ()
         self._latest: ScoredRows | None = None
         self._latest_stage = ""
 
     def use_network(self, network: nn.Module, backbone: Sequence[nn.Module]) -> None:
         self.network = network
+        names = {part: f"{NETWORK}{name}." for name, part in network.named_modules()}
+        self._backbone = tuple(names[part] for part in backbone)
         if self.hparams["freeze_backbone"]:
             for part in backbone:
                 part.requires_grad_(False)
@@ -181,6 +184,9 @@ class ClassificationModule(BaseModule):
         if names == self.labels.names and stored.get("task") == self.labels.task:
             return dict(model.weights)
         return {k: v for k, v in model.weights.items() if not k.startswith(NETWORK + self.output_layer())}
+
+    def new_weights(self, start: Card) -> tuple[str, ...]:
+        return tuple(name for name in self.state_dict() if not name.startswith(self._backbone))
 
     def restore(self, model: StoredModel) -> None:
         super().restore(model)

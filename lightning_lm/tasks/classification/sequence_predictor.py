@@ -1,5 +1,6 @@
 """The predictor of a transformer that classifies texts or pairs of texts."""
 
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,9 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_lm.core.export.exportable import TOLERANCE
 from lightning_lm.core.export.nodes import Nodes
 from lightning_lm.core.export.tracing import trace
+from lightning_lm.errors import UserError
+from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import as_texts
+from lightning_lm.store.foreign import Foreign, convert_foreign
+from lightning_lm.store.huggingface import Files, write_export
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, Word
 from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, kept_places
@@ -92,6 +98,27 @@ class TransformerPredictor(TextClassifierPredictor):
     def features_graph(self, nodes: Nodes) -> dict[str, str]:
         self._traced(nodes, self._embedding_and_layers, "sentence_embedding", "pooled_layers")
         return {"embedding": "sentence_embedding", "layers": "pooled_layers"}
+
+    def huggingface_files(self) -> Files:
+        raise NotImplementedError
+
+    def export_huggingface(self, output: Location) -> None:
+        """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`, once it is checked."""
+        self._require_head()
+        with self.exporting(), tempfile.TemporaryDirectory() as trial:
+            wanted = self.probe()
+            try:
+                files = self.huggingface_files()
+                write_export(trial, files, self.card)
+                found = self.from_stored(convert_foreign(Foreign(trial))).probe()
+                np.testing.assert_allclose(found, wanted, TOLERANCE, TOLERANCE)
+            except (AssertionError, KeyError, UserError) as error:
+                raise UserError(
+                    "transformers would not give this model's results, so nothing was exported. Its format "
+                    "has no place for a prompt, or for layers or a forward of your own; try format=onnx. "
+                    + " ".join(str(error).split())[:300]
+                ) from error
+        write_export(output, files, self.card)
 
     def calibrated_weights(self, module: nn.Module, output_layer: str) -> dict[str, Tensor]:
         """For a format that has no temperature: the module's weights, with the output layer divided by it."""

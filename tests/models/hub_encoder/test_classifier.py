@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -118,31 +119,121 @@ def test_an_encoder_at_a_url(tmp_path):
     )
 
 
-POOLED = {
-    "cls_token": lambda states: states[0],
-    "max_tokens": lambda states: states.max(0).values,
-    "mean_tokens": lambda states: states.mean(0),
-    "mean_sqrt_len_tokens": lambda states: states.sum(0) / len(states) ** 0.5,
-    "weightedmean_tokens": lambda states: (w := torch.arange(1.0, len(states) + 1)) @ states / w.sum(),
-    "lasttoken": lambda states: states[-1],
-}
+def without(folder, tensor):
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    del weights[tensor]
+    safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
-@pytest.mark.parametrize(("modes", "normalize"), [(["mean_tokens"], True), (list(POOLED), False)])
-def test_a_sentence_encoder_embeds_with_its_own_pooling(tmp_path, modes, normalize):
-    peer = saved(folder := tmp_path / "encoder", kind="Model", initializer_range=0.5)
-    kinds = ["Transformer", "Pooling", "Normalize"][: 2 + normalize]
-    modules = [{"path": f"1_{kind}", "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
-    (folder / "modules.json").write_text(json.dumps(modules))
-    (folder / "1_Pooling").mkdir()
-    flags = {f"pooling_mode_{mode}": mode in modes for mode in POOLED}
+def test_a_tensor_that_is_missing_outside_the_head_is_an_error(tmp_path):
+    saved(tmp_path, kind="ForMaskedLM")  # it has neither a pooler nor a classifier
+    lightning_lm.TextClassifier.from_pretrained(tmp_path)
+    without(tmp_path, "bert.encoder.layer.1.output.dense.weight")
+    with pytest.raises(UserError, match=r"lacks 1 tensors .* bert\.encoder\.layer\.1\.output\.dense\.weight"):
+        lightning_lm.load(tmp_path)
+
+
+@pytest.mark.parametrize("wrap", ["get_peft_model", "inject_adapter_in_model"])
+def test_a_network_that_was_saved_inside_peft_does_not_come_back_untrained(tmp_path, wrap):
+    import peft
+
+    saved(tmp_path / "encoder")
+    module = lightning_lm.TextClassifier.from_pretrained(tmp_path / "encoder")
+    config = peft.LoraConfig(r=2, target_modules=["query"])
+    module.network = getattr(peft, wrap)(model=module.network, peft_config=config)
+    module.save_pretrained(tmp_path / "wrapped")
+    with pytest.raises(UserError, match="Merge a peft adapter"):
+        lightning_lm.TextClassifier.from_pretrained(tmp_path / "wrapped")
+
+
+def test_an_export_that_would_lose_a_subclasss_head_is_refused(tmp_path):
+    class Flipped(lightning_lm.TextClassifier):
+        def forward(self, inputs):
+            return -super().forward(inputs)
+
+    saved(tmp_path / "encoder", initializer_range=0.5)
+    with pytest.raises(UserError, match="would not give this model's results"):
+        Flipped.from_pretrained(tmp_path / "encoder").predictor().export("huggingface", tmp_path / "export")
+    assert not (tmp_path / "export").exists()
+
+
+@pytest.mark.parametrize(("word", "wanted"), [("Film", "Film"), ("films", "film")])
+def test_a_bare_vocabulary_shows_whether_bert_is_cased(tmp_path, word, wanted):
+    saved(tmp_path)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (tmp_path / name).unlink()
+    words = [*WORDS[:-1], word]
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    assert lightning_lm.load(tmp_path).encode(["Film"])["ids"][0, 1] == words.index(wanted)
+
+
+def test_t5_embeds_with_its_encoder_and_is_refused_without_its_decoder(tmp_path):
+    saved(tmp_path)
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=len(WORDS), eos_token_id=3, decoder_start_token_id=0, **sizes)
+    (peer := transformers.T5Model(config).eval()).save_pretrained(tmp_path)
+    model = lightning_lm.load(tmp_path)
+    wanted = peer.encoder(model.encode(TEXTS[:1])["ids"]).last_hidden_state[:, 0]
+    torch.testing.assert_close(model.embed_with_layers(TEXTS)["embedding"][:1], wanted)
+    transformers.T5EncoderModel(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=r"lacks .* transformer\.decoder"):
+        lightning_lm.load(tmp_path)
+
+
+MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+
+
+def sentence_encoder(tmp_path, modes, later=(), include_prompt=True, **options):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    saved(tmp_path / "bert", kind="Model", initializer_range=0.5)
+    parts = [modules.Transformer(str(tmp_path / "bert"), max_seq_length=12)]
+    parts += [modules.Pooling(16, modes, include_prompt), *(getattr(modules, k)(*v) for k, *v in later)]
+    peer = SentenceTransformer(modules=parts, device="cpu", **options)
+    peer.save(str(tmp_path / "encoder"), create_model_card=False)
+    return peer
+
+
+PROMPTED = {"prompts": {"query": "the film "}, "default_prompt_name": "query"}
+DENSE = [("Dense", 16, 12), ("Dense", 12, 8, False, None), ("Normalize",)]
+
+
+@pytest.mark.parametrize(
+    ("modes", "later", "options"), [(MODES, [], {}), ("mean", DENSE, {**PROMPTED, "truncate_dim": 5})]
+)
+def test_a_sentence_encoder_embeds_as_in_its_library(tmp_path, modes, later, options):
+    texts = [*TEXTS, "the film was awful " * 9]
+    wanted = sentence_encoder(tmp_path, modes, later, **options).encode(texts, convert_to_tensor=True)
+    lightning_lm.TextClassifier.from_pretrained(tmp_path / "encoder").save_pretrained(tmp_path / "stored")
+    for name in ("encoder", "stored"):
+        torch.testing.assert_close(torch.from_numpy(lightning_lm.load(tmp_path / name).embed(texts)), wanted)
+
+
+def test_the_pooling_flags_and_lower_casing_of_older_sentence_encoders(tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    sentence_encoder(tmp_path, "cls")
+    folder = tmp_path / "encoder"
+    flags = {"word_embedding_dimension": 16, "pooling_mode_max_tokens": True, "pooling_mode_cls_token": True}
     (folder / "1_Pooling/config.json").write_text(json.dumps(flags))
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 9, "do_lower_case": true}')
+    transformers.BertTokenizer({w: n for n, w in enumerate(WORDS)}, do_lower_case=False).save_pretrained(
+        folder
+    )
+    texts = [*TEXTS, "AWFUL film " * 9]
+    wanted = SentenceTransformer(str(folder), device="cpu").encode(texts, convert_to_tensor=True)
+    torch.testing.assert_close(torch.from_numpy(lightning_lm.load(folder).embed(texts)), wanted)
+    shutil.rmtree(folder / "1_Pooling")
+    with pytest.raises(UserError, match=r"1_Pooling/config\.json is missing"):
+        lightning_lm.load(folder)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    unpadded = [peer(**tokenizer(text, return_tensors="pt")).last_hidden_state[0] for text in TEXTS]
-    expected = torch.stack([torch.cat([POOLED[mode](states) for mode in modes]) for states in unpadded])
-    if normalize:
-        expected = expected / expected.norm(dim=1, keepdim=True)
-    lightning_lm.TextClassifier.from_pretrained(folder).save_pretrained(tmp_path / "stored")
-    for checkpoint in (folder, tmp_path / "stored"):
-        torch.testing.assert_close(torch.from_numpy(lightning_lm.load(checkpoint).embed(TEXTS)), expected)
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"later": [("LayerNorm", 16)]}, "LayerNorm"), ({"include_prompt": False, **PROMPTED}, "its prompt")],
+)
+def test_a_sentence_encoder_that_cannot_be_equalled_is_refused(tmp_path, options, cause):
+    sentence_encoder(tmp_path, "mean", **options)
+    with pytest.raises(UserError, match=cause):
+        lightning_lm.load(tmp_path / "encoder")
