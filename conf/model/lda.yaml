@@ -11,4 +11,4 @@ segmenter: null     # jieba for Chinese, janome for Japanese
 strip_markup: true  # HTML, BBCode, links, e-mail addresses and @handles
 phrases: true       # count common pairs as one word, such as new_york
 relevance: 0.3      # rank a topic's words by probability (1), or by how particular they are to it (0)
-examples: 3         # typical documents whose opening words the model keeps for each topic
+examples: 0         # training documents a topic whose opening words go into the model, for anyone to read

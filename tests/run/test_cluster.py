@@ -322,7 +322,7 @@ def test_resuming_at_the_last_checkpoint_loses_nothing(cli, recipe):
         return files, scores, open_model("run").card.scores, sorted(os.listdir("run"))
 
     size = {
-        "lda": "model.num_topics=3",
+        "lda": "model.examples=3",
         "word2vec": "data.min_count=1",
         "mlstm_finetune": "model.hidden_size=4",
     }

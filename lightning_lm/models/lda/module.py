@@ -13,6 +13,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io import storage
 from lightning_lm.io.parts import INDEX, Parts
 from lightning_lm.models.lda import likelihood
 from lightning_lm.models.lda.assignments import Collector, read_topics
@@ -37,6 +38,7 @@ from lightning_lm.tasks.words.segmenters import Segmenter
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 GIBBS_UP_TO = 20_000  # topics
+_PAGE, _PAGE_EXAMPLES = "topic_report.html", 3  # in a run folder, with so many documents a topic
 _EVERY = 10  # epochs between two likelihoods, and two updates of alpha
 _INDEXED_TOKENS = 1 << 27  # a worker keeps the word order of so many tokens, at 8 bytes each
 
@@ -49,7 +51,8 @@ class TopicModel(TableModule):
         beta: The prior weight of each word in a topic.
         sampler: "gibbs", "metropolis" (LightLDA's), or "auto" to choose by the number of topics.
         mh_steps: Metropolis-Hastings cycles for each token.
-        examples: For how many typical documents of each topic the model keeps the opening words.
+        examples: For how many typical documents of each topic the model keeps the opening words. Whoever
+            gets the model can read them.
         example_texts: Those, as training leaves them.
         strip_markup: Remove HTML, BBCode, links, e-mail addresses and @handles from every text.
         phrases: Count common pairs of words as one, such as "new_york".
@@ -86,7 +89,7 @@ class TopicModel(TableModule):
         learn_alpha: bool = False,
         sampler: str = "auto",
         mh_steps: int = 2,
-        examples: int = 3,
+        examples: int = 0,
         example_texts: bytes | None = None,
         strip_markup: bool = False,
         phrases: bool = False,
@@ -128,6 +131,8 @@ class TopicModel(TableModule):
         self._assignments: dict[int, np.ndarray] = {}
         self._indexes: dict[int, list[tuple[Index, np.ndarray]]] = {}
         self._scores: Scores | None = None
+        #: After training, the documents that show each topic best, as their tokens.
+        self._typical: list[dict[str, Any]] = []
 
     @classmethod
     def arguments_from_data(
@@ -135,7 +140,9 @@ class TopicModel(TableModule):
     ) -> dict[str, Any]:
         if isinstance(data, TopicData) and data.is_bag and start is None and arguments.get("phrases"):
             arguments = {**arguments, "phrases": False}  # a bag has no neighbours to learn them from
-        arguments = {"example_texts": None, **super().arguments_from_data(data, arguments, start)}
+        if start is not None:  # neither its excerpts, nor its wish for them, pass to a new text
+            arguments = {"examples": 0, "example_texts": None, **arguments}
+        arguments = {**super().arguments_from_data(data, arguments, start)}
         if isinstance(data, TopicData) and data.has("train"):
             known = {**(start.arguments if start else {}), **arguments}
             new = data.burstiness(WordTokenizer.of(known), Vocabulary.from_bytes(known["vocabulary"]))
@@ -251,14 +258,15 @@ class TopicModel(TableModule):
         self.scores["train"] = {"log_likelihood_per_token": self.log_likelihood()}
         if data.has("val"):  # coherence needs more documents than are usually held out
             self.scores["train"]["npmi"] = self._training_npmi()
-        if self.hparams["examples"]:
-            own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
-            found = typical_documents(
-                self, self._corpus, own, np.array(self.network.totals.get()[0]), self.hparams["examples"]
-            )
-            self.hparams["example_texts"] = json.dumps(with_texts(found, data, self.tokenizer)).encode()
+        own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
+        sizes, kept = np.array(self.network.totals.get()[0]), self.hparams["examples"]
+        self._typical = typical_documents(self, self._corpus, own, sizes, kept or _PAGE_EXAMPLES)
+        self.hparams["example_texts"] = self._excerpts(data) if kept else None
         self._state = self._gathered_state()
         self._blocks, self._assignments, self._indexes = [], {}, {}
+
+    def _excerpts(self, data: TopicData) -> bytes:
+        return json.dumps(with_texts(self._typical, data, self.tokenizer)).encode()
 
     # Scoring
 
@@ -282,6 +290,16 @@ class TopicModel(TableModule):
         scores, self._scores = self._running_scores(), None
         scores.sums, scores.together = self.summed(scores.sums), self.summed(scores.together)
         return scores.results() if scores.sums[0] else {}
+
+    def complete_results(
+        self, data: LightningDataModule | None, results: dict[str, dict[str, Any]]
+    ) -> dict[str, Any]:
+        """Writes the run's page, which is where excerpts of the training text belong."""
+        if self._typical:
+            predictor, excerpts = self.predictor(), self.hparams["example_texts"]
+            predictor.card.arguments["example_texts"] = excerpts or self._excerpts(cast(TopicData, data))
+            predictor.explain(storage.join(self.trainer.default_root_dir, _PAGE))
+        return {}
 
     def predictor(self) -> TopicPredictor:
         predictor = cast(TopicPredictor, super().predictor())

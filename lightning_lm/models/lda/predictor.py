@@ -189,7 +189,7 @@ class TopicPredictor(WordPredictor):
         period: str | None = None,
         date_format: str | None = None,
     ) -> None:
-        """The largest topics, or those of `text`. Typical documents are from `input` or from training.
+        """The largest topics, or those of `text`. Typical documents are from `input`, or the model's own.
 
         `by` is a column of `input`, whose groups or dates then get their shares of each topic.
         """

@@ -32,9 +32,11 @@ class Vocabulary:
     def limited(
         self, min_count: int = 1, max_words: int | None = None, without: Collection[str] = ()
     ) -> Self:
-        """The commonest words first; ties keep their order."""
+        """The commonest words first. Ties are sorted, since in the text's order they would spell it out."""
         order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts >= min_count)]
         kept = [number for number in order.tolist() if self.words[number] not in without][:max_words]
+        counts = self.counts.tolist()
+        kept.sort(key=lambda number: (-counts[number], self.words[number]))
         return type(self)([self.words[number] for number in kept], self.counts[kept])
 
     def joined(self, other: "Vocabulary") -> Self:

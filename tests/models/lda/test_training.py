@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,9 +140,8 @@ def test_the_scores_match_their_definitions(cli, topic_run, planted):
 
 def test_the_page_shows_documents_as_text(cli, topic_run, tmp_path):
     (path := tmp_path / "new.txt").write_text("<script x> a1 a2 a3\nb1 b2")
-    for extra in ([], [f"input={path}"]):
-        cli("explain", f"checkpoint={topic_run.folder}", *extra, f"output={tmp_path}/page.html")
-        page = (tmp_path / "page.html").read_text()
+    cli("explain", f"checkpoint={topic_run.folder}", f"input={path}", f"output={tmp_path}/page.html")
+    for page in (Path(topic_run, "topic_report.html").read_text(), (tmp_path / "page.html").read_text()):
         assert page.count("<tr>") == 4 and "<small>document " in page and "<script x>" not in page
     assert "&lt;script x&gt; a1" in page
     cli("explain", f"checkpoint={topic_run.folder}", "text=a1 b1", f"output={tmp_path}/page.png")

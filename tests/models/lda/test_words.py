@@ -94,9 +94,32 @@ def test_a_stated_share_of_documents_is_kept_to():
 def test_examples_are_the_documents_as_written(tmp_path):
     lines = ["", "Apples,<br/>pears &amp; plums.", "", "", "Cars, vans!"]
     (path := tmp_path / "text.txt").write_text("\n".join(lines))
-    card = lightning_lm.load(train(tmp_path / "run", [], **{"data.train": str(path)})).card
+    card = lightning_lm.load(
+        train(tmp_path / "run", [], **{"data.train": str(path), "model.examples": 3})
+    ).card
     found = {(each["document"], each["text"]) for each in json.loads(card.arguments["example_texts"])}
     assert found == {(1, "Apples, pears & plums."), (2, "Cars, vans!")}
+
+
+def test_training_text_is_in_the_runs_page_and_in_nothing_that_is_shared(cli, tmp_path):
+    texts = ["apples pears plums"] * 9 + ["cars vans lorries"] * 9 + ["Cars, vans, lorries, cars: hunter2xyz"]
+    (path := tmp_path / "text.txt").write_text("\n".join(texts))
+    first = train(tmp_path / "first", [], **{"data.train": str(path), "model.examples": 3})
+    assert b"hunter2xyz" in (tmp_path / "first/model/examples.json").read_bytes()
+    for name, start in (("new", None), ("further", first.folder)):
+        folder = tmp_path / name
+        train(folder, [], **{"data.train": str(path), "init_from": start})
+        cli("export", f"checkpoint={folder}", "format=table", f"output={folder}/topics.csv")
+        cli("export", f"checkpoint={folder}", "format=lightlda", f"output={folder}/counts")
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        assert [file.name for file in files if b"hunter2xyz" in file.read_bytes()] == ["topic_report.html"]
+    arguments = TopicModel.for_data(TopicData.from_texts(texts), first).card().arguments
+    assert (arguments["examples"], arguments["example_texts"]) == (0, None)
+
+
+def test_a_vocabulary_does_not_spell_out_its_text():
+    module = TopicModel.for_data(TopicData.from_texts(["swordfish opens jane's safe"], **AUTO))
+    assert module.vocabulary.words == sorted(module.vocabulary.words) and len(module.vocabulary) == 4
 
 
 def test_a_segmenter_of_ones_own_is_never_loaded_from_a_card(tmp_path):
