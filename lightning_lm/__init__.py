@@ -1,9 +1,13 @@
 """PyTorch Lightning plugins and a model zoo. Names load on first use, so importing the package is free."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# ONNX Runtime sends telemetry unless it finds this when it is imported, by us or by a library that we call.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "BaseData": "core.data",

@@ -16,6 +16,7 @@ import pytest
 # Tests run in parallel processes; spinning thread pools would only fight over the cores.
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime before the package
 # Each session has a cache of its own, in which numba would compile everything again.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).resolve().parents[1] / "build" / "numba"))
 # With torch and Lightning loaded, the collector has a million objects to walk each time.

@@ -194,9 +194,9 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | N
     if config["init_from"] is None:
         return None
     from lightning_lm.core.module import BaseModule
-    from lightning_lm.store.loader import open_model
+    from lightning_lm.store.base_model import open_base
 
-    start = open_model(config["init_from"])
+    start = open_base(config["init_from"])
     if config.get("distillation") and not typed & {"model", "model._target_"}:
         _choose_student(config, start.card.family, typed)
     if "labels" in start.card.arguments and not typed & {"recipe", "experiment", "model", "model._target_"}:

@@ -24,10 +24,11 @@ from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.plugins.lightning_internals import trainer_of
 from lightning_lm.signatures import check_keywords, fixed_keywords, keywords
+from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel, check_free, write_folder
-from lightning_lm.store.loader import open_model, refuse_subclass
+from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
 
 if TYPE_CHECKING:
@@ -175,7 +176,7 @@ class BaseModule(LightningModule):
             with bounded(cls, arguments):
                 module = cls(**arguments)
         else:
-            start = init_from if isinstance(init_from, StoredModel) else open_model(init_from)
+            start = init_from if isinstance(init_from, StoredModel) else open_base(init_from)
             arguments = cls.arguments_from_data(data, arguments, start.card)
             module = cls.from_stored(start, "init_from", **arguments)
         module._hand_collator_to(data)
@@ -184,7 +185,7 @@ class BaseModule(LightningModule):
     @classmethod
     def from_pretrained(cls, checkpoint: Location, **arguments: Any) -> Self:
         """Load a path, URL, zoo name or `hf:` id, ready to train. `arguments` replace the card's."""
-        return cls.from_stored(open_model(checkpoint), where=checkpoint, **arguments)
+        return cls.from_stored(open_base(checkpoint), where=checkpoint, **arguments)
 
     @classmethod
     def from_stored(cls, model: StoredModel, where: object = "The checkpoint", **arguments: Any) -> Self:
@@ -245,6 +246,7 @@ class BaseModule(LightningModule):
             files={name: {"argument": argument} for argument, name in self.file_arguments.items()},
             license=self._origin.license,
             data_credit=self._origin.data_credit,
+            base=self._origin.base,
         )
 
     def stored(self) -> StoredModel:
@@ -275,6 +277,8 @@ class BaseModule(LightningModule):
             checkpoint.update(self.checkpoint_state())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CARD_KEY in checkpoint:
+            self._origin = Card.from_dict(checkpoint[CARD_KEY], "The checkpoint")
         self.load_checkpoint_state(checkpoint)
 
     # Training

@@ -5,7 +5,7 @@ from typing import Any
 from lightning_lm.core.loading import pretrained_class
 from lightning_lm.core.module import BaseModule
 from lightning_lm.signatures import check_keywords
-from lightning_lm.store.loader import open_model
+from lightning_lm.store.base_model import open_base
 
 
 def from_pretrained(
@@ -29,7 +29,7 @@ def from_pretrained(
         schedule: As for `BaseModule`.
         arguments: Any other constructor arguments, in place of the card's.
     """
-    model = open_model(checkpoint)
+    model = open_base(checkpoint)
     kind = pretrained_class(model.card, model_class)
     given: dict[str, Any] = {"optimizer": optimizer, "schedule": schedule}
     if freeze_backbone:

@@ -12,9 +12,10 @@ from lightning_lm.errors import UserError
 from lightning_lm.run.checkpointing import ResumePoint
 from lightning_lm.run.hardware import loader_workers
 from lightning_lm.run.instantiate import construct, target_and_arguments
+from lightning_lm.store.base_model import open_base
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.store.loader import from_checkpoint, open_model
+from lightning_lm.store.loader import from_checkpoint
 
 
 def build_data(config: dict[str, Any]) -> LightningDataModule | None:
@@ -39,7 +40,7 @@ def build_module(
     """`start` is `init_from`, where it was already read."""
     kind, arguments = target_and_arguments(config["model"], "model")
     if resumed is None and start is None and config["init_from"] is not None:
-        start = open_model(config["init_from"])
+        start = open_base(config["init_from"])
     if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
         module = construct(kind, arguments, "model")
         if not isinstance(module, LightningModule):

@@ -1,6 +1,8 @@
 """The card: everything about a model but its weights, as plain data."""
 
-from dataclasses import asdict, dataclass, field, fields
+import re
+import shlex
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import yaml
@@ -10,6 +12,10 @@ from lightning_lm.errors import UserError
 FORMAT_VERSION = 1
 CARD = "card.yaml"
 WEIGHTS = "model.safetensors"
+# An absolute path or a URL, which runs to the next comma. Its last name is kept, without a URL's query.
+_PATH = re.compile(
+    r"""(?<![^\s=,:('"\[])(?:\w+://|~?/(?=\S)|[A-Za-z]:[/\\]|\\\\)[^,?]*[/\\]([^,?/\\]+)(?:\?\w+=[^,\]]*)?"""
+)
 
 
 @dataclass
@@ -32,12 +38,33 @@ class Card:
     scores: list[dict[str, Any]] = field(default_factory=list)
     license: str | None = None
     data_credit: str | None = None
+    #: The model that this one started from: its `name`, and its `license`, `data_credit` and own `base`.
+    base: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
     training_time: str | None = None
     notes: list[str] = field(default_factory=list)
 
+    def without_paths(self) -> "Card":
+        """A card gets published, so it gives its maker's files by their names alone."""
+
+        def shorten(text: object) -> str:
+            return _PATH.sub(r"\1", str(text))
+
+        try:
+            words = shlex.split(self.command or "")
+        except ValueError:  # prose, with an apostrophe
+            words = str(self.command).split()
+        short = [word if re.match(r"card\.|\S*charset=", word) else shorten(word) for word in words]
+        return replace(
+            self,
+            command=self.command if short == words else shlex.join(short),
+            scores=[
+                each | {"data": shorten(each["data"])} if "data" in each else each for each in self.scores
+            ],
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        stated = {name: value for name, value in asdict(self).items() if value}
+        stated = {name: value for name, value in asdict(self.without_paths()).items() if value}
         return {"format_version": FORMAT_VERSION, **stated}
 
     def to_yaml(self) -> str:
@@ -55,7 +82,7 @@ class Card:
         if not isinstance(content.get("family"), str):
             raise UserError(f"{where} is not a model card: it names no family.")
         card = cls(**{f.name: content[f.name] for f in fields(cls) if content.get(f.name) is not None})
-        for name in ("arguments", "objects", "files", "convert"):
+        for name in ("arguments", "objects", "files", "convert", "base"):
             if not isinstance(getattr(card, name), dict):
                 raise UserError(f"In {where}, '{name}' must be a mapping.")
         for name, entry in card.files.items():

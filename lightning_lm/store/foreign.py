@@ -9,6 +9,7 @@ from lightning_lm.signatures import keywords
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.pickles import is_torch_file, read_pickle
+from lightning_lm.store.readme import README, stated_license
 
 
 class Foreign:
@@ -44,6 +45,8 @@ def convert_foreign(source: Foreign, **options: Any) -> StoredModel:
             continue
         if unused := sorted(options.keys() - accepted):
             raise unknown("option for this kind of checkpoint", unused[0], accepted)
+        if README in source.names:
+            model.card.license = model.card.license or stated_license(source.location)
         return model
     raise UserError(
         f"{source.location} is not a model folder, a run folder or a checkpoint of a kind that lightning-lm "

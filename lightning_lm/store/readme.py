@@ -5,8 +5,9 @@ import html
 import re
 from typing import Any
 
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.store.card import Card, dump_yaml
+from lightning_lm.store.card import Card, dump_yaml, parse_yaml
 
 README = "README.md"
 _SEAL = b"<!-- Written from the model's card. Once edited, this file is left alone. %s -->\n"
@@ -33,8 +34,20 @@ def readme_for(card: Card, folder: storage.Location, library: str = "lightning-l
         content = storage.read_bytes(there)
         if content != _sealed(content.rpartition(_SEAL[:20])[0]):
             return {}
+    card = card.without_paths()
     page = f"---\n{dump_yaml(_metadata(card, library))}---\n\n{_body(card, library)}\n\n"
     return {README: _sealed(page.encode(errors="replace"))}
+
+
+def stated_license(folder: storage.Location) -> str | None:
+    """The licence in the front matter of a folder's README, which is where a model of the Hub states it."""
+    front = re.match(rb"\s*---\r?\n(.*?)\n---", storage.read_bytes(storage.join(folder, README)), re.S)
+    try:
+        metadata = parse_yaml(front[1], README) if front else None
+    except UserError:
+        return None
+    name = isinstance(metadata, dict) and (metadata.get("license_name") or metadata.get("license"))
+    return ", ".join(map(str, name if isinstance(name, list) else [name])) if name else None
 
 
 def _sealed(page: bytes) -> bytes:
@@ -57,6 +70,8 @@ def _metadata(card: Card, library: str) -> dict[str, Any]:
     if card.license:
         name = re.split("[,;]", str(card.license))[0].strip().lower().replace(" ", "-")
         metadata["license"] = name if name in _LICENSES else "other"
+    if str(card.base.get("name")).startswith("hf:"):
+        metadata["base_model"] = card.base["name"].removeprefix("hf:").partition("@")[0]
     results = [
         {
             "task": {"type": pipeline},
@@ -75,6 +90,14 @@ def _literal(text: object) -> str:
     return re.sub(r"([\\`*_\[\]|#])", r"\\\1", html.escape(" ".join(str(text).split()), quote=False))
 
 
+def _bases(base: object) -> list[str]:
+    """A line for the base, for its base, and so on."""
+    if not isinstance(base, dict) or not base:
+        return []
+    line = f"{base.get('name')}. Its licence: {base.get('license') or 'none is stated'}."
+    return [f"- {_literal(line)} {_literal(base.get('data_credit', ''))}".rstrip(), *_bases(base.get("base"))]
+
+
 def _body(card: Card, library: str) -> str:
     rows = [
         f"| {_literal(data)} | {_literal(name)} | {value:.4g} |"
@@ -89,6 +112,7 @@ def _body(card: Card, library: str) -> str:
         "Scores": "\n".join(rows),
         "Notes": "\n".join(f"- {_literal(note)}" for note in card.notes),
         "Licence": _literal(card.license or "None is stated."),
+        "Trained from": "\n".join(_bases(card.base)),
         "Data": _literal(card.data_credit or ""),
     }
     opening = [f"# A lightning-lm model of the family {_literal(card.family)}", _literal(card.description)]
