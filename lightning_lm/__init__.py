@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from lightning_lm.errors import REMOVED, unknown
+
 __version__ = "0.1.0"
 
 # ONNX Runtime sends telemetry unless it finds this when it is imported, by us or by a library that we call.
@@ -37,8 +39,6 @@ _HOMES = {
     "Distillation": "tasks.distillation.module",
     "TeacherData": "tasks.distillation.data",
     "UnitDistillation": "models.mlstm.unit_distillation",
-    "MLSTMDistillation": "models.mlstm.distillation",
-    "DistillationData": "models.mlstm.distillation",
     "UserError": "errors",
     "from_pretrained": "core.pretrained",
     "load": "core.loading",
@@ -66,8 +66,6 @@ if TYPE_CHECKING:
     from lightning_lm.models.linear.module import TfidfClassifier as TfidfClassifier
     from lightning_lm.models.mlstm.classifier import MLSTMClassifier as MLSTMClassifier
     from lightning_lm.models.mlstm.data import LanguageModelData as LanguageModelData
-    from lightning_lm.models.mlstm.distillation import DistillationData as DistillationData
-    from lightning_lm.models.mlstm.distillation import MLSTMDistillation as MLSTMDistillation
     from lightning_lm.models.mlstm.layer import MLSTM as MLSTM
     from lightning_lm.models.mlstm.module import MLSTMLanguageModel as MLSTMLanguageModel
     from lightning_lm.models.mlstm.transfer import MLSTMTransfer as MLSTMTransfer
@@ -85,6 +83,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name in REMOVED:  # an import statement would hide the message of an AttributeError
+        raise unknown("class", name, ())
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -6,6 +6,13 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from types import ModuleType
 
+#: Names that a release had, and what takes their place.
+REMOVED = dict.fromkeys(
+    ("mlstm_distill", "MLSTMDistillation", "DistillationData"),
+    "Train a teacher with recipe=tfidf, and then a student with recipe=distill; CHANGELOG.md has the "
+    "commands. A stored run still serves as init_from.",
+)
+
 
 class UserError(ValueError):
     """Bad input or options. The message names the file, row or key, and the way out."""
@@ -13,6 +20,8 @@ class UserError(ValueError):
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest match."""
+    if str(name) in REMOVED:
+        return UserError(f"The {kind} {name} was removed. {REMOVED[str(name)]}")
     names = sorted(map(str, choices))
     by_lower_case = {choice.lower(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.6)

@@ -1,6 +1,5 @@
 """The weights that ship: their cards, and what they say about inputs that they have never seen."""
 
-import csv
 import random
 import re
 import runpy
@@ -150,15 +149,6 @@ def test_words_senses_and_topics():
 def test_the_tour(tmp_path, capsys):
     runpy.run_path(str(EXAMPLES / "zoo_tour.py"))["main"](tmp_path)
     assert "'Corner Bakery'" in capsys.readouterr().out and (tmp_path / "heatmap.html").exists()
-
-
-def test_sentences_are_labelled_for_distillation(tmp_path):
-    good, bad = "A wonderful, moving and superb film.", "The worst, most boring waste of time!"
-    (tmp_path / "reviews.txt").write_text(f"{good} Short.<br /><br />{bad}\n{good}\n")
-    main = runpy.run_path(str(EXAMPLES / "label_sentences.py"))["main"]
-    main(str(tmp_path / "reviews.txt"), str(tmp_path / "out.csv"), labeller="mlstm-sentiment")
-    with (tmp_path / "out.csv").open(newline="") as file:
-        assert {row["text"]: row["label"] for row in csv.DictReader(file)} == {good: "1", bad: "0"}
 
 
 def test_a_bag_of_words_is_fitted_beside_a_student(classifier, reviews, tmp_path):

@@ -147,6 +147,6 @@ def resolve_class(name: Any) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         owner, _, last = name.rpartition(".")
-        if isinstance(error, AttributeError) and owner == "lightning_lm":
+        if isinstance(error, AttributeError | UserError) and owner == "lightning_lm":
             raise unknown("class", last, importlib.import_module(owner).__all__) from error
         raise UserError(f"Cannot import {name}: {error}. Is its file in the current folder?") from error

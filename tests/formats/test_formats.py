@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+import lightning_lm
 from lightning_lm.store.card import FORMAT_VERSION
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.loader import open_model
 
 HERE = Path(__file__).parent
-RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml"))
+REMOVED = HERE / "1-removed"  # runs of recipes that are gone
+RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml") if REMOVED not in config.parents)
 
 
 def test_every_family_has_a_run_of_the_present_version():
@@ -36,3 +38,18 @@ def test_a_stored_run(run, cli, tmp_path, monkeypatch):
         assert cli(*resume, "trainer.max_steps=3").json["steps"] == 3
     if run.parent.name == "1":
         assert open_model(family).card.arguments.get("calibration_temperature", 1) == 1
+
+
+def test_a_run_of_a_removed_recipe_loads_and_starts_another(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(REMOVED, tmp_path / "stored"))
+    expected = json.loads(Path("answers.json").read_text())["mlstm_distill"]
+    settings = ["data.train=texts.csv", "data.batch_size=2", "trainer.max_steps=1", "optimizer.lr=0"]
+    for number, start in enumerate(["mlstm_distill", "mlstm_distill/checkpoints/step-00000002.ckpt"]):
+        cli("train", f"init_from={start}", *settings, f"output_dir=next{number}")
+        for model in map(lightning_lm.load, (start, f"next{number}")):
+            assert model.embed(["A very good film"])[0].tolist() == pytest.approx(expected, rel=1e-3)
+            assert model.sentiment_unit() == (1, 1)
+    for old in (["recipe=mlstm_distill"], ["resume=mlstm_distill", "data.train=texts.csv"]):
+        assert "was removed. Train a teacher with recipe=tfidf" in cli("train", *old, expect=2).err
+    with pytest.raises(lightning_lm.UserError, match="recipe=distill"):
+        from lightning_lm import MLSTMDistillation  # noqa: F401

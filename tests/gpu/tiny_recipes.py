@@ -69,7 +69,6 @@ def settings(recipe, folder):
         "distill": {**new_xlnet, "teacher": start("mlstm_classifier")["init_from"]},
         "few_shot": {**texts, **start("xlnet"), "model.features": ["embedding"], "model.c_values": [1]},
         "lda": {**words, "model.num_topics": 2},
-        "mlstm_distill": {**windows, **start("mlstm_lm"), "model.hints": 0.0},
         "mlstm_finetune": {**batches, **mlstm, "model.head_dropout": 0.0, "model.word_rows": 64},
         "mlstm_lm": {**windows, **mlstm},
         "mlstm_lm_large_batch": {**windows, **mlstm},

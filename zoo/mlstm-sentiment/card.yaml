@@ -58,6 +58,7 @@ command: python examples/label_sentences.py data/imdb/unsup.jsonl.gz sentences.c
   'data.split=[19,1]' model.unit=0
 training_time: 65 minutes on one shared core of an AMD EPYC (Zen 5), after mlstm-reviews
 notes:
+- The command ran on release 0.1.0. Later ones have neither its script nor the recipe mlstm_distill.
 - The unit was taught, not discovered. Its targets were model-labelled, by a linear model of words and word pairs.
 - Like that teacher, it mostly adds up words. It misses irony and much plain negation. It calls "I am not happy."
   positive at 0.999, and gets 10 of 20 short negated sentences right.

@@ -1,48 +1,6 @@
-import numpy as np
 import torch
 
-import lightning_lm
-from lightning_lm.models.mlstm.teacher import Teacher
 from lightning_lm.plugins.optim.muon import Muon, orthogonalized
-
-
-def test_the_teacher_weighs_words_and_pairs_at_their_last_byte():
-    texts = [b"so good", b"so bad", b"not good", b"not bad", b"GOOD", b"bad"] * 5
-    teacher = Teacher(texts, np.array([True, False, False, True, True, False] * 5))
-    evidence = teacher.evidence(np.frombuffer(b"Good, not good.", np.uint8)[None])[0]
-    assert evidence[3] > 0 > evidence[13] and set(np.flatnonzero(evidence)) <= {3, 8, 13}
-
-
-def test_the_unit_learns_the_sentiment(cli, reviews, language_model, tmp_path, tmp_path_factory):
-    as_imdb = tmp_path_factory.mktemp("imdb") / "reviews.csv"
-    numbered = reviews.read_text("utf-8").replace(",neg", ",0").replace(",pos", ",1")
-    as_imdb.write_text(numbered + "The film has no label,-1\n", "utf-8")
-    settings = [
-        "data.batch_size=16",
-        "data.seq_length=32",
-        "optimizer.lr=0.03",
-        "trainer.max_steps=150",
-        "model.unit=5",
-    ]
-    cli(
-        "train",
-        "recipe=mlstm_distill",
-        f"init_from={language_model.folder}",
-        f"data.train={as_imdb}",
-        *settings,
-        f"output_dir={tmp_path}",
-    )
-    model = lightning_lm.load(tmp_path)
-    good, bad = (model.trace(f"The film is very {word}")[1][-1] for word in ("superb", "awful"))
-    assert model.sentiment_unit() == (5, 1) and good - bad > 0.3
-    transfer = [
-        "recipe=mlstm_transfer",
-        f"init_from={tmp_path}",
-        f"data.train={reviews}",
-        "model.c_values=[30]",
-    ]
-    cli("train", *transfer, "model.unit=5", f"output_dir={tmp_path}/classifier")
-    assert lightning_lm.load(tmp_path / "classifier").sentiment_unit() == (5, 1)
 
 
 def test_excluded_texts_stay_out_of_training(cli, tmp_path):
