@@ -1,9 +1,8 @@
-"""Every use of torch's private operators. Each is tried before its first use, and has a public way round."""
+"""Every use of torch's private operators. Those that only some CPUs have are tried before their first use."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,6 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 log = logging.getLogger(__name__)
 
+add_to_each = torch._foreach_add_
+multiply_each = torch._foreach_mul_
+copy_each = torch._foreach_copy_
+check_and_unscale = torch._amp_foreach_non_finite_check_and_unscale_
+
 
 def _passes(name: str, trial: Callable[[], Any]) -> bool:
     try:
@@ -22,61 +26,6 @@ def _passes(name: str, trial: Callable[[], Any]) -> bool:
     except Exception as error:  # Another release may have dropped the operator, or changed its arguments.
         log.debug("This torch has no usable %s: %s", name, error)
         return False
-
-
-def _in_place(name: str, public: Callable[..., None], example: Callable[[], tuple]) -> Callable[..., None]:
-    """`torch.NAME` if it leaves the arguments of an `example` as `public` does, and else `public`."""
-
-    def same_effect() -> bool:
-        theirs, ours = example(), example()
-        attrgetter(name)(torch)(*theirs)
-        public(*ours)
-        return repr(theirs) == repr(ours)
-
-    @cache
-    def chosen() -> Callable[..., None]:
-        return attrgetter(name)(torch) if _passes(name, same_effect) else public
-
-    return lambda *arguments: chosen()(*arguments)
-
-
-def _add_to_each(tensors: Sequence[Tensor], number: float) -> None:
-    for tensor in tensors:
-        tensor.add_(number)
-
-
-def _multiply_each(tensors: Sequence[Tensor], factor: Tensor | float) -> None:
-    for tensor in tensors:
-        tensor.mul_(factor)
-
-
-def _copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target.copy_(source)
-
-
-def _check_and_unscale(grads: Sequence[Tensor], overflow: Tensor, inverse_scale: Tensor) -> None:
-    for grad in grads:
-        overflow.masked_fill_(~grad.isfinite().all(), 1)
-        grad.mul_(inverse_scale)
-
-
-def _examples(*values: float) -> list[Tensor]:
-    return [torch.full((2,), value, dtype=torch.float32) for value in values]
-
-
-def _number(value: float) -> Tensor:
-    return torch.full((), value, dtype=torch.float32)
-
-
-add_to_each = _in_place("_foreach_add_", _add_to_each, lambda: (_examples(1, 2), 1))
-multiply_each = _in_place("_foreach_mul_", _multiply_each, lambda: (_examples(1, 2), _number(3)))
-copy_each = _in_place("_foreach_copy_", _copy_each, lambda: (_examples(1, 2), _examples(3, 4)))
-check_and_unscale = _in_place(
-    "_amp_foreach_non_finite_check_and_unscale_",
-    _check_and_unscale,
-    lambda: (_examples(2, torch.inf), _number(0), _number(0.5)),
-)
 
 
 @cache
