@@ -22,7 +22,6 @@ from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
-from lightning_lm.plugins.lightning_internals import trainer_of
 from lightning_lm.signatures import check_keywords, fixed_keywords, keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
@@ -141,7 +140,10 @@ class BaseModule(LightningModule):
         self._hand_collator_to(trainer.datamodule)  # type: ignore[attr-defined]
 
     def has_trainer(self) -> bool:
-        return trainer_of(self) is not None
+        try:
+            return isinstance(self.trainer, Trainer)  # under Fabric it is a stand-in
+        except RuntimeError:
+            return False
 
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
         return [Scoring(self), CheckpointState(self)]

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loops import _EvaluationLoop
-from lightning.pytorch.plugins import Precision
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.logger_connector.result import (
@@ -21,7 +20,6 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import (
     _Sync,
 )
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
-from lightning.pytorch.trainer.states import TrainerStatus
 from lightning.pytorch.utilities.data import _update_dataloader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
@@ -40,14 +38,6 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
     finally:
         del fields[name]
         fields.update(before)
-
-
-def trainer_of(module: LightningModule) -> Trainer | None:
-    return module._trainer
-
-
-def precision_plugin_of(module: LightningModule) -> Precision | None:
-    return None if module._trainer is None else module.trainer.precision_plugin
 
 
 def run_hooks_and_clip(module: LightningModule, optimizer: Optimizer) -> None:
@@ -103,6 +93,16 @@ def _metrics_without_waiting(trainer: Trainer, results: _ResultCollection, on_st
 def slurm_environment(trainer: Trainer) -> SLURMEnvironment | None:
     environment = trainer._accelerator_connector.cluster_environment
     return environment if isinstance(environment, SLURMEnvironment) else None
+
+
+def wrap_loaders(trainer: Trainer, wrap: Callable[[object], object]) -> None:
+    """Pass each loader through `wrap`, once Lightning has given it its sampler. No hook sees it then."""
+    strategy = trainer.strategy
+    strategy.process_dataloader = partial(_wrapped, strategy.process_dataloader, wrap)  # type: ignore[method-assign]
+
+
+def _wrapped(usual: Callable[[object], object], wrap: Callable[[object], object], loader: object) -> object:
+    return usual(wrap(loader))
 
 
 def fresh_train_dataloader(trainer: Trainer) -> Any:
@@ -257,7 +257,7 @@ def _prepare_unpadded(usual: Callable[..., Any], original: Any, **options: Any) 
 @contextmanager
 def without_sigterm_broadcast(trainer: Trainer) -> Iterator[None]:
     """Before every batch Lightning has all ranks wait to hear if the first was sent SIGTERM."""
-    with _replaced(trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor", lambda: None):
+    with _replaced(trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor", _nothing):
         yield
 
 
@@ -275,7 +275,7 @@ def has_validation_data(trainer: Trainer) -> bool:
 
 def next_batch_index(trainer: Trainer) -> int:
     """Where in its epoch a running fit is. A resumed one does not start at 0."""
-    running = trainer.training and trainer.state.status == TrainerStatus.RUNNING
+    running = trainer.training and trainer.state.status == "running"
     return trainer.fit_loop.epoch_loop.batch_idx + 1 if running else 0
 
 

@@ -2,7 +2,7 @@
 
 import importlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
-from lightning_lm.plugins.lightning_internals import next_batch_index
+from lightning_lm.plugins.lightning_internals import next_batch_index, wrap_loaders
 from lightning_lm.run.signals import shield_workers
 
 
@@ -31,14 +31,13 @@ class Reseed(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage == "fit":
-            usual = trainer.strategy.process_dataloader
-            trainer.strategy.process_dataloader = partial(self._resumable, trainer, usual)  # type: ignore[method-assign]
+            wrap_loaders(trainer, partial(self._resumable, trainer))
 
-    def _resumable(self, trainer: Trainer, usual: Callable[[object], object], loader: object) -> object:
+    def _resumable(self, trainer: Trainer, loader: object) -> object:
         shield_workers(loader)
         if trainer.training and type(loader) is DataLoader:  # a subclass may keep its own place, as ours do
             loader = ReplayedLoader(loader, trainer, self.seed)
-        return usual(loader)
+        return loader
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         seed = _seed_host(self.seed, trainer.global_rank, trainer.current_epoch, index)

@@ -13,7 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import LBFGS, Optimizer
 
 from lightning_lm.errors import UserError, check_choice
-from lightning_lm.plugins import lightning_internals
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
 from lightning_lm.plugins.precision.masters import MasterWeights
 from lightning_lm.plugins.precision.updates import ScaledUpdates
@@ -54,16 +53,13 @@ class ScaledPrecision(Precision):
     @staticmethod
     def full_state_dict(module: LightningModule) -> dict[str, Any]:
         """The module's state, with the fp32 masters in place of any weights that are fp16 at the moment."""
-        plugin = lightning_internals.precision_plugin_of(module)
+        plugin = _plugin_of(module)
         if isinstance(plugin, ScaledPrecision) and plugin._masters is not None:
             return plugin._masters.state_dict(module)
         return module.state_dict()
 
     def convert_module(self, module: nn.Module) -> nn.Module:
-        if (
-            not isinstance(module, LightningModule)
-            or lightning_internals.precision_plugin_of(module) is not self
-        ):
+        if not isinstance(module, LightningModule) or _plugin_of(module) is not self:
             raise UserError(
                 "ScaledPrecision works only in a Trainer, not in Fabric. "
                 "Use Fabric(precision='16-mixed') or 'bf16-mixed'; FusedAdam works with both."
@@ -145,6 +141,13 @@ class ScaledPrecision(Precision):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "loss_scaler" in checkpoint and self._updates is not None:
             self.scaler.load_state_dict(checkpoint["loss_scaler"])
+
+
+def _plugin_of(module: LightningModule) -> Precision | None:
+    try:
+        return None if module.fabric else module.trainer.precision_plugin
+    except RuntimeError:  # it has no Trainer
+        return None
 
 
 @contextmanager
