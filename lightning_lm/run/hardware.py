@@ -12,7 +12,7 @@ import torch
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.run.instantiate import build
-from lightning_lm.run.process import TPU_CORE
+from lightning_lm.run.process import TPU_CORE, local_rank
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import resolve_class
 from lightning_lm.torch_internals import cpu_converts_bf16, cpu_supports
@@ -83,7 +83,7 @@ def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]
 
 def _set_up_gpu(hardware: dict[str, Any]) -> None:
     if isinstance(devices := hardware["devices"], list):  # for what runs before the Trainer, like a teacher
-        torch.cuda.set_device(devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)])
+        torch.cuda.set_device(devices[local_rank() % len(devices)])
     if (allowed := hardware.get("tf32")) is not None:
         torch.set_float32_matmul_precision("high" if allowed else "highest")
         torch.backends.cudnn.allow_tf32 = allowed

@@ -12,10 +12,22 @@ JOB_VARIABLE = "LIGHTNING_LM_JOB"
 TPU_CORE = ContextVar("TPU_CORE", default=0)
 
 
+def launcher() -> str | None:
+    """What numbered this job's processes, by Lightning's rule. Under `srun torchrun` the two disagree."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return "torchrun"
+    interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    return "srun" if os.environ.get("SLURM_NTASKS", "1") != "1" and not interactive else None
+
+
+def local_rank() -> int:
+    return int(os.environ.get("SLURM_LOCALID" if launcher() == "srun" else "LOCAL_RANK", 0))
+
+
 def is_first_rank() -> bool:
-    return TPU_CORE.get() == 0 and all(
-        os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
-    )
+    """The Trainer's `is_global_zero`, for use before there is a Trainer."""
+    names = {"torchrun": ["RANK"], "srun": ["SLURM_PROCID"], None: ["NODE_RANK", "LOCAL_RANK"]}[launcher()]
+    return TPU_CORE.get() == 0 and all(int(os.environ.get(name, 0)) == 0 for name in names)
 
 
 @contextmanager

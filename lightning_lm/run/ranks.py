@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins.ddp.heartbeat import lost_peer_message
+from lightning_lm.run.process import launcher
 from lightning_lm.torch_internals import abort_process_group
 
 _trainers: list[Trainer] = []  # of the job that is running
@@ -24,7 +25,7 @@ logging.getLogger("lightning.fabric.strategies.launchers.subprocess_script").set
 
 def cluster_plugins() -> list[Any]:
     """In a SLURM job of one task nobody else starts the ranks, though Lightning would wait for that."""
-    alone = os.environ.get("SLURM_NTASKS") == "1" and "TORCHELASTIC_RUN_ID" not in os.environ
+    alone = os.environ.get("SLURM_NTASKS") == "1" and launcher() is None
     return [LightningEnvironment()] if alone else []
 
 
@@ -67,10 +68,10 @@ def supervised() -> Iterator[None]:
     finally:
         children: list[subprocess.Popen] = []
         while _trainers:
-            launcher = _trainers.pop().strategy.launcher
-            getattr(launcher, "close", lambda: None)()  # the parameter server's workers and its Ray
+            starter = _trainers.pop().strategy.launcher
+            getattr(starter, "close", lambda: None)()  # the parameter server's workers and its Ray
             # Emptying Lightning's list calls off the thread that kills this process when a child fails.
-            launched = getattr(launcher, "procs", [])
+            launched = getattr(starter, "procs", [])
             children += launched
             launched.clear()
         if seconds_to_finish == 0:  # before they can complain of a closed connection

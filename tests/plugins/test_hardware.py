@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.utilities import rank_zero_only
 from plugin_toys import quiet_trainer
 from torch.testing import assert_close
 
@@ -13,6 +15,7 @@ from lightning_lm import LanguageModelData, MLSTMLanguageModel
 from lightning_lm.cli.composition import compose
 from lightning_lm.cli.main import group_options
 from lightning_lm.plugins import ScaledPrecision
+from lightning_lm.run.process import is_first_rank, local_rank
 
 TINY = ["model.hidden_size=16", "model.embedding_size=8", "data.batch_size=4", "data.seq_length=8"]
 TINY += ["data.split=[0.999,0.001]", "trainer.enable_progress_bar=false"]
@@ -109,3 +112,29 @@ def test_a_run_resumes_exactly_and_under_another_precision(cli, tmp_path):
     cli("train", "resume=other", "trainer.max_steps=8", "hardware=cpu")
     cli("train", "resume=other", "trainer.max_steps=12", "hardware=cpu_fp16")
     assert_close(last("other")["state_dict"], last("whole")["state_dict"], rtol=0, atol=2e-3)
+
+
+SRUN = "SLURM_NTASKS=2 SLURM_NNODES=2 SLURM_NTASKS_PER_NODE=2 SLURM_NODEID=0 SLURM_LOCALID=0"
+TORCHRUN = "TORCHELASTIC_RUN_ID=job WORLD_SIZE=4"
+
+
+@pytest.mark.parametrize(
+    ("variables", "first"),
+    [
+        (f"{SRUN} SLURM_PROCID=1 {TORCHRUN} RANK=0 LOCAL_RANK=0", True),  # torchrun orders nodes by name
+        (f"{SRUN} SLURM_PROCID=0 {TORCHRUN} RANK=2 LOCAL_RANK=0", False),
+        (f"{TORCHRUN} RANK=0 LOCAL_RANK=0 NODE_RANK=1", True),
+        (f"{SRUN} SLURM_PROCID=0 NODE_RANK=1 RANK=1", True),
+        (f"{SRUN} SLURM_PROCID=1 SLURM_LOCALID=1 RANK=0", False),
+        (f"{SRUN} SLURM_JOB_NAME=bash SLURM_PROCID=1 NODE_RANK=0", True),
+        ("NODE_RANK=0 RANK=0 LOCAL_RANK=1", False),
+        ("NODE_RANK=1", False),
+    ],
+)
+def test_the_first_rank_is_the_trainers(monkeypatch, variables, first):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    monkeypatch.setattr(rank_zero_only, "rank", 0)  # so that the Trainer's change to it is undone
+    trainer = Trainer(accelerator="cpu", devices=2, num_nodes=2, strategy="ddp", logger=False)
+    rank = trainer.strategy.cluster_environment.global_rank() or 2 * trainer.node_rank + trainer.local_rank
+    assert is_first_rank() == (rank == 0) == first and local_rank() == trainer.local_rank
