@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from multiprocessing.context import get_spawning_popen
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -245,13 +245,18 @@ class BaseData(LightningDataModule, Generic[Collator]):
             generator=torch.Generator().manual_seed(self.seed),  # or each pass would draw from dropout's
         )
 
-    def training_loader(self, plan: Plan, fetch: Callable[[Any], Any] = unchanged) -> Batches:
+    def training_loader(
+        self, plan: Plan, fetch: Callable[[Any], Any] = unchanged, rows: int | None = None
+    ) -> Batches:
         """`plan(epoch)` lists this process's batch keys: as many in every epoch and on every process.
 
-        `fetch(key)` makes a batch. It is pickled where workers are spawned.
+        `fetch(key)` makes a batch. It is pickled where workers are spawned. `rows` is how many
+        distinct rows an epoch has: the learning rate is never scaled for more.
         """
         kind = Batches if self.trainer is None else ResumableBatches
-        return self._loader(kind, plan, fetch, self.batch_size, self.layout)
+        loader = self._loader(kind, plan, fetch, self.batch_size, self.layout)
+        cast(PlanSampler, loader.sampler).epoch_rows = rows
+        return loader
 
     def evaluation_loader(
         self, keys: Sequence[Any], fetch: Callable[[Any], Any] = unchanged, *, divided: bool = True

@@ -76,6 +76,9 @@ class PlanSampler(DistributedSampler):
     A plan is one process's share already. Lightning does not divide a `DistributedSampler` again.
     """
 
+    #: How many rows all processes have in an epoch, where that can be fewer than a global batch.
+    epoch_rows: int | None = None
+
     def __init__(
         self, batches: PlannedBatches, plan: Plan, batch_size: int, layout: Layout, trainer: Trainer | None
     ) -> None:

@@ -24,6 +24,7 @@ from lightning_lm.run.hardware import find_accelerator, gpu_settings, warn_of_em
 from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
+from lightning_lm.run.lr_scaling import ScaleLRToRows
 from lightning_lm.run.memory import memory_advice, reset_peak_memory
 from lightning_lm.run.min_steps import MinSteps
 from lightning_lm.run.process import JOB_VARIABLE
@@ -126,6 +127,7 @@ def fit(
             config["trainer"]["max_epochs"] = module.epochs_for(data, config["init_from"] is not None)
         writer = RunWriter(config, resuming, trainable(module).monitor)
         callbacks = [*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())]
+        callbacks.insert(0, ScaleLRToRows(writer.config))
         if config.get("min_steps") is not None:
             callbacks.insert(0, MinSteps(config["min_steps"]))
         trainer = make_trainer(

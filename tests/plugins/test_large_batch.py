@@ -1,9 +1,16 @@
 import pytest
 import torch
 from torch.optim import lr_scheduler as schedules
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins.ddp.large_batch import accumulation_steps, multiply_lr, peak_lr, scaled_lr
+from lightning_lm.plugins.ddp.large_batch import (
+    accumulation_steps,
+    multiply_lr,
+    peak_lr,
+    rows_per_step,
+    scaled_lr,
+)
 
 
 def test_accumulation_follows_from_the_hardware():
@@ -49,3 +56,26 @@ def test_scaling_equals_having_asked_for_the_larger_rate(make):
         return history
 
     assert rates(0.1, 4) == pytest.approx(rates(0.4, 1))
+
+
+def test_a_step_has_no_more_rows_than_an_epoch():
+    rows = range(36)
+    samplers = [None, DistributedSampler(rows, 2, 0), RandomSampler(rows, True, num_samples=1000)]
+    assert [rows_per_step(256, DataLoader(rows, 4, sampler=each)) for each in samplers] == [36, 36, 256]
+    assert rows_per_step(256, iter(rows)) == 256
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [(["recipe=mlstm_finetune"], 36), (["recipe=mlstm_lm", "data.seq_length=20"], 18)],
+)
+def test_a_run_scales_its_learning_rate_for_the_rows_that_it_has(cli, tmp_path, settings, rows):
+    (tmp_path / "rows.csv").write_text(
+        "text,label\n" + "".join(f"review {n},{n % 2}\n" for n in range(10, 46))
+    )
+    settings += ["data.train=rows.csv", "data.split=[1]", "model.hidden_size=4", "trainer.max_steps=1"]
+    settings += ["global_batch_size=256", "lr_scaling.rule=linear", "lr_scaling.base_batch_size=2"]
+    settings += ["optimizer.lr=0.001", "schedule.name=constant", "schedule.warmup=0", "output_dir=run"]
+    reported = cli("train", *settings).json["lr"]
+    (optimizer,) = torch.load("run/checkpoints/step-00000001.ckpt")["optimizer_states"]
+    assert optimizer["param_groups"][0]["lr"] == pytest.approx(reported) == pytest.approx(0.001 * rows / 2)

@@ -50,7 +50,9 @@ def train_every_way():
         results[mode] = weights(module)
     calls = []
     fit_on_two(Regressor(), ddp_comm_hook=lambda _, bucket: calls.append(1) or allreduce_hook(None, bucket))
-    return {**results, "hook_calls": len(calls)}
+    strategy = LargeBatchDDPStrategy(global_batch_size=256, lr_scaling="linear", base_batch_size=8)
+    trainer = fit(Regressor(lr=0.01), steps=1, data=loader(8, count=36), strategy=strategy, devices=2)
+    return {**results, "hook_calls": len(calls), "lr_of_36_rows": trainer.optimizers[0].param_groups[0]["lr"]}
 
 
 def test_two_processes_equal_one_with_the_same_global_batch(on_ranks, tmp_path):
@@ -61,7 +63,7 @@ def test_two_processes_equal_one_with_the_same_global_batch(on_ranks, tmp_path):
     assert_close(first["resumed"], first["fp32"], rtol=0, atol=0)
     for mode in ("fp16", "fp16_master"):
         assert (first[mode] - weights(alone)).norm() < 0.01 * (weights(Regressor()) - weights(alone)).norm()
-    assert first["hook_calls"] == 6
+    assert first["hook_calls"] == 6 and first["lr_of_36_rows"] == pytest.approx(0.01 * 36 / 8)
     said = (tmp_path / "rank0.log").read_text()
     assert "Global batch 32 = 8 rows x 2 devices x 2 accumulated" in said and "rate 0.03 (the cap)" in said
     saved = torch.load("step=2.ckpt")["large_batch"]

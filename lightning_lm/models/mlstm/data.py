@@ -123,7 +123,8 @@ class LanguageModelData(BaseData[ByteCollator]):
         own = starts.reshape(layout.parts, -1)[layout.own_parts]
         every = 0 if self.reset == "never" else self._documents_between_resets(stream, self.reset)
         fetch = partial(self._micro_batch, stream, own, length, every)
-        return self.training_loader(partial(_batch_numbers, steps * len(own)), fetch)
+        windows = math.ceil(len(stream) / length)  # any more lanes than these repeat the same text
+        return self.training_loader(partial(_batch_numbers, steps * len(own)), fetch, windows)
 
     def _micro_batch(
         self, stream: Stream, starts: np.ndarray, length: int, every: int, number: int

@@ -1,11 +1,12 @@
 """The arithmetic of large batches: how many steps to accumulate, and at which learning rate."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from typing import Any
 
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader, DistributedSampler
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
 
@@ -58,6 +59,15 @@ class GlobalBatch:
             f"Global batch {self.size} = {self.batch_size} rows x {self.world_size} devices x "
             f"{self.accumulation} accumulated"
         )
+
+
+def rows_per_step(global_batch_size: int, loader: object) -> int:
+    """The global batch, or all of an epoch's rows if they are fewer. No step reaches into the next epoch."""
+    rows = getattr(getattr(loader, "sampler", None), "epoch_rows", None)  # a sampler of whole batches
+    if isinstance(loader, DataLoader) and loader.batch_sampler is not None:
+        epoch = loader.dataset if isinstance(loader.sampler, DistributedSampler) else loader.sampler
+        rows = len(epoch) if isinstance(epoch, Sized) else None
+    return min(global_batch_size, rows or global_batch_size)
 
 
 def scaled_lr(

@@ -23,6 +23,7 @@ from lightning_lm.plugins.ddp.large_batch import (
     GlobalBatch,
     multiply_lr,
     peak_lr,
+    rows_per_step,
     scaled_lr,
 )
 from lightning_lm.plugins.precision.plugin import ScaledPrecision
@@ -141,17 +142,16 @@ class LargeBatchDDPStrategy(DDPStrategy):
         if self.lr_scaling is None:
             return
         schedulers = [config.scheduler for config in self.lr_scheduler_configs]
-        rates = []
+        loader, rates = lightning_internals.fresh_train_dataloader(trainer), []
+        rows = rows_per_step(self._plan["global_batch_size"], loader)
         for optimizer in self.optimizers:
             base = peak_lr(optimizer)
-            lr = scaled_lr(
-                base, self._plan["global_batch_size"], self.lr_scaling, self.base_batch_size, self.max_lr
-            )
+            lr = scaled_lr(base, rows, self.lr_scaling, self.base_batch_size, self.max_lr)
             multiply_lr(optimizer, schedulers, lr / base if base else 1.0)
             rates.append(lr)
             rank_zero_info(
                 f"Learning rate {lr:g}{' (the cap)' * (lr == self.max_lr)}: "
-                f"{self.lr_scaling} scaling of {base:g} at batch {self.base_batch_size}."
+                f"{self.lr_scaling} scaling of {base:g} from batch {self.base_batch_size} to {rows}."
             )
         self._plan.update(
             lr_scaling=self.lr_scaling, base_batch_size=self.base_batch_size, max_lr=self.max_lr, lr=rates

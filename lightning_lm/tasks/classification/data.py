@@ -196,10 +196,10 @@ class TextClassificationData(BaseData[TextCollator]):
         examples = self.examples["train"]
         fetch = partial(_batch, examples, self.collator.encode)
         if self.shuffle or self.layout.parts > 1:
-            return self.training_loader(
-                partial(self.shuffled_rows, len(examples), lengths=examples.lengths()), fetch
-            )
-        return self.training_loader(FixedPlan(self._loader_keys(examples, self.batch_size)), fetch)
+            plan = partial(self.shuffled_rows, len(examples), lengths=examples.lengths())
+            return self.training_loader(plan, fetch, len(examples))
+        keys = self._loader_keys(examples, self.batch_size)
+        return self.training_loader(FixedPlan(keys), fetch, len(examples))
 
     def stage_loader(self, stage: str) -> Batches:
         self.setup(stage)

@@ -154,7 +154,7 @@ class TeacherData(TextClassificationData):
     def train_dataloader(self) -> Batches:
         rows = self.rows["train"]
         plan = partial(self.shuffled_rows, len(rows.texts), lengths=rows.lengths())
-        return self.training_loader(plan, partial(_batch, rows, self.collator.encode))
+        return self.training_loader(plan, partial(_batch, rows, self.collator.encode), len(rows.texts))
 
     def stage_loader(self, stage: str) -> Batches:
         rows = self.rows[stage]
