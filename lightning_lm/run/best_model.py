@@ -3,10 +3,13 @@
 import logging
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
@@ -20,16 +23,42 @@ from lightning_lm.store.runs import Run
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def _weights_as_validated(trainer: Trainer, module: LightningModule) -> Iterator[None]:
+    """`WeightAveraging` lends the module its average, and takes it back before the scores are known."""
+    averages = [each for each in trainer.callbacks if isinstance(each, WeightAveraging)]  # type: ignore[attr-defined]
+    for average in averages:
+        average.on_validation_epoch_start(trainer, module)
+    yield
+    for average in averages:
+        average.on_validation_epoch_end(trainer, module)
+
+
+def end_averaging(trainer: Trainer, module: LightningModule) -> bool:
+    """After a fit, leave any average in the module for good. Gives whether there was one.
+
+    Otherwise it would stand in for the best weights in each later validation.
+    """
+    kinds = WeightAveraging | StochasticWeightAveraging
+    averages = [each for each in trainer.callbacks if isinstance(each, kinds)]  # type: ignore[attr-defined]
+    for average in averages:
+        if isinstance(average, WeightAveraging):  # a resumed fit with no step left does not call this
+            average.on_train_end(trainer, module)
+        trainer.callbacks.remove(average)  # type: ignore[attr-defined]
+    return bool(averages)
+
+
 class BestModel(Callback):
     """Where no validation gives the monitored score, the last weights count as the best."""
 
     def __init__(self, run: Run, monitor: Monitor) -> None:
         self.run, self.monitor = run, monitor
         self.best: dict[str, Any] = {}  # `step`, and the `scores` there
+        self.is_latest = False  # whether the last validation in this process gave `best`
         self._logged_before: dict[str, torch.Tensor] = {}
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._logged_before = dict(trainer.callback_metrics)
+        self._logged_before, self.is_latest = dict(trainer.callback_metrics), False
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.sanity_checking:
@@ -50,11 +79,12 @@ class BestModel(Callback):
             trainer.callback_metrics[f"val_{self.monitor.name}"] = torch.tensor(scores[self.monitor.name])
             if not self._improves(scores):
                 return
-        self.best = {"step": trainer.global_step, "scores": scores}
+        self.best, self.is_latest = {"step": trainer.global_step, "scores": scores}, True
         if trainer.is_global_zero:
-            model = trainable(module).stored()
-            model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
-            write_folder(self.run.model, model)
+            with _weights_as_validated(trainer, module):
+                model = trainable(module).stored()
+                model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
+                write_folder(self.run.model, model)
 
     def _replace_monitor(self, scores: dict[str, Any], stops_early: bool) -> None:
         """A module whose `validation_step` is a user's own may not give the score that its family does."""

@@ -15,7 +15,7 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
 from lightning_lm.plugins.lightning_internals import has_validation_data, set_default_root_dir
-from lightning_lm.run.best_model import BestModel
+from lightning_lm.run.best_model import BestModel, end_averaging
 from lightning_lm.run.checkpointing import RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
 from lightning_lm.run.exact_resume import Reseed
@@ -139,7 +139,9 @@ class RunWriter(Callback):
         if self._has_results and not self._trained:
             log.info("This run has finished already, and stays as it is.")
             return
-        validated = self._trained and position.just_validated  # in this process, which then has the figures
+        averaged = end_averaging(trainer, module)
+        # These very weights, and in this process, which then has the figures.
+        validated = self._trained and position.just_validated and not averaged
         if _has(module, data, "val") and trainer.limit_val_batches and not validated:
             scores = evaluate(trainer, module, data, "val")
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
@@ -151,7 +153,7 @@ class RunWriter(Callback):
             results["train"] = train_scores
         if best:
             results["val"] = best["scores"]
-        went_back = bool(best) and best["step"] != trainer.global_step
+        went_back = bool(best) and not (self.best.is_latest and best["step"] == trainer.global_step)
         if went_back:
             kept: Any = open_model(self.run) if trainer.is_global_zero else None
             own.restore(trainer.strategy.broadcast(kept))

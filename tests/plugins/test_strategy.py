@@ -52,7 +52,11 @@ def train_every_way():
     fit_on_two(Regressor(), ddp_comm_hook=lambda _, bucket: calls.append(1) or allreduce_hook(None, bucket))
     strategy = LargeBatchDDPStrategy(global_batch_size=256, lr_scaling="linear", base_batch_size=8)
     trainer = fit(Regressor(lr=0.01), steps=1, data=loader(8, count=36), strategy=strategy, devices=2)
-    return {**results, "hook_calls": len(calls), "lr_of_36_rows": trainer.optimizers[0].param_groups[0]["lr"]}
+    return {
+        **results,
+        "hook_calls": len(calls),
+        "lr_of_36_rows": trainer.optimizers[0].param_groups[0]["initial_lr"],
+    }
 
 
 def test_two_processes_equal_one_with_the_same_global_batch(on_ranks, tmp_path):

@@ -192,3 +192,38 @@ def test_kill_in_the_middle_of_a_save(cli, reviews, tmp_path):
     assert sorted(os.listdir(tmp_path / "part/checkpoints")) == sorted(
         os.listdir(tmp_path / "whole/checkpoints")
     )
+
+
+def average(kind, **options):
+    node = {"_target_": f"lightning.pytorch.callbacks.{kind}", **options}
+    return [f"callbacks.average.{key}={value}" for key, value in node.items()]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [*average("EMAWeightAveraging", decay=0.9), "monitor_mode=min"],
+        [*average("WeightAveraging"), "monitor_mode=max"],  # so that the best is not the last
+    ],
+    ids=["last", "earlier"],
+)
+def test_averaged_weights_earn_their_scores(cli, reviews, tmp_path, settings):
+    whole, data = tmp_path / "whole", [f"data.{stage}={reviews}" for stage in ("train", "val", "test")]
+    job = ["recipe=mlstm_finetune", "data.batch_size=64", "trainer.max_epochs=2", "optimizer.lr=0.02"]
+    job += ["monitor=loss", "model.calibrate=true"]
+    metrics = cli("train", *TINY, *job, *data, *settings, f"output_dir={whole}").json
+    assert metrics["best_step"] == (4 if "monitor_mode=min" in settings else 2)
+    # Lightning's own checkpoint holds the average, and the raw weights beside it.
+    checkpoint = torch.load(Run(whole).checkpoint_path(metrics["best_step"]))
+    assert_equal(open_model(whole).weights, dict(checkpoint["state_dict"]))
+    scored = cli("evaluate", f"checkpoint={whole}", f"data.test={reviews}").json
+    for name in ("loss", "calibration_error"):
+        assert [metrics[f"val_{name}"], metrics[f"test_{name}"]] == pytest.approx(
+            [scored[name]] * 2, abs=1e-5
+        )
+    for steps in (3, 4):
+        folder = cut_back(whole, tmp_path / str(steps), steps)
+        if metrics["best_step"] == 4:  # it was not written yet
+            shutil.rmtree(folder / "model")
+        assert cli("train", f"resume={folder}").json["val_loss"] == metrics["val_loss"]
+        assert_equal(open_model(folder).weights, open_model(whole).weights)

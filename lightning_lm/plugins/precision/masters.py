@@ -72,10 +72,13 @@ class MasterWeights:
                         master.grad = None
 
     def state_dict(self, module: nn.Module) -> dict[str, Any]:
+        """It leaves the masters alone, as the weights may be on loan from an average."""
         state = module.state_dict(keep_vars=True)
         for key, value in state.items():
             if isinstance(value, Tensor):
-                state[key] = (self._current(value) if value in self._masters else value).detach()
+                state[key] = (
+                    self._current(value, in_place=False) if value in self._masters else value
+                ).detach()
         return state
 
     def restore(self) -> None:
@@ -85,10 +88,10 @@ class MasterWeights:
             param.data = self._current(param)
 
     @torch.no_grad()
-    def _current(self, param: Tensor) -> Tensor:
+    def _current(self, param: Tensor, in_place: bool = True) -> Tensor:
         """The master, on the weight's device, after taking over edits to the weight (clamping, pruning)."""
         master = self._masters[param] = self._masters[param].to(param.device)
-        return torch.where(master.to(param.dtype) == param, master, param, out=master)
+        return torch.where(master.to(param.dtype) == param, master, param, out=master if in_place else None)
 
 
 def _worth_halving(module: nn.Module) -> list[Tensor]:
