@@ -12,17 +12,19 @@ import torch
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.loader import Batches
 from lightning_lm.errors import UserError
-from lightning_lm.io.sources import Source, describe
+from lightning_lm.io.sources import Source, describe, expand
 from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
-from lightning_lm.tasks.classification.labels import Labels, relabelled, unlabelled_marks
+from lightning_lm.tasks.classification.labels import Labels, key_of, relabelled, unlabelled_marks
 from lightning_lm.tasks.classification.texts import Text, text_length
 from lightning_lm.tasks.distillation.projection import Projection
 from lightning_lm.tasks.distillation.teacher import Teacher
 
 log = logging.getLogger(__name__)
+#: On how many rows of each label the teacher judges what -1 means.
+MOST_JUDGED, LEAST_JUDGED = 256, 20
 
 
 @dataclass
@@ -114,9 +116,7 @@ class TeacherData(TextClassificationData):
         file, names = self.file(stage, None), self.find_labels()
         labels = np.full((len(file), len(names.names)), np.nan, np.float32)
         if file.columns.labels:
-            # With two classes, -1 beside 0 and 1 is no third one: it marks IMDB's unlabelled reviews.
-            known = Labels("binary", ["0", "1"]) if names.task == "binary" else names
-            marks, where = self.marks or unlabelled_marks(file.labels, known), describe(self.sources[stage])
+            marks, where = self.marks or self._marks(stage), describe(self.sources[stage])
             try:
                 rows, targets = names.encode(file.labels, file.columns.labels, marks, where, file.places)
             except UserError as error:
@@ -127,6 +127,42 @@ class TeacherData(TextClassificationData):
                 targets = targets[:, None] == np.arange(len(names.names))
             labels[rows] = targets.reshape(-1, len(names.names))
         return TaughtRows(_texts_of(file), labels, labels)
+
+    def _marks(self, stage: str) -> set[str]:
+        """What stands for no label. Beside 0 and 1, -1 is either that, as in IMDB, or the negative class."""
+        file, names = self.file(stage, None), self.find_labels()
+        marks = unlabelled_marks(file.labels, names)
+        three_way = _keys(file) - (marks - {"-1"}) == {"-1", "0", "1"}
+        if not three_way or "-1" in names.names or not (names.task == "binary" or names.poles):
+            return marks
+        parts = expand(self.sources[stage])
+        apart = [_keys(self._read(part, labels=None)) for part in parts] if len(parts) > 1 else []
+        if {"-1"} in apart and {"0", "1"} in apart:
+            return marks | {"-1"}
+        # Three classes take -1 as the negative one, and two take 0. The teacher must not disagree.
+        lead = self._negative_lead(file, names.poles[0] if names.poles else 0)
+        problem = f"{describe(self.sources[stage])} has the labels -1, 0 and 1, and the teacher finds"
+        if names.poles and lead < -0.1:
+            raise UserError(
+                f"{problem} the rows of 0 the most negative. If -1 marks rows with no label, set "
+                "data.unlabelled=[-1]. If it is the negative class, set data.unlabelled=[]."
+            )
+        if not names.poles and lead > 0.1:
+            raise UserError(
+                f"{problem} the rows of -1 the most negative. If 0 is neutral, leave its labels out with "
+                "data.unlabelled=[0]. If -1 marks rows with no label, set data.unlabelled=[-1]."
+            )
+        return marks if names.poles else marks | {"-1"}
+
+    def _negative_lead(self, file: Texts, negative: int) -> float:
+        """The teacher's mean probability of `negative` in the rows of -1, less that in the rows of 0."""
+        texts, keys, means = _texts_of(file), np.array([key_of(row[0]) for row in file.labels]), []
+        for key in ("-1", "0"):
+            rows = self.random("judged").permutation(np.flatnonzero(keys == key))[:MOST_JUDGED]
+            if len(rows) < LEAST_JUDGED:
+                return 0.0
+            means.append(self.teacher.outputs([texts[row] for row in rows])[:, negative].mean())
+        return float(means[0] - means[1])
 
     def _taught(self, rows: TaughtRows, training: bool) -> TaughtRows:
         if not (training and self.label_weight):
@@ -160,6 +196,10 @@ class TeacherData(TextClassificationData):
         rows = self.rows[stage]
         keys = [(batch, 1.0) for batch in by_length(rows.lengths(), self.eval_batch_size)]
         return self.evaluation_loader(keys, partial(_batch, rows, self.collator.encode))
+
+
+def _keys(file: Texts) -> set[str]:
+    return {key_of(cell) for row in set(file.labels) for cell in row}
 
 
 def _texts_of(file: Texts) -> list[Text]:

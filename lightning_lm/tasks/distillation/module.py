@@ -27,6 +27,7 @@ from lightning_lm.tasks.distillation.scores import (
     known_targets,
     label_scores,
 )
+from lightning_lm.tasks.distillation.teacher import Teacher
 
 #: The arguments that only a student with a trained head has.
 _OF_THE_HEAD = (
@@ -40,6 +41,7 @@ _OF_THE_HEAD = (
 )
 #: The speeds of student and teacher are timed on this many training texts.
 TIMED_ROWS = 128
+_TEACHER_KEY = "lightning_lm_teacher"
 
 
 class HasFeatures(Protocol):
@@ -73,6 +75,8 @@ class Distillation(BaseModule):
         self.learns_embeddings = learns_embeddings
         self._head_names: set[str] = set()
         self.speed_test: SpeedTest | None = None
+        self._teacher_digest: str | None = None
+        self._teacher_thresholds: list[float] | None = None
         outputs = len(student.labels.names)
         self.seen_losses = RowMetric()
         self.seen_outputs, self.seen_targets, self.seen_labels = (RowMetric(outputs) for _ in range(3))
@@ -104,6 +108,7 @@ class Distillation(BaseModule):
                 "A student follows its teacher: leave out tune_thresholds and balanced class_weights."
             )
         module = cls(student, data.teacher.labels is None, **arguments)
+        module._follow(data.teacher)
         data.setup("fit")
         if module.learns_embeddings:
             features = module(student.encode(["a"]))
@@ -116,6 +121,28 @@ class Distillation(BaseModule):
         data.teacher.predictor.to("cpu")  # its work is done, and the student needs the device's memory
         data.attach(module.collator())
         return module
+
+    def _follow(self, teacher: Teacher) -> None:
+        """The student decides as its teacher does, unless it has thresholds of its own."""
+        self._teacher_digest, self._teacher_thresholds = teacher.weights_digest, teacher.thresholds
+        settings = self.student.hparams
+        settings["thresholds"] = settings["thresholds"] or teacher.thresholds
+        if teacher.labels and teacher.card.arguments.get("neutral"):
+            if "neutral" not in settings:
+                raise UserError(
+                    "The teacher can answer 'neutral', and so the student needs model=mlstm_classifier."
+                )
+            settings["neutral"] = True
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {**super().checkpoint_state(), _TEACHER_KEY: self._teacher_digest}
+
+    def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint.get(_TEACHER_KEY, self._teacher_digest) != self._teacher_digest:
+            raise UserError(
+                "The teacher is not the model that it was when this run began. Put that one back, or start a "
+                "new run with init_from= this one."
+            )
 
     def _leave_out_head(self, features: Tensor) -> None:
         """The weights that `features` do not depend on are neither trained nor stored."""
@@ -176,15 +203,16 @@ class Distillation(BaseModule):
     def _label_scores(self, stage: str) -> dict[str, Any]:
         labels, settings = self.student.labels, self.student.hparams
         logits, taught = self.seen_outputs.gather(self), self.seen_targets.gather(self)
-        scores = {"agreement": agreement(labels, logits, taught)}
         rows, targets = known_targets(labels, self.seen_labels.gather(self))
+        # Thresholds were chosen on the teacher's probabilities, and a temperature would move those.
+        if len(rows) and stage == "val" and settings["calibrate"] and not settings["thresholds"]:
+            settings["calibration_temperature"] = fit_temperature(labels, logits[rows], targets)
+        logits = logits / settings["calibration_temperature"]
+        thresholds = settings["thresholds"], self._teacher_thresholds
+        scores = {"agreement": agreement(labels, logits, taught, thresholds)}
         if not len(rows):
             return scores
-        if stage == "val" and settings["calibrate"]:
-            settings["calibration_temperature"] = fit_temperature(labels, logits[rows], targets)
-        return scores | label_scores(
-            labels, logits[rows] / settings["calibration_temperature"], taught[rows], targets, stage
-        )
+        return scores | label_scores(labels, logits[rows], taught[rows], targets, stage, thresholds)
 
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
         if not isinstance(data, TeacherData):

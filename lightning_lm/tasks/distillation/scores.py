@@ -2,27 +2,30 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import MONITORS, class_scores, two_way
-from lightning_lm.tasks.classification.predictor import TextPredictor
+from lightning_lm.tasks.classification.metrics import MONITORS, Thresholds, class_scores, two_way
+from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.report import Results, add_baseline
 from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.distillation.data import TaughtRows
 from lightning_lm.tasks.distillation.teacher import Teacher
 
 
-def agreement(labels: Labels, logits: Tensor, taught: Tensor) -> float:
-    """Of the student's logits with the teacher's outputs, both [rows, outputs]."""
+def agreement(
+    labels: Labels, logits: Tensor, taught: Tensor, thresholds: tuple[Thresholds, Thresholds]
+) -> float:
+    """Of the student's logits with the teacher's outputs, both [rows, outputs], each at its thresholds."""
     if labels.task == "regression":
         return torch.corrcoef(torch.cat([logits, taught], dim=1).T)[0, 1].item()
     ours, theirs = (
-        labels.decide(each.cpu().numpy(), None) for each in (labels.probabilities(logits), taught)
+        labels.decide(each.cpu().numpy(), cuts)
+        for each, cuts in zip((labels.probabilities(logits), taught), thresholds, strict=True)
     )
     return float((ours == theirs).reshape(len(ours), -1).all(1).mean())
 
@@ -38,7 +41,12 @@ def known_targets(labels: Labels, truth: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def label_scores(
-    labels: Labels, logits: Tensor, taught: Tensor, targets: Tensor, stage: str
+    labels: Labels,
+    logits: Tensor,
+    taught: Tensor,
+    targets: Tensor,
+    stage: str,
+    thresholds: tuple[Thresholds, Thresholds],
 ) -> dict[str, Any]:
     """The student's scores on labelled rows, and the teacher's main one."""
     teacher_logits = taught
@@ -47,7 +55,8 @@ def label_scores(
     elif labels.task != "regression":
         teacher_logits = taught.clamp(min=1e-30).log()
     own, teachers = (
-        class_scores(*two_way(labels, each, targets, stage)) for each in (logits, teacher_logits)
+        class_scores(*two_way(labels, each, targets, stage), cuts)
+        for each, cuts in zip((logits, teacher_logits), thresholds, strict=True)
     )
     name = MONITORS[labels.task]
     return {**own, f"teacher_{name}": teachers[name]}
@@ -76,22 +85,25 @@ class SpeedTest:
     texts: list[Text]
     batch_size: int
     dtype: torch.dtype | None
+    embeds: bool
     teacher_speed: float
 
     @classmethod
     def of(cls, teacher: Teacher, texts: list[Text]) -> Self:
-        speed = _rows_per_second(teacher.predictor, texts, teacher.batch_size)
-        return cls(texts, teacher.batch_size, teacher.predictor.compute_dtype, speed)
+        embeds = teacher.labels is None
+        speed = _rows_per_second(teacher.predictor, texts, teacher.batch_size, embeds)
+        return cls(texts, teacher.batch_size, teacher.predictor.compute_dtype, embeds, speed)
 
     def scores(self, student: TextPredictor) -> dict[str, float]:
         student.compute_dtype = self.dtype
-        speed = _rows_per_second(student, self.texts, self.batch_size)
+        speed = _rows_per_second(student, self.texts, self.batch_size, self.embeds)
         return {"rows_per_second": speed, "teacher_rows_per_second": self.teacher_speed}
 
 
-def _rows_per_second(predictor: TextPredictor, texts: list[Text], batch_size: int) -> float:
-    """The second of two passes, since the first loads kernels. A head adds no time worth counting."""
-    predictor.embed(texts, batch_size=batch_size)
+def _rows_per_second(predictor: TextPredictor, texts: list[Text], batch_size: int, embeds: bool) -> float:
+    """The second of two passes, since the first loads kernels."""
+    compute = predictor.embed if embeds else cast(TextClassifierPredictor, predictor).logits
+    compute(texts, batch_size=batch_size)
     started = time.perf_counter()
-    predictor.embed(texts, batch_size=batch_size)
+    compute(texts, batch_size=batch_size)
     return len(texts) / (time.perf_counter() - started)

@@ -67,7 +67,12 @@ class Teacher:
         self.labels: Labels | None = None
         if learn == "labels":
             self.labels = Labels.checked(self.card.arguments["labels"], self.card.arguments.get("task"))
-        self.cache = storage.cache_folder("teachers") / f"{_fingerprint(model)}-{learn}-{dtype}"
+        #: Above which probabilities it answers with a class.
+        self.thresholds: list[float] | None = self.card.arguments.get("thresholds") if self.labels else None
+        self.weights_digest = _digest(model)
+        # A teacher that was trained again, or given other arguments, is asked again.
+        arguments = _key(repr(sorted(self.card.arguments.items())))
+        self.cache = storage.cache_folder("teachers") / f"{self.weights_digest}-{arguments:x}-{learn}-{dtype}"
 
     def compute(self, texts: Sequence[Text]) -> np.ndarray:
         """Probabilities, a regression's values or embeddings [texts, outputs], without the cache."""
@@ -128,9 +133,8 @@ def _key(text: Text) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(text).encode(), digest_size=8).digest(), "little")
 
 
-def _fingerprint(model: StoredModel) -> str:
-    """Of the weights and the arguments, so that a teacher that was trained again is asked again."""
-    digest = hashlib.sha256(repr(sorted(model.card.arguments.items())).encode())
+def _digest(model: StoredModel) -> str:
+    digest = hashlib.sha256()
     for name in sorted(model.weights):
         digest.update(model.weights[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Trainer
@@ -179,3 +180,58 @@ def test_labels_that_are_not_the_teachers_are_refused_or_ignored():
 def test_minus_one_is_no_label_for_a_teacher_of_two_classes():
     (data := TeacherData({"text": TEXTS, "label": [0, -1, 1]}, teacher="mlstm-sentiment")).setup("fit")
     np.testing.assert_array_equal(data.rows["train"].labels, [[1, 0], [np.nan, np.nan], [0, 1]])
+
+
+def test_a_tfidf_teacher_passes_on_its_thresholds(cli, distill, reviews, texts, tmp_path):
+    teacher = tmp_path / "teacher"
+    cli("train", "recipe=tfidf", f"data.train={reviews}", "model.c_values=[1]", f"output_dir={teacher}")
+    cut = float(np.quantile(probabilities(teacher, texts)[:, 1], 0.8)) + 1e-4
+    lightning_lm.TfidfClassifier.from_pretrained(
+        teacher, thresholds=[cut], tune_thresholds=False
+    ).save_pretrained(tmp_path / "strict")
+    settings = [f"teacher={tmp_path / 'strict'}", f"data.val={reviews}", "trainer.max_steps=6"]
+    scores = distill(*settings, *XLNET).json
+    assert lightning_lm.load(tmp_path / "run").card.arguments["thresholds"] == [cut]
+    student, taught = (probabilities(tmp_path / name, texts)[:, 1] > cut for name in ("run", "strict"))
+    truth = pd.read_csv(reviews).label == "pos"
+    assert scores["val_agreement"] == pytest.approx(np.mean(student == taught))
+    assert scores["val_accuracy"] == pytest.approx(np.mean(student == truth))
+    assert scores["val_teacher_accuracy"] == pytest.approx(np.mean(taught == truth)) != 1
+
+
+def test_a_resumed_run_refuses_another_teacher(cli, distill, tmp_path):
+    MLSTMClassifier(4).save_pretrained(tmp_path / "teacher")
+    distill(f"teacher={tmp_path / 'teacher'}", *MLSTM, "trainer.max_steps=1")
+    MLSTMClassifier(4).save_pretrained(tmp_path / "teacher")
+    refusal = cli("train", f"resume={tmp_path / 'run'}", "trainer.max_steps=2", expect=2).err
+    assert "teacher is not the model" in refusal
+
+
+def test_minus_one_beside_zero_and_one():
+    bad, dull, good = (
+        [f"Film {n} {end}" for n in range(20)] for end in ("is awful.", "is on Monday.", "is superb.")
+    )
+
+    def labels_of(teacher, *files):
+        tables = [
+            pd.DataFrame([(t, label) for texts, label in file for t in texts], columns=["text", "label"])
+            for file in files
+        ]
+        (data := TeacherData(tables, teacher=teacher, label_weight=1)).setup("fit")
+        return [
+            None if np.isnan(row[0]) else data.teacher.labels.names[row.argmax()]
+            for row in data.rows["train"].labels[::20]
+        ]
+
+    train, unsup, three_way = (
+        [(bad, 0), (good, 1)],
+        [(bad[:10] + good[:10], -1)],
+        [(bad, -1), (dull, 0), (good, 1)],
+    )
+    assert labels_of("mlstm-sentiment-general", train, unsup) == ["negative", "positive", None]
+    assert labels_of("mlstm-sentiment-general", three_way) == ["negative", "neutral", "positive"]
+    assert labels_of("mlstm-sentiment", train + unsup) == ["negative", "positive", None]
+    with pytest.raises(UserError, match=r"rows of 0 the most negative.*unlabelled=\[-1\]"):
+        labels_of("mlstm-sentiment-general", train + unsup)
+    with pytest.raises(UserError, match=r"rows of -1 the most negative.*unlabelled=\[0\]"):
+        labels_of("mlstm-sentiment", three_way)
