@@ -1,5 +1,6 @@
 """Finding the tables that a job can reach."""
 
+import dis
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,6 +8,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from lightning_lm.errors import UserError
 from lightning_lm.paramserver.table import Table
 
 
@@ -46,12 +48,20 @@ def _captured(function: FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
             values.append(cell.cell_contents)
-    # Any other function is imported by each worker, with globals of its own.
+    named = {name: function.__globals__.get(name) for name in _names(function.__code__)}
     if function.__module__ == "__main__" or "<" in function.__qualname__:
-        values += [function.__globals__.get(name) for name in _names(function.__code__)]
+        return [*values, *named.values()]
+    # Any other function is imported by each worker, with globals of its own.
+    for name, value in named.items():
+        if isinstance(value, Table):
+            raise UserError(
+                f"{function.__qualname__} uses the table {name}, a global of {function.__module__}, of which "
+                "each worker would have its own. Pass it as an argument."
+            )
     return values
 
 
 def _names(code: CodeType) -> list[str]:
     inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each))
-    return [*code.co_names, *inner]
+    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return [*own, *inner]

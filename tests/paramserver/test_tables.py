@@ -249,3 +249,18 @@ def test_a_snapshot_is_whole_or_is_refused(tmp_path, monkeypatch):
             server.run(lambda worker, _: worker.load(path), table)
     with pytest.raises(JobFailed, match="Load a snapshot"):  # and is not taken for the half-loaded one
         table.get()
+
+
+GLOBAL_TABLE = Table(1, 1)
+
+
+def add_to_the_global_table(worker):
+    GLOBAL_TABLE.add([0], [[1.0]])
+
+
+def test_a_global_table_that_the_workers_could_not_share_is_refused():
+    with (
+        ParameterServer(workers=2) as server,
+        pytest.raises(UserError, match=r"GLOBAL_TABLE.*as an argument"),
+    ):
+        server.run(add_to_the_global_table)
