@@ -1,5 +1,6 @@
 """The weights that ship: their cards, and what they say about inputs that they have never seen."""
 
+import html
 import random
 import re
 import runpy
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from lightning.pytorch import Trainer
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.preprocessing import normalize
 
 import lightning_lm
 from lightning_lm.store.card import WEIGHTS
 from lightning_lm.store.zoo import zoo_card, zoo_folder, zoo_names
+from lightning_lm.tasks.classification.language import other_language
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
@@ -44,6 +47,97 @@ def test_reviews_of_films_and_other_things(name):
     assert [result.prediction for result in lightning_lm.load(name).predict(list(REVIEWS))] == list(
         REVIEWS.values()
     )
+
+
+ENTITIES = [
+    "I can&#39;t recommend this hotel.",
+    "It doesn&#x27;t work well.",
+    "The food wasn&amp;#39;t tasty.",
+]
+FOREIGN = {
+    "Ужасный товар, не покупайте.": "Russian",
+    "质量太差了，不要买。": "Chinese",
+    "Das Hotel war wunderbar.": "German",
+    "Muy malo, no lo compren.": "Spanish",
+    "最悪": "",
+}
+SHORT = [
+    "ok",
+    "meh",
+    "nah",
+    "😀😀😀",
+    "❤️",
+    "love ❤️",
+    "ಠ_ಠ",
+    "10/10",
+    "déjà vu",
+    "Oh jeez I missed that :(",
+    "I loved the 寿司 here",
+    "a\0\x85b",
+]
+
+
+@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])
+def test_entities_are_read_and_other_languages_are_not(name):
+    model = lightning_lm.load(name)
+    assert model.predict(ENTITIES) == model.predict([html.unescape(html.unescape(t)) for t in ENTITIES])
+    for result, language in zip(model.predict(list(FOREIGN)), FOREIGN.values(), strict=True):
+        assert result.prediction is None and f"seems to be in {language}" in result.error
+    assert all(
+        row.prediction for row in model.predict(SHORT) + model.predict(list(FOREIGN), any_language=True)
+    )
+
+
+@pytest.mark.xfail(reason="A few words in Latin letters are too few for CLD2.", strict=True)
+@pytest.mark.parametrize(("text", "language"), [("Gotta go fast!", None), ("Très bon produit", "French")])
+def test_the_language_of_three_words(text, language):
+    assert other_language(text, ["en"]) == language
+
+
+def test_every_verb_minds_entities_and_languages(cli, tmp_path):
+    pytest.importorskip("onnx")
+    name, rows = "mlstm-sentiment-general", tmp_path / "rows.csv"
+    pd.DataFrame({"text": [*ENTITIES, *FOREIGN], "label": "negative"}).to_csv(rows, index=False)
+    lightning_lm.load(name).export("onnx", tmp_path / "model.onnx")
+    for checkpoint in (name, tmp_path / "model.onnx"):
+        cli(
+            "predict",
+            f"checkpoint={checkpoint}",
+            f"input={rows}",
+            f"output={tmp_path / 'out.csv'}",
+            "overwrite=true",
+        )
+        answers = pd.read_csv(tmp_path / "out.csv").fillna("")
+        assert answers["prediction"].tolist() == ["negative"] * 3 + [""] * 5
+        assert answers["error"].str.contains("reads only en").tolist() == [False] * 3 + [True] * 5
+
+    scored = cli("evaluate", f"checkpoint={name}", f"data.test={rows}")
+    logits = lightning_lm.load(name).logits([*ENTITIES, *FOREIGN])
+    assert scored.json["loss"] == pytest.approx(
+        -logits[:, [0, 2]].log_softmax(1)[:, 0].mean().item(), abs=1e-4
+    )
+    assert scored.json["rows"] == 8 and "5 of the 8 rows are not in the model's language" in scored.err
+
+    explain = [
+        "explain",
+        f"checkpoint={name}",
+        "text=Das Hotel war wunderbar.",
+        f"output={tmp_path / 'a.html'}",
+    ]
+    assert (
+        "German" in cli(*explain, expect=2).err and "German" in cli(*explain, "label=neutral", expect=2).err
+    )
+    cli(*explain, "any_language=true")
+
+
+def test_a_model_that_is_trained_further_answers_in_its_new_language():
+    texts = ["Das Hotel war wunderbar.", "Das Essen war leider kalt und teuer."]
+    data = lightning_lm.TextClassificationData.from_texts(texts, ["positive", "negative"])
+    module = lightning_lm.from_pretrained("mlstm-sentiment")
+    assert all(result.error for result in module.predictor().predict(texts))
+    Trainer(max_steps=1, logger=False, enable_checkpointing=False).fit(module, datamodule=data)
+    for trained in (module, lightning_lm.MLSTMClassifier.for_data(data, "mlstm-sentiment")):
+        assert all(result.prediction for result in trained.predictor().predict(texts))
 
 
 def test_a_near_negation_is_read():

@@ -25,6 +25,8 @@ class Card:
     arguments: dict[str, Any] = field(default_factory=dict)
     task: str = ""
     description: str = ""
+    #: The ISO 639-1 codes of the languages that a classifier reads. With none, it answers in any.
+    languages: list[str] = field(default_factory=list)
     #: A user's subclass, and arguments that were a user's objects. Both are notes, never imported.
     model_class: str | None = None
     objects: dict[str, str] = field(default_factory=dict)

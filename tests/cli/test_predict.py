@@ -90,7 +90,7 @@ def test_the_reported_exports(cli, shared, monkeypatch):
 
     blank = predict("blank_texts.csv")
     assert [row["prediction"] for row in blank.rows] == expected["blank_texts.csv"]["predictions"]
-    assert "2 of 4 rows have no text" in blank.err
+    assert "2 of 4 rows get no prediction. The first: There is no text." in blank.err
     assert [row["prediction"] for row in predict("survey.csv").rows] == ["positive"] * 4
     for name in ("croatian_cp1250.txt", "fasttext.txt"):
         assert [row["text"] for row in predict(name).rows] == expected[name]["texts"]

@@ -9,6 +9,7 @@ arguments:
   class_weights: null
   tune_thresholds: false
   thresholds: null
+  unescape_html: true
   calibrate: false
   calibration_temperature: 1.0
   hidden_size: 384
@@ -36,6 +37,8 @@ arguments:
 task: text, multiclass
 description: Negative, neutral or positive, for English reviews and posts of any length. Its unit 0 follows the
   sentiment byte by byte, and steers generation.
+languages:
+- en
 files:
   model.safetensors:
     sha256: d8ec0285dff8d82896d3970714de7366955e0d455c4cb52b45556aac3ca35a96

@@ -8,6 +8,7 @@ arguments:
   class_weights: null
   tune_thresholds: false
   thresholds: null
+  unescape_html: true
   hidden_size: 384
   embedding_size: 64
   num_layers: 1
@@ -30,6 +31,8 @@ arguments:
 task: text, binary
 description: Tells negative from positive film reviews. Its unit 0 follows the sentiment byte by byte, and steers
   generation.
+languages:
+- en
 files:
   model.safetensors:
     sha256: b3589e80f5dff97b6ae6e3e6090877069b8ffa7b074c15b2080c6207868ada82

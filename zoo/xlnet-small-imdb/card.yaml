@@ -8,6 +8,7 @@ arguments:
   class_weights: null
   tune_thresholds: false
   thresholds: null
+  unescape_html: true
   max_length: 512
   truncation: both
   pairs: false
@@ -27,6 +28,8 @@ arguments:
   token_dropout: 0.3
 task: text, binary
 description: An XLNet of two layers, trained from scratch to tell negative from positive film reviews.
+languages:
+- en
 files:
   model.safetensors:
     sha256: 812f39f93933e56050c2094c94c696011d2937358e08e6ab54155afe920c4732

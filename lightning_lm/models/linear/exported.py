@@ -10,6 +10,7 @@ from lightning_lm.models.linear.packing import unpack_card
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.tasks.classification.classifier import ArrayEncoder, ExportedClassifier
+from lightning_lm.tasks.classification.texts import as_read
 from lightning_lm.tasks.classification.tfidf import Tfidf
 
 
@@ -19,12 +20,17 @@ class LinearEncoder:
         self.tfidf = None if terms is None else Tfidf.from_bytes(terms)
         self.inner: ArrayEncoder | None = None
         if packed is not None:
-            encoder = unpack_card(packed)
-            self.inner = family_of(encoder.family).part("exported").build_encoder(encoder)
+            self.inner_card = unpack_card(packed)
+            self.inner = family_of(self.inner_card.family).part("exported").build_encoder(self.inner_card)
 
     def arrays(self, texts: Sequence[Any]) -> dict[str, np.ndarray]:
         """The encoder's own inputs and `form`; and each text's `terms` and `term_weights`, padded with 0."""
-        arrays = {} if self.inner is None else {**self.inner.arrays(texts), FORM: form_features(texts)}
+        arrays = {}
+        if self.inner is not None:
+            arrays = {
+                **self.inner.arrays(as_read(texts, self.inner_card.arguments)),
+                FORM: form_features(texts),
+            }
         if self.tfidf is not None:
             rows = self.tfidf.transform(texts)
             counts = np.diff(rows.indptr)

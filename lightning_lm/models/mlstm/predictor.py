@@ -25,7 +25,7 @@ from lightning_lm.models.mlstm.sampling import continuation, unit_values
 from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
-from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.texts import Text, as_read
 from lightning_lm.viz.heatmap import write_heatmap
 
 EXAMPLE = "The first half is a joy, warm and very funny. Then it turns dull, and the ending is simply awful."
@@ -96,7 +96,8 @@ class _BytePredictor(TextPredictor):
         self, text: str, *, unit: int | None = None, state: str | None = None
     ) -> tuple[str, list[float]]:
         """The text as the model reads it, and a unit's value after each character's last byte."""
-        (unit, polarity), cleaned = self._unit(unit), self.cleaning.clean(text)
+        (read,) = as_read([text], self.card.arguments)
+        (unit, polarity), cleaned = self._unit(unit), self.cleaning.clean(str(read))
         state = state or self.card.arguments.get("state", "c")
         check_choice("state", state, ("c", "h"))
         characters = [character.encode(errors="replace") for character in cleaned]
@@ -111,16 +112,18 @@ class _BytePredictor(TextPredictor):
         self, output: Location, *, text: str = EXAMPLE, unit: int | None = None, state: str | None = None
     ) -> None:
         """A heatmap of the sentiment unit, or of `unit`, as an HTML page or a PNG."""
+        self._draw_unit(output, text, unit, state, caption="")
+
+    def _draw_unit(
+        self, output: Location, text: str, unit: int | None, state: str | None, caption: str
+    ) -> None:
         shown, values = self.trace(text, unit=unit, state=state)
         ends = self._ends() if unit is None else ("low", "high")
         title = f"Unit {self._unit(unit)[0]}, character by character"
-        write_heatmap(output, list(shown), values, title=title, ends=ends, caption=self._caption(text))
+        write_heatmap(output, list(shown), values, title=title, ends=ends, caption=caption)
 
     def _ends(self) -> tuple[str, str]:
         return "negative", "positive"
-
-    def _caption(self, text: str) -> str:
-        return ""
 
 
 class LanguageModelPredictor(_BytePredictor):
@@ -185,6 +188,7 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
         spans: int = 128,
         unit: int | None = None,
         state: str | None = None,
+        any_language: bool = False,
     ) -> None:
         """A heatmap of the words that drove the class `label`, or of one `unit`.
 
@@ -196,9 +200,13 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
             raise UserError("Give label= to see the words behind a class, or unit= and state= to see a unit.")
         one_scale = len(self.labels.names) <= 2 or self.labels.poles is not None
         if wants_unit or (one_scale and label is None):
-            _BytePredictor.explain(self, output, text=text, unit=unit, state=state)
+            self._draw_unit(
+                output, text, unit, state, self._explained_prediction(text, any_language).summary()
+            )
         else:
-            TextClassifierPredictor.explain(self, output, text=text, label=label, spans=spans)
+            TextClassifierPredictor.explain(
+                self, output, text=text, label=label, spans=spans, any_language=any_language
+            )
 
     def _ends(self) -> tuple[str, str]:
         first, last = self.labels.names[0], self.labels.names[-1]
@@ -207,9 +215,6 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
             if self.labels.task in ("multilabel", "regression")
             else (first, last)
         )
-
-    def _caption(self, text: str) -> str:
-        return self.predict([text])[0].summary()
 
     def features_graph(self, nodes: Nodes) -> dict[str, str]:
         return {"embedding": onnx_export.features(nodes, self.network, **self.network.feature_options)}

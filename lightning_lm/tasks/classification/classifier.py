@@ -8,13 +8,22 @@ import numpy as np
 
 from lightning_lm.core.export.exported import Exported, OnnxPredictor
 from lightning_lm.core.prediction import Inputs, Prediction, text_inputs
+from lightning_lm.errors import check_choice
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
 from lightning_lm.store.card import Card
 from lightning_lm.store.graphs import Graph
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.texts import Text, check_pairs, in_batches, is_blank
+from lightning_lm.tasks.classification.language import other_language
+from lightning_lm.tasks.classification.texts import (
+    Text,
+    as_read,
+    check_pairs,
+    in_batches,
+    is_blank,
+    unescaped,
+)
 from lightning_lm.tasks.classification.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -31,6 +40,8 @@ class Classifier(OnnxPredictor):
         self.rows_per_call = min(self.rows_per_call, 1 + PROBABILITIES_PER_CALL // len(self.labels.names))
         if self.labels.task != "regression":
             self.fields = (*self.fields, "probabilities")
+        if self.card.languages:
+            self.fields = (*self.fields, "error")
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         return text_inputs(source, options, self.pairs)
@@ -47,25 +58,45 @@ class Classifier(OnnxPredictor):
         finally:
             logging.disable(logging.NOTSET)
 
-    def predict(self, texts: Any, *, batch_size: int | None = None, int8: bool = False) -> list[Prediction]:
-        """One result for each text. A blank or missing text gets an `error` and no prediction.
+    def predict(
+        self, texts: Any, *, batch_size: int | None = None, int8: bool = False, any_language: bool = False
+    ) -> list[Prediction]:
+        """One result for each text. One that is blank, or in another language, gets only an `error`.
 
         Args:
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
+            any_language: Answer even where a text seems to be in a language that the card does not list.
         """
+        check_choice("value of any_language", any_language, (True, False))
         texts, arguments = as_texts(texts, pairs=self.pairs), self.card.arguments
-        filled = {row: text for row, text in enumerate(texts) if not is_blank(text)}
-        check_pairs(list(filled.values()), self.pairs)
-        probabilities = self.at_precision(int8).probabilities(list(filled.values()), batch_size)
-        answers = self.labels.predictions(
-            probabilities, arguments.get("thresholds"), arguments.get("neutral", False)
+        errors = [_unreadable(text, [] if any_language else self.card.languages) for text in texts]
+        readable = [text for text, error in zip(texts, errors, strict=True) if not error]
+        check_pairs(readable, self.pairs)
+        probabilities = self.at_precision(int8).probabilities(readable, batch_size)
+        answers = iter(
+            self.labels.predictions(
+                probabilities, arguments.get("thresholds"), arguments.get("neutral", False)
+            )
         )
-        results = [Prediction(None, error="There is no text.") for _ in texts]
-        for row, answer in zip(filled, answers, strict=True):
-            results[row] = answer
-        if blank := len(texts) - len(filled):
-            log.warning("%s of %s rows have no text, and get no prediction.", f"{blank:,}", f"{len(texts):,}")
-        return results
+        if reasons := list(filter(None, errors)):
+            log.warning(
+                "%s of %s rows get no prediction. The first: %s",
+                f"{len(reasons):,}",
+                f"{len(texts):,}",
+                reasons[0],
+            )
+        return [Prediction(None, error=error) if error else next(answers) for error in errors]
+
+
+def _unreadable(text: Text, languages: Sequence[str]) -> str | None:
+    if is_blank(text):
+        return "There is no text."
+    if language := other_language(unescaped(text), languages):
+        return (
+            f"The text seems to be in {language}, and the model reads only {', '.join(languages)}. "
+            "any_language=true answers anyway."
+        )
+    return None
 
 
 class ExportedClassifier(Classifier, Exported):
@@ -88,7 +119,7 @@ class ExportedClassifier(Classifier, Exported):
 
         def one_batch(rows: Sequence[Text]) -> np.ndarray:
             nonlocal truncated
-            arrays = self.encoder.arrays(rows)
+            arrays = self.encoder.arrays(as_read(rows, self.card.arguments))
             truncated += int(np.sum(arrays.get("truncated", 0)))
             return self.graph(arrays)
 

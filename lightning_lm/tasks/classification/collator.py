@@ -9,10 +9,14 @@ import torch
 
 from lightning_lm.errors import unknown
 from lightning_lm.tasks.classification.labels import Labels, key_of
-from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.texts import Text, unescaped
 
 #: From texts to a network's input. It is pickled where a loader's workers are spawned.
 Encoder = Callable[[Sequence[Text]], Any]
+
+
+def encode_unescaped(encode: Encoder, texts: Sequence[Text]) -> Any:
+    return encode(list(map(unescaped, texts)))
 
 
 @dataclass(frozen=True)

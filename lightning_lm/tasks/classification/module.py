@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence, Sized
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
@@ -17,11 +19,12 @@ from lightning_lm.core.module import BaseModule
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.storage import Location
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.tasks.classification.calibration import fit_temperature
-from lightning_lm.tasks.classification.collator import Encoder, TextCollator
+from lightning_lm.tasks.classification.collator import Encoder, TextCollator, encode_unescaped
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import (
@@ -37,6 +40,7 @@ from lightning_lm.tasks.classification.report import (
     add_baseline,
     baseline_results,
     warn_of_absent_classes,
+    warn_of_other_languages,
 )
 from lightning_lm.tasks.classification.texts import Text
 
@@ -61,6 +65,7 @@ class ClassificationModule(BaseModule):
         thresholds: The probability above which a row is positive: one, or one for each of several labels.
         calibrate: Fit `calibration_temperature` at each validation.
         calibration_temperature: What the logits are divided by before they become probabilities.
+        unescape_html: Read HTML's entities as their characters. `for_data` turns it on.
         freeze_backbone: Train only the head.
     """
 
@@ -79,6 +84,7 @@ class ClassificationModule(BaseModule):
         thresholds: Sequence[float] | None = None,
         calibrate: bool = False,
         calibration_temperature: float = 1.0,
+        unescape_html: bool = False,
         freeze_backbone: bool = False,
         optimizer: dict[str, Any] | None = None,
         schedule: dict[str, Any] | None = None,
@@ -91,6 +97,7 @@ class ClassificationModule(BaseModule):
             thresholds=thresholds,
             calibrate=calibrate,
             calibration_temperature=calibration_temperature,
+            unescape_html=unescape_html,
             freeze_backbone=freeze_backbone,
         )
         check_at_least(1e-6, calibration_temperature=calibration_temperature)
@@ -139,8 +146,17 @@ class ClassificationModule(BaseModule):
         return self.encoder()(texts)
 
     def collator(self) -> TextCollator:
-        overridden = is_overridden("encode", self, ClassificationModule)
-        return TextCollator(self.encode if overridden else self.encoder(), self.labels, self.pairs)
+        encode = self.encode if is_overridden("encode", self, ClassificationModule) else self.encoder()
+        if self.hparams["unescape_html"]:
+            encode = partial(encode_unescaped, encode)
+        return TextCollator(encode, self.labels, self.pairs)
+
+    def card(self) -> Card:
+        return replace(super().card(), languages=self._origin.languages)
+
+    def _forget_languages(self) -> None:
+        """The starting model's languages say nothing of what the training rows will teach."""
+        self._origin = replace(self._origin, languages=[])
 
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
         return [*super().required_callbacks(), _ClassStatistics(self)]
@@ -152,6 +168,17 @@ class ClassificationModule(BaseModule):
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """Logits [B, outputs]."""
         return self.network(inputs)
+
+    @classmethod
+    def for_data(
+        cls,
+        data: LightningDataModule | None,
+        init_from: Location | StoredModel | None = None,
+        **arguments: Any,
+    ) -> Self:
+        module = super().for_data(data, init_from, **{"unescape_html": True, **arguments})
+        module._forget_languages()
+        return module
 
     @classmethod
     def arguments_from_data(
@@ -288,9 +315,15 @@ class ClassificationModule(BaseModule):
 
 
 class _ClassStatistics(ModuleCallback[ClassificationModule]):
-    """Checks that thresholds can be tuned, and counts the classes for `class_weights="balanced"`."""
+    """What a classifier must know of its rows: whether some validate, their classes, and their languages."""
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if trainer.is_global_zero and isinstance(data, TextClassificationData) and "test" in data.examples:
+            warn_of_other_languages(data.examples["test"].texts(), self.module._origin.languages)
 
     def setup_fit(self, trainer: Trainer) -> None:
+        self.module._forget_languages()
         settings = self.module.hparams
         validates = self.module.cross_validates or lightning_internals.has_validation_data(trainer)
         if settings.get("tune_thresholds") and not validates:

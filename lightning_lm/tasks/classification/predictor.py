@@ -20,7 +20,7 @@ from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import as_texts
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.classifier import Classifier
-from lightning_lm.tasks.classification.texts import Text, in_batches, is_blank
+from lightning_lm.tasks.classification.texts import Text, as_read, in_batches
 from lightning_lm.viz.heatmap import write_heatmap
 
 #: A word, after the number of the text of a pair that it is in.
@@ -47,7 +47,7 @@ class TextPredictor(Predictor):
         """`compute` on batches of like length, with the rows back in their order."""
 
         def one_batch(rows: Sequence[Text]) -> np.ndarray:
-            batch = self.encode(rows)
+            batch = self.encode(as_read(rows, self.card.arguments))
             with self.autocast():
                 result = compute(self._on_device(batch))
             return result.to("cpu", torch.promote_types(result.dtype, torch.float32)).numpy()
@@ -124,8 +124,8 @@ class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
         return g.model({output: ["batch", len(self.labels.names)]})
 
     def onnx_metadata(self) -> dict[str, str]:
-        notes = {"labels": self.labels.names, "task": self.labels.task}
-        notes["thresholds"] = self.card.arguments.get("thresholds")  # type: ignore[assignment]
+        notes = {name: self.card.arguments.get(name) for name in ("thresholds", "unescape_html")}
+        notes |= {"labels": self.labels.names, "task": self.labels.task, "languages": self.card.languages}
         return {name: json.dumps(value) for name, value in notes.items()}
 
     def explain(
@@ -136,18 +136,18 @@ class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
         pair: str | None = None,
         label: str | None = None,
         spans: int = 128,
+        any_language: bool = False,
     ) -> None:
         """A heatmap of how far the score falls when each word is left out, as an HTML page or a PNG.
 
         Args:
             label: The class whose score is shown. By default the second of two, or else the predicted one.
             spans: The most passes through the model. Words of a longer text are left out a few at a time.
+            any_language: As for `predict`.
         """
         check_at_least(1, spans=spans)
         row = text if pair is None else (text, pair)
-        if is_blank(row):
-            raise UserError("There is no text to explain.")
-        (result,) = self.predict([row])
+        result = self._explained_prediction(row, any_language)
         label = self._explained_label(label, result)
         names = self.labels.names
         parts = [re.split(r"(\S+)", part) for part in (text, pair) if part is not None]  # words at odd places
@@ -165,6 +165,12 @@ class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
             caption += f". Beyond max_length, {unread:,} words were not read."
         title, limit = "What each word adds to the score", float(np.abs(values).max())
         write_heatmap(output, pieces, values.tolist(), title=title, ends=ends, caption=caption, limit=limit)
+
+    def _explained_prediction(self, text: Text, any_language: bool) -> Prediction:
+        (result,) = self.predict([text], any_language=any_language)
+        if result.error:
+            raise UserError(result.error)
+        return result
 
     def _explained_label(self, chosen: str | None, result: Prediction) -> str:
         names = self.labels.names

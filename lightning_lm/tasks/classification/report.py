@@ -8,7 +8,9 @@ import torch
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.language import other_language
 from lightning_lm.tasks.classification.metrics import MONITORS, class_scores, two_way
+from lightning_lm.tasks.classification.texts import Text
 
 log = logging.getLogger(__name__)
 #: The scores of each stage.
@@ -48,6 +50,15 @@ def add_baseline(
         elif scores is not own:
             log.info("%s.", line)
     return {**headline, "baseline_train_rows": rows}
+
+
+def warn_of_other_languages(texts: list[Text], languages: list[str]) -> None:
+    if count := sum(other_language(text, languages) is not None for text in texts):
+        log.warning(
+            "%s of the %s rows are not in the model's language. They are scored all the same.",
+            f"{count:,}",
+            f"{len(texts):,}",
+        )
 
 
 def warn_of_absent_classes(scores: dict[str, Any], stage: str) -> None:

@@ -1,6 +1,9 @@
 """Texts and pairs of texts, and running a model over them in batches."""
 
-from collections.abc import Callable, Sequence
+import html
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from lightning_lm.errors import UserError, check_at_least
 Text = str | tuple[str, str]
 #: The most characters in a batch, padding included. A longer text is a batch of its own.
 BATCH_CHARACTERS = 1 << 21
+_ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,32};)")
 
 
 def text_length(text: Text) -> int:
@@ -19,6 +23,22 @@ def text_length(text: Text) -> int:
 
 def is_blank(text: Text) -> bool:
     return not "".join(text).strip()
+
+
+def unescaped(text: Text) -> Text:
+    """With HTML's entities decoded, also those escaped twice. A URL's "&copy=1" has no ";", and stays."""
+    if isinstance(text, str):
+        return _ENTITY.sub(_character, text)
+    return _ENTITY.sub(_character, text[0]), _ENTITY.sub(_character, text[1])
+
+
+def _character(entity: re.Match[str]) -> str:
+    return html.unescape("&" + entity[1])
+
+
+def as_read(texts: Sequence[Text], arguments: Mapping[str, Any]) -> Sequence[Text]:
+    """The texts as a model with these arguments reads them."""
+    return list(map(unescaped, texts)) if arguments.get("unescape_html") else texts
 
 
 def in_batches(

@@ -22,7 +22,7 @@ def test_a_blank_text_gets_no_class(model, caplog):
     assert [result.prediction for result in results] == [None, "pos", None, None, None, "neg"]
     assert [result.error is None for result in results] == [False, True, False, False, False, True]
     assert results[0].confidence is None and results[0].probabilities is None
-    assert "4 of 6 rows have no text" in caplog.text
+    assert "4 of 6 rows get no prediction" in caplog.text
     assert model.predict("")[0].error
 
 
