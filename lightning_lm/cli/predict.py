@@ -110,7 +110,8 @@ def _predict(config: dict[str, Any]) -> None:
     prefix = _probability_prefix(names, inputs.columns) if config["probability_columns"] else None
     if prefix:
         del names["probabilities"]
-    with open_writer(config["output"], [*inputs.columns, *names.values()], format=config["format"]) as writer:
+    columns = [*inputs.columns, *names.values()]
+    with open_writer(config["output"], columns, format=config["format"], style=inputs.csv_style) as writer:
         while chunk := list(islice(inputs.rows, rows_per_call)):
             results = as_predictions(predictor.predict([value for _, value in chunk], **options))
             rows = []

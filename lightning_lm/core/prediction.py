@@ -8,6 +8,7 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.io.tables.rows import PLAIN_CSV, CsvStyle
 from lightning_lm.store.card import Card
 
 
@@ -45,6 +46,7 @@ class Inputs:
     columns: list[str]
     files: list[str]
     rows: Iterator[tuple[dict[str, Any], Any]]
+    csv_style: CsvStyle = PLAIN_CSV
 
 
 def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False) -> Inputs:
@@ -54,7 +56,8 @@ def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False
 
     table = open_table(source, options)
     columns = choose_columns(table, options, labels=False, pairs=pairs)
-    return Inputs(table.columns, table.files, ((row, columns.text_of(row)) for row in table.rows()))
+    rows = ((row, columns.text_of(row)) for row in table.rows())
+    return Inputs(table.columns, table.files, rows, table.csv_style)
 
 
 class BasePredictor:

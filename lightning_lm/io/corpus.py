@@ -30,7 +30,7 @@ from lightning_lm.io.texts import texts_and_rows
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 2  # Raise it when the layout changes, or what the readers make of a file.
+_VERSION = 3  # Raise it when the layout changes, or what the readers make of a file.
 
 
 class Corpus:

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from typing import TextIO
 
 import chardet
@@ -19,13 +18,7 @@ logger = logging.getLogger(__name__)
 MAX_RECORD = 64_000_000  # characters in one row of a table
 MAX_LINE = 128_000_000  # characters in one line of plain text; text8 is one line of 100 million
 _BLOCK = 1 << 20
-_MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_MOST_DETECTED = 16_000_000  # bytes, so that a corpus need not fit in memory
 
 
 class TextFile:
@@ -35,9 +28,7 @@ class TextFile:
         self.source = source
         self._comments = comments
         self.name = source.name
-        marked = next((name for mark, name in _MARKS.items() if source.head.startswith(mark)), None)
-        # A byte-order mark is proof, so one data.encoding= can serve a list of mixed files.
-        self.encoding = marked or encoding or _detect(source)
+        self.encoding, self.marked = _encoding_of(source, encoding)
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -90,16 +81,20 @@ def too_long(place: str, limit: int = MAX_RECORD) -> UserError:
     return UserError(f"{place}: this record is longer than the limit of {limit:,} characters. Split it.")
 
 
-def _detect(source: Input) -> str:
-    """chardet's answer for the stretches that are not ASCII, however late they come."""
+def _encoding_of(source: Input, named: str | None) -> tuple[str, bool]:
+    """Also whether it has a byte-order mark. That is proof, so one data.encoding= can serve mixed files."""
     with source.open() as file:
-        blocks = (block for block in iter(partial(file.read, 1024), b"") if not block.isascii())
-        sample = b"".join(islice(blocks, 64)) or source.head
-    if sample.isascii() and b"\0" not in sample:  # The call would take longer than reading a small file.
-        return "utf-8"
-    result = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
-    encoding = result["encoding"]
-    if encoding is None or encoding in ("ascii", "utf-8"):
-        return "utf-8"
-    logger.warning("%s is not UTF-8, so it is read as %s. If not, set data.encoding=.", source.name, encoding)
-    return encoding
+        content = file.read(_MOST_DETECTED)
+    if content.startswith(codecs.BOM_UTF8):  # chardet overlooks it if a later byte is broken.
+        return "utf-8", True
+    if content.isascii() and b"\0" not in content:  # chardet says cp1252 or UTF-7, and would garble the rest.
+        return named or "utf-8", False
+    result = chardet.detect(content, max_bytes=_MOST_DETECTED, prefer_superset=True, compat_names=False)
+    found = result["encoding"] or "utf-8"
+    if found in ("utf-16", "utf-32"):
+        return found, True
+    if named is None and found != "utf-8":
+        logger.warning(
+            "%s is not UTF-8, so it is read as %s. If not, set data.encoding=.", source.name, found
+        )
+    return named or found, False

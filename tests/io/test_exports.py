@@ -155,12 +155,6 @@ def test_a_missing_value_hides_neither_a_row_nor_a_column(write):
     assert read_texts(flags).columns.labels == ["joy", "fear"]
 
 
-def test_a_row_of_questions_is_kept_with_a_warning(write, caplog):
-    content = table("Q1,Q2\nHow did you like the film?,How many stars do you give?", '"{t}",{i}')
-    assert len(read_texts(write(content, "a.csv"))) == 5
-    assert "line 2 looks like part of the header" in caplog.text
-
-
 def repacked(change):
     book, plain, packed = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     book.active.append(["text", "label"])

@@ -141,3 +141,19 @@ def test_a_list_of_class_numbers_comes_by_name():
     )
     data = datasets.Dataset.from_dict({"text": ["a", "b", "c"], "labels": [[0, 1], [1], []]}, features)
     assert read_texts(data).labels == [('["joy", "fear"]',), ("fear",), ("[]",)]
+
+
+@pytest.mark.skipif(not hasattr(datasets, "Json"), reason="this release of datasets has no Json feature")
+def test_features_are_decoded_as_datasets_decodes_them(tmp_path):
+    label, note = datasets.ClassLabel(names=["neg", "pos"]), datasets.Json()
+    features = datasets.Features(text=note, label=label, more={"tags": [label], "notes": [note]})
+    rows = [
+        {"text": 'A "café"\nhere', "label": 1, "more": {"tags": [0, 1], "notes": [{"a": [1]}]}},
+        {"text": "Dull", "label": -1, "more": {"tags": [], "notes": []}},
+    ]
+    data = datasets.Dataset.from_list(rows, features)
+    data.to_parquet(tmp_path / "a.parquet")
+    assert data.to_dict()["label"] == [1, -1] and list(data) == rows
+    rows[0]["label"], rows[0]["more"]["tags"], rows[1]["label"] = "pos", ["neg", "pos"], None
+    for source in (data, data.with_transform(dict), data.data.table, tmp_path / "a.parquet"):
+        assert list(open_table(source).rows()) == rows

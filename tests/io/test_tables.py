@@ -77,6 +77,7 @@ SAME_AS_CLEAN = {
     "excel hint": "sep=;\ntext;label\nCafé, at last;1\nNone;0\n007;1\n",
     "pipes": "text|label\nCafé, at last|1\nNone|0\n007|1\n",
     "tabs as excel quotes them": 'text\tlabel\n"Café, at last"\t1\nNone\t0\n007\t1\n',
+    "single quotes": CLEAN.replace('"', "'"),
     "spaces": 'label, text\n1, "Café, at last"\n0, None\n1, 007\n',
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separator after each record": 'text,label\n"Café, at last",1,\nNone,0,\n007,1,\n',
@@ -118,11 +119,12 @@ def test_files_as_people_save_them_read_like_clean_ones(read, form, name):
             ["One, two", "", "Three, four\x85five\u2028six"],
         ),
         ("a.txt", "\tIndented\n\tlines\n\tof prose\n", ["\tIndented", "\tlines", "\tof prose"]),
+        ("a.csv", "text,label\n'Tis good,1\nThe boys',0\n", ["'Tis good", "The boys'"]),
         ("a.txt", "[1] A note\n{braces}\n", ["[1] A note", "{braces}"]),
         ("a.txt", '["one", "two"]', ["one", "two"]),
         ("a.json", '{"text": "one", "tags": [{"a": 1}]}', ["one"]),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_texts_stay_whole(read, name, content, expected):
     assert [row["text"] for row in read(content, name)] == expected
@@ -145,9 +147,18 @@ def test_headers_are_told_from_data(read, content, columns, count):
     assert [list(row) for row in read(content)] == [columns] * count
 
 
-def test_a_doubtful_second_header_is_kept_with_a_warning(read, caplog):
-    assert len(read("Angaben,Werte\nMeinung,Note\nGut,1\nSchlecht,0\nNa ja,0\n")) == 4
-    assert "line 2 looks like part of the header" in caplog.text
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Angaben,Werte\nMeinung,Note\nGut,1\nSchlecht,0\nNa ja,0\n", "line 2 looks like part of the header"),
+        ("Q1,Q2\nHow did you like it?,How many stars do you give?\nGood,1\nBad,0\nSo so,0\n", "line 2 looks"),
+        (CLEAN + "Total,2\n", "line 5 looks like a total"),
+    ],
+)
+def test_a_doubtful_row_is_refused_until_the_header_is_named(read, content, message):
+    with pytest.raises(UserError, match=f"{message}.*data.header=true"):
+        read(content)
+    assert len(read(content, header=True)) == 4
 
 
 def test_options_overrule_what_is_found(read):
@@ -169,7 +180,8 @@ BROKEN = [
     ("a.json", json.dumps(ROWS)[:-1], "ends inside its array"),
     ("a.json", '{"text": "a", "text": "b"}', "two values"),
     ("a.json", "[1, 2]", "must be a string or an object"),
-    ("a.json", json.dumps({"train": ROWS, "test": ROWS}), "several tables"),
+    ("a.json", json.dumps({"train": ROWS, "test": ROWS}), r"splits \(train, test\)"),
+    ("a.json", json.dumps({"books": ROWS, "films": ROWS}), "several tables"),
     ("a.jsonl", '{"text": ' + "[" * 101 + "]" * 101 + "}", "limit of 100"),
     ("a.jsonl", '{"text": ' + "[" * 100_000, "limit of 100"),
     ("a.csv", CLEAN.encode("utf-8-sig") + b"Caf\xe9,1\n", "line 5: this is not valid utf-8.*data.encoding"),
@@ -224,6 +236,17 @@ JAPANESE = "この映画はとても面白かったので、家族と一緒に�
 def test_encodings_are_found(read, text, encoding, caplog):
     assert [row["text"] for row in read(text.encode(encoding), "a.txt")] == text.split("\n")
     assert ("data.encoding" in caplog.text) == (encoding != "utf-8")
+
+
+def test_a_byte_order_mark_overrules_the_option(read):
+    assert read(CLEAN.encode("utf-16"), encoding="cp1252") == ROWS
+
+
+def test_what_follows_the_detected_bytes_is_read_as_utf8_or_refused(read, monkeypatch):
+    monkeypatch.setattr("lightning_lm.io.decoding._MOST_DETECTED", 12)
+    assert read(CLEAN) == ROWS
+    with pytest.raises(UserError, match="line 2: this is not valid utf-8"):
+        read(CLEAN.encode("cp1252"))
 
 
 @SEEDED
@@ -281,7 +304,7 @@ def test_standard_input_keeps_a_late_key_and_names_lines(monkeypatch):
     assert table.location(3000) == "standard input, line 3002"
 
 
-def test_sheets_keep_their_values(read, caplog):
+def test_sheets_keep_their_values(read):
     day = datetime.datetime(2024, 3, 1)
     rows = [
         ["Reviews"],
@@ -299,8 +322,30 @@ def test_sheets_keep_their_values(read, caplog):
     assert read(two, "a.xlsx", sheet="Test") == [{"text": "b"}]
     with pytest.raises(UserError, match=r"train, test.*data\.sheet"):
         read(two, "a.xlsx")
-    read(workbook(data=[["text", "label"], ["a", 1], ["Total", 1]]), "a.xlsx")
-    assert "row 3 looks like a total" in caplog.text
+    with pytest.raises(UserError, match="row 3 looks like a total"):
+        read(workbook(data=[["text", "label"], ["a", 1], ["Total", 1]]), "a.xlsx")
+
+
+def test_a_merged_cell_stands_for_each_of_its_rows(read):
+    import openpyxl
+
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    for row in [
+        ["Reviews"],
+        ["label", "text"],
+        [1, "a"],
+        [None, "b"],
+        [None, "c"],
+        [0, "tall"],
+        [],
+        [1, "d"],
+    ]:
+        book.active.append(row)
+    for cells in ("A1:B1", "A3:A4", "A6:A7", "B6:B7"):
+        book.active.merge_cells(cells)
+    book.save(buffer)
+    rows = [tuple(row.values()) for row in read(buffer.getvalue(), "a.xlsx")]
+    assert rows == [(1, "a"), (1, "b"), (None, "c"), (0, "tall"), (1, "d")]
 
 
 def test_a_formula_gives_its_saved_result(read):

@@ -1,7 +1,8 @@
 """Tables that arrive as Arrow batches: Parquet files and `hf:` sets."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -27,12 +28,11 @@ class ParquetFile(FilePart):
         with self._open() as file:
             # One group at a time: asked for all of them, Arrow keeps what it has read.
             batches = (
-                batch
+                batch.rename_columns(self.columns)
                 for group in range(file.num_row_groups)
                 for batch in file.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False)
             )
-            rows = (row for batch in batches for row in batch.rename_columns(self.columns).to_pylist())
-            yield from enumerate(rows, 1)
+            yield from enumerate(arrow_rows(batches, file.schema_arrow), 1)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -93,30 +93,37 @@ class HubSet(Part):
 
 def dataset_rows(dataset: Any) -> Iterator[Row]:
     """The rows of a `datasets.Dataset`, with classes by name. An image is a dict of "bytes" and "path"."""
-    features = dataset.features.to_dict()
-    classes = {key: names for key, feature in features.items() if (names := _class_names(feature))}
-    if dataset.format["type"] == "custom":  # The user's transform has to run.
-        rows = iter(dataset)
-    else:
-        rows = (row for batch in dataset.with_format("arrow").iter(BATCH_ROWS) for row in batch.to_pylist())
+    if dataset.format["type"] == "custom":  # The user's transform has to run, and gets JSON decoded.
+        return _decoded_rows(dataset, dataset.features.to_dict(), ("ClassLabel",))
+    rows = (row for batch in dataset.with_format("arrow").iter(BATCH_ROWS) for row in batch.to_pylist())
+    return _decoded_rows(rows, dataset.features.to_dict())
+
+
+def arrow_rows(batches: Iterable[Any], schema: Any) -> Iterator[Row]:
+    """Rows as `datasets` would give them, if it has left its features in the schema."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
+    return _decoded_rows((row for batch in batches for row in batch.to_pylist()), features or {})
+
+
+def _decoded_rows(
+    rows: Iterable[Row], features: dict[str, Any], kinds: tuple[str, ...] = ("ClassLabel", "Json")
+) -> Iterator[Row]:
+    coded = {key for key, feature in features.items() if any(kind in str(feature) for kind in kinds)}
     for row in rows:
-        for key in classes.keys() & row.keys():
-            row[key] = _named(row[key], classes[key])
-        yield row
+        yield row | {key: _decoded(row[key], features[key], kinds) for key in coded & row.keys()}
 
 
-def _class_names(feature: Any) -> list[str]:
-    """The names of a ClassLabel, or of a list of them, from the feature as `datasets` saves it."""
+def _decoded(value: Any, feature: Any, kinds: tuple[str, ...]) -> Any:
+    """A class by its name, and JSON as its value, at any depth. `feature` is as `datasets` saves it."""
     if isinstance(feature, list):
-        return _class_names(feature[0])
+        return _decoded(value, feature[0], kinds)
     if "_type" in feature and "feature" in feature:
-        return _class_names(feature["feature"])
-    return feature["names"] if feature.get("_type") == "ClassLabel" else []
-
-
-def _named(value: object, names: list[str]) -> object:
+        return _decoded(value, feature["feature"], kinds)
     if isinstance(value, list):
-        return [_named(item, names) for item in value]
-    if not isinstance(value, int):
-        return value
-    return names[value] if 0 <= value < len(names) else None  # -1 marks an unlabelled row.
+        return [_decoded(item, feature, kinds) for item in value]
+    if isinstance(value, dict) and "_type" not in feature:
+        return {key: _decoded(item, feature.get(key, {}), kinds) for key, item in value.items()}
+    kind = feature.get("_type") in kinds and feature["_type"]
+    if kind == "ClassLabel" and isinstance(value, int) and value < len(feature["names"]):
+        return feature["names"][value] if value >= 0 else None  # -1 marks an unlabelled row.
+    return json.loads(value) if kind == "Json" and isinstance(value, str) else value

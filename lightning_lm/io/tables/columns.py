@@ -162,11 +162,7 @@ class _Chooser:
                 return by_name[first], by_name[second]
         # With no header: two columns of sentences, side by side and about as long.
         prose = [column for column in self.sample.columns if self.sample.is_prose(column)]
-        if (
-            len(prose) == 2
-            and prose[1] in self.free
-            and all(re.fullmatch(r"column_\d+", name) for name in prose)
-        ):
+        if len(prose) == 2 and prose[1] in self.free and all(map(_is_unnamed, prose)):
             short, long = sorted(map(self.sample.length, prose))
             if 2.5 * short > long and int(prose[1][7:]) == int(prose[0][7:]) + 1:
                 return prose[0], prose[1]
@@ -194,6 +190,8 @@ class _Chooser:
                 raise self._ambiguous("text", named, option)
         labels = frozenset().union(*LABEL_NAMES)
         candidates = [column for column in self.free if plain(column) not in labels and not _is_key(column)]
+        if self.part.open_ended:  # The wording of a survey's fixed choices can be longer than any answer.
+            candidates = [column for column in candidates if column in (*self.part.open_ended, *prose)]
         if (
             len(candidates) == 1
             and not second
@@ -224,7 +222,15 @@ class _Chooser:
         candidates = [
             column for column in self.free if not _is_key(column) and self.sample.is_label_like(column)
         ]
+        if not all(map(_is_unnamed, candidates)):  # A few rows may spill into columns that have no name.
+            candidates = [
+                column
+                for column in candidates
+                if not _is_unnamed(column) or 2 * len(self.sample.values[column]) > self.sample.size
+            ]
         flags = [column for column in candidates if self.sample.is_flag(column)]
+        if self.sample.size > 5 and not any(map(self.sample.varies, flags)):  # Fewer rows prove nothing.
+            flags = []
         for names, named in self._named(LABEL_NAMES):
             named += [f"{column}_2" for column in named if f"{column}_2" in self.free]
             # Beside several 0/1 columns, "score" or "topic" may be one of them, or no label at all.
@@ -241,11 +247,14 @@ class _Chooser:
         if listing := [column for column in self.free if plain(column) in LIST_NAMES]:
             candidates = list(dict.fromkeys(listing + candidates))
         hinted = [column for column in candidates if frozenset().union(*LABEL_NAMES) & set(words(column))]
-        varied = [
-            column for column in candidates if len(set(self.sample.values[column])) > 1 or column in listing
-        ]
+        varied = [column for column in candidates if self.sample.varies(column) or column in listing]
         # A file sorted by label may show only one in its first rows, so only a short file proves a constant.
         found = hinted or (varied if varied and self.sample.size < SAMPLE_ROWS else candidates)
+        if len(found) > 1 and not varied:
+            raise UserError(
+                f"{self.part.name}: none of {_listed(found)} has values that differ in the first "
+                f"{self.sample.size:,} rows. Add a column of labels, or name it with data.label_column=."
+            )
         if len(found) > 1:
             raise self._ambiguous("label", found, "label_column")
         return found
@@ -268,6 +277,10 @@ def _may_label(path: str, text: str) -> bool:
     return beside or any(
         plain(name) in LABEL_NAMES[0] | LABEL_NAMES[1] | LIST_NAMES for name in path.split(".")
     )
+
+
+def _is_unnamed(column: str) -> bool:
+    return re.fullmatch(r"column_\d+", column) is not None
 
 
 def _is_key(column: str) -> bool:

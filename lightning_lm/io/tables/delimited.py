@@ -20,7 +20,7 @@ from lightning_lm.io.tables.grids import (
     unique_names,
 )
 from lightning_lm.io.tables.options import SEPARATORS, ReadOptions
-from lightning_lm.io.tables.rows import FilePart, Row
+from lightning_lm.io.tables.rows import CsvStyle, FilePart, Row
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class Dialect:
     quoted: bool = True
     padded: bool = False  # a space follows every separator
     backslashes: bool = False  # \" stands for a quote
+    quote: str = '"'
 
     def reader(self, lines: Iterable[str], *, strict: bool) -> Iterator[Cells]:
         if csv.field_size_limit() < MAX_RECORD:
@@ -44,7 +45,12 @@ class Dialect:
             lines = (re.sub(r'\\([\\"])', lambda m: '""' if m[1] == '"' else "\\", line) for line in lines)
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         return csv.reader(
-            lines, delimiter=self.separator, quoting=quoting, skipinitialspace=self.padded, strict=strict
+            lines,
+            delimiter=self.separator,
+            quoting=quoting,
+            quotechar=self.quote,
+            skipinitialspace=self.padded,
+            strict=strict,
         )
 
 
@@ -66,6 +72,8 @@ class DelimitedFile(FilePart):
         }
         kind = names.get(separator, f"separated by {separator!r}")
         self.layout = f"{kind}, {text.encoding}, {self._grid.note}"
+        self.csv_style = CsvStyle(separator if separator in ";|" else ",", text.marked)
+        self.open_ended = self._grid.open_ended
 
     @property
     def columns(self) -> list[str]:
@@ -113,6 +121,10 @@ class DelimitedFile(FilePart):
             escaped = replace(dialect, backslashes=True)
             if self._first_fault(dialect) and not self._first_fault(escaped):
                 return escaped
+        single = replace(dialect, quote="'")
+        fewest = min(_misfits(dialect, lines), _misfits(replace(dialect, quoted=False), lines))
+        if fewest and _misfits(single, lines) < fewest and not self._first_fault(single):
+            return single
         return dialect
 
     def _first_fault(self, dialect: Dialect) -> int | None:
@@ -175,6 +187,12 @@ def find_separator(lines: list[str], options: ReadOptions, *, is_table: bool) ->
     scores = {separator: _score(lines, separator, options, is_table) for separator in _CANDIDATES}
     best = max(scores, key=lambda separator: scores[separator] or ())
     return best if scores[best] else ONE_COLUMN if is_table else None
+
+
+def _misfits(dialect: Dialect, lines: list[str]) -> int:
+    """How many rows lack the usual number of fields."""
+    widths = Counter(len(row) for row in dialect.reader(lines, strict=False) if row)
+    return widths.total() - max(widths.values(), default=0)
 
 
 def _split(lines: list[str], separator: str) -> list[Cells]:

@@ -13,6 +13,7 @@ from lightning_lm.io.decoding import MAX_RECORD, TextFile, too_long
 from lightning_lm.io.memory import is_instance
 from lightning_lm.io.sources import STDIN, Source, expand, is_hub, listing, some, walk
 from lightning_lm.io.streams import Input, extension, fingerprint
+from lightning_lm.io.tables.column_names import SPLIT_NAME
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import Part, Row
 
@@ -21,7 +22,6 @@ logger = logging.getLogger(__name__)
 _TEXT = {".txt", ".text", ".md", ".rst", ".tokens", ".raw", ""}
 _TABLES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm"}
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation|dataset_infos?)(\.\w+)?", re.IGNORECASE)
-_SPLIT = re.compile(r"(train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?)(_matched|[-_]\d[\w-]*)?(\..*)?")
 _LONGEST_FIRST_TEXT = 250_000
 _UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 
@@ -139,7 +139,7 @@ def _report_skipped(folder: str, files: list[str], chosen: list[str]) -> None:
 def _splits(files: list[str], folders: list[str]) -> dict[str, list[str]]:
     splits: dict[str, list[str]] = {"train": [], "val": [], "test": []}
     for path in folders + _data_files(files):
-        if match := _SPLIT.fullmatch(os.path.basename(path).lower()):
+        if match := SPLIT_NAME.fullmatch(os.path.basename(path).lower()):
             splits[{"tr": "train", "te": "test"}.get(match[1][:2], "val")].append(path)
     return {split: paths for split, paths in splits.items() if paths}
 

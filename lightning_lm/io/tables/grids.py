@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 MAX_TITLE_ROWS = 20
 MAX_COLUMNS = 16_384  # as many as a sheet holds
 _QUALTRICS_NAMES = {"startdate", "enddate", "recordeddate", "responseid", "ipaddress"}
+_OPEN_ENDED = "Open-Ended Response"
 Cells = list[str]
 Numbered = tuple[int, Sequence[Any]]
 
@@ -33,13 +34,16 @@ class Grid:
     note: str
     second_header: int = 0  # the number of a first record that may be more of the header
     last_header: int = 0  # the number of the last row of the header, which may have several
-    warned: set[int] = field(default_factory=set)
+    open_ended: Sequence[str] = ()  # the columns that a survey marks as free text
+    as_given: bool = False  # whether data.header= says that all below the header are records
 
     def records(self, rows: Iterable[Numbered], part: Part) -> Iterator[tuple[int, Row]]:
         columns, header, kept, size = self.columns, self.header, self.kept, len(self.columns)
         margins = bool(kept) and kept[-1] >= size
         named = set(kept)
         repeats = 0
+        if self.second_header and not self.as_given:
+            raise _doubtful(part.place(self.second_header), "part of the header")
         last: Numbered = (0, [])
         for number, cells in rows:
             if number < self.first or number <= self.last_header:
@@ -58,19 +62,10 @@ class Grid:
                 cells = [cells[i] if i < len(cells) else None for i in kept]
             last = number, cells
             yield number, dict(zip(columns, cells, strict=True))
-        if self.second_header:
-            self._warn(part, self.second_header, "part of the header")
-        if _is_total(last[1]):
-            self._warn(part, last[0], "a total")
+        if _is_total(last[1]) and not self.as_given:
+            raise _doubtful(part.place(last[0]), "a total")
         if repeats:
             logger.info("%s: skipped %d repeats of the header.", part.name, repeats)
-
-    def _warn(self, part: Part, number: int, kind: str) -> None:
-        if number not in self.warned:
-            self.warned.add(number)
-            logger.warning(
-                "%s looks like %s but is read as a row. If so, delete it.", part.place(number), kind
-            )
 
     def _misfit(self, place: str, count: int) -> UserError:
         expected = self.widths[-1] if count > self.widths[-1] else self.widths[0]
@@ -80,6 +75,13 @@ class Grid:
             f"{place}: expected {expected} {fields} but found {count}. {mend}, "
             "or set data.separator= (data.format=text reads each line as one text)."
         )
+
+
+def _doubtful(place: str, kind: str) -> UserError:
+    return UserError(
+        f"{place} looks like {kind}. Delete it. To read it as data, set data.header=true, or false if the "
+        "file has no header."
+    )
 
 
 def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: bool = False) -> Grid:
@@ -117,7 +119,10 @@ def find_grid(all_rows: Iterable[Numbered], options: ReadOptions, *, ragged: boo
     second = numbered[start + height][0] if has_header and _names_numbers(body) else 0
     last_header = numbered[start + height - 1][0] if has_header else 0
     header = cells if has_header else None
-    return Grid(unique_names(names), header, number, kept, widths, ", ".join(notes), second, last_header)
+    columns, kinds = unique_names(names), dict(enumerate(rows[start + 1] if height > 1 else []))
+    open_ended = [name for name, i in zip(columns, kept, strict=True) if kinds.get(i) == _OPEN_ENDED]
+    note, as_given = ", ".join(notes), options.header is not None
+    return Grid(columns, header, number, kept, widths, note, second, last_header, open_ended, as_given)
 
 
 def known_names(row: Cells, options: ReadOptions) -> int:
@@ -157,7 +162,7 @@ def _survey_header(rows: list[Cells], options: ReadOptions) -> tuple[int, int]:
             return start, 3
         # Qualtrics spells "StartDate" out as "Start Date". SurveyMonkey names each kind of answer.
         repeated = {plain(a) for a, b in zip(names, second, strict=False) if a != b and plain(a) == plain(b)}
-        answer_kinds = "Open-Ended Response" in second or (names[0] == "Respondent ID" and not second[0])
+        answer_kinds = _OPEN_ENDED in second or (plain(names[0]) == "respondentid" and not second[0])
         if repeated & _QUALTRICS_NAMES or answer_kinds or _has_import_ids(second):
             return start, 2
     if options.format in ("qualtrics", "surveymonkey") and len(rows) > 1:
@@ -183,7 +188,8 @@ def _names_numbers(rows: list[Cells]) -> bool:
 
 def _is_total(cells: Sequence[Any]) -> bool:
     first, *others = [cell_text(cell) for cell in cells if _filled(cell)] or [""]
-    return plain(first[:20]) in ("total", "totals", "grandtotal", "sum") and all(map(is_number, others))
+    is_named = plain(first[:20]) in ("total", "totals", "grandtotal", "sum")
+    return is_named and bool(others) and all(map(is_number, others))
 
 
 def _find_start(rows: list[Cells], numbers: list[int], options: ReadOptions) -> tuple[int, bool]:

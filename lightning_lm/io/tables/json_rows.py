@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from lightning_lm.errors import UserError
 from lightning_lm.io.decoding import MAX_RECORD, TextFile, too_long
 from lightning_lm.io.tables.cells import flattened
-from lightning_lm.io.tables.column_names import TEXT_NAMES, plain
+from lightning_lm.io.tables.column_names import SPLIT_NAME, TEXT_NAMES, plain
 from lightning_lm.io.tables.rows import FilePart, Row
 
 MAX_NESTING = 100
@@ -66,6 +66,13 @@ class JsonFile(FilePart):
     def _unwrap(self, whole: Row) -> list[Any]:
         """The rows of a file that is one object: {"data": [...]}, pandas' layouts, or a single row."""
         values = list(whole.values())
+        splits = [
+            k for k, v in whole.items() if SPLIT_NAME.fullmatch(k.lower()) and isinstance(v, list | dict)
+        ]
+        if len(splits) > 1:
+            raise UserError(
+                f"{self.name} holds splits ({', '.join(splits)}), which must not mix. Save each on its own."
+            )
         names, data = whole.get("columns"), whole.get("data")
         split = isinstance(names, list) and isinstance(data, list)
         if split and all(

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.memory import ArrowFrame, Data, data_name, is_instance, is_missing
-from lightning_lm.io.tables.arrow_rows import BATCH_ROWS, dataset_rows
+from lightning_lm.io.tables.arrow_rows import BATCH_ROWS, arrow_rows, dataset_rows
 from lightning_lm.io.tables.cells import json_value
 from lightning_lm.io.tables.grids import unique_names
 from lightning_lm.io.tables.rows import Part, Row
@@ -98,6 +98,7 @@ class ArrowPart(MemoryPart):
 
         super().__init__(data)
         table = pyarrow.table(data)
+        self._schema = table.schema
         self.data = table.rename_columns(unique_names(table.column_names))
 
     @property
@@ -105,7 +106,7 @@ class ArrowPart(MemoryPart):
         return self.data.column_names
 
     def records(self) -> Iterator[tuple[int, Row]]:
-        return enumerate((row for batch in self.data.to_batches(BATCH_ROWS) for row in batch.to_pylist()), 1)
+        return enumerate(arrow_rows(self.data.to_batches(BATCH_ROWS), self._schema), 1)
 
 
 def open_data(data: Data) -> MemoryPart:

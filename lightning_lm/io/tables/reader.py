@@ -30,7 +30,7 @@ from lightning_lm.io.tables.options import (
     WORD_TEST_FORMATS,
     ReadOptions,
 )
-from lightning_lm.io.tables.rows import FilePart, Part, Row
+from lightning_lm.io.tables.rows import CsvStyle, FilePart, Part, Row
 from lightning_lm.io.tables.sheets import Sheet
 
 Unread = Input | ClassFolders | HubSet | MemoryPart
@@ -69,6 +69,10 @@ class TableReader:
     @cached_property
     def files(self) -> list[str]:
         return [file for part in self.parts for file in part.files]
+
+    @property
+    def csv_style(self) -> CsvStyle:
+        return self.parts[0].csv_style
 
     def rows(self) -> Iterator[Row]:
         """Every row, in order. A JSON row, or a row of one file among several, has only its own keys."""
@@ -161,6 +165,8 @@ def _open_file(source: Input, options: ReadOptions, comments: tuple[str, ...]) -
     zeros = sum(line.count("\0") for line in lines)
     if options.encoding is None and zeros > 8 + sum(map(len, lines)) // 500:
         raise UserError(f"{source.name} holds binary data, not text. If it is text, set data.encoding=.")
+    if options.format is None and source.extension in (".xls", ".xlsx") and re.match(r"\s*<", "".join(lines)):
+        raise UserError(f"{source.name} is HTML or XML under a workbook's name. Save it as .xlsx or CSV.")
     if options.format == "text":
         return PlainText(text)
     if options.format == "fasttext" or (options.format is None and is_fasttext(lines)):

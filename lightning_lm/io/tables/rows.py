@@ -1,15 +1,25 @@
 """What every format's reader gives: named columns and numbered rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning_lm.io.streams import Input
 
 Row = dict[str, Any]
 SAMPLE_ROWS = 1000
+
+
+class CsvStyle(NamedTuple):
+    """What a spreadsheet needs of a CSV file, and results therefore take from their input."""
+
+    separator: str = ","
+    marked: bool = False  # with a byte-order mark
+
+
+PLAIN_CSV = CsvStyle()
 
 
 class Part(ABC):
@@ -18,6 +28,8 @@ class Part(ABC):
     name: str
     layout: str  # for the log: "CSV, utf-8"
     unit = "line"
+    csv_style = PLAIN_CSV
+    open_ended: Sequence[str] = ()  # the columns that a survey marks as free text
 
     @property
     @abstractmethod

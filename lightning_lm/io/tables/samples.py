@@ -61,6 +61,9 @@ class Sample:
     def is_dates(self, column: str) -> bool:
         return bool(self.values[column]) and all(map(is_date, self.values[column]))
 
+    def varies(self, column: str) -> bool:
+        return len(set(self.values[column])) > 1
+
     def is_flag(self, column: str) -> bool:
         return {value.lower() for value in self._present(column)} <= _FLAGS
 

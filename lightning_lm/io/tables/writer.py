@@ -21,7 +21,7 @@ from lightning_lm.io import storage
 from lightning_lm.io.sources import natural_order
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.cells import cell_text, json_value
-from lightning_lm.io.tables.rows import Row
+from lightning_lm.io.tables.rows import PLAIN_CSV, CsvStyle, Row
 from lightning_lm.io.tables.typed_writers import ParquetCells, SheetCells
 
 logger = logging.getLogger(__name__)
@@ -99,8 +99,8 @@ class GridWriter:
 
 
 class DelimitedCells:
-    def __init__(self, file: IO[bytes], name: str, separator: str) -> None:
-        self._file, self._name, self._separator = file, name, separator
+    def __init__(self, file: IO[bytes], name: str, style: CsvStyle) -> None:
+        self._file, self._name, self._style = file, name, style
         self._guarded = 0
 
     def convert(self, rows: list[Row]) -> list[Row]:
@@ -109,7 +109,8 @@ class DelimitedCells:
     def save(self, columns: list[str], rows: Iterator[Row]) -> None:
         text = io.TextIOWrapper(self._file, "utf-8", newline="")
         try:
-            writer = csv.writer(text, delimiter=self._separator)
+            text.write("\ufeff" * self._style.marked)
+            writer = csv.writer(text, delimiter=self._style.separator)
             writer.writerow(map(self._cell, columns))
             writer.writerows(map(row.get, columns) for row in rows)
         finally:
@@ -135,7 +136,11 @@ Cells = DelimitedCells | ParquetCells | SheetCells
 
 @contextmanager
 def open_writer(
-    location: storage.Location | None, columns: list[str], *, format: str | None = None
+    location: storage.Location | None,
+    columns: list[str],
+    *,
+    format: str | None = None,
+    style: CsvStyle = PLAIN_CSV,
 ) -> Iterator[JsonWriter | GridWriter]:
     """A writer with `write(rows)`. No location, or "-", is standard output, by default as JSON lines.
 
@@ -161,14 +166,14 @@ def open_writer(
             writer = JsonWriter(file, array=format == "json")
         else:
             spool = stack.enter_context(tempfile.TemporaryFile())
-            writer = GridWriter(_cells(format, file, name), columns, spool)
+            writer = GridWriter(_cells(format, file, name, style), columns, spool)
         yield writer
         writer.finish()
 
 
-def _cells(format: str, file: IO[bytes], name: str) -> Cells:
+def _cells(format: str, file: IO[bytes], name: str, style: CsvStyle) -> Cells:
     if format in ("csv", "tsv"):
-        return DelimitedCells(file, name, "," if format == "csv" else "\t")
+        return DelimitedCells(file, name, style if format == "csv" else style._replace(separator="\t"))
     if name == "-":
         raise UserError(f"{format} cannot go to standard output. Name a file with output=.")
     return ParquetCells(file, name) if format == "parquet" else SheetCells(file, name)

@@ -61,7 +61,10 @@ def convert(source: Foreign, *, max_words: int | None = None, encoding: str = "u
             rows = _text_rows(lines, size, where)
         spellings, vectors = _collect(islice(rows, max_words), size, where)
     if announced is not None and len(spellings) != min(announced, max_words or announced):
-        raise UserError(f"{where} announces {announced:,} words and holds {len(spellings):,}. Copy it again.")
+        raise UserError(
+            f"{where} announces {announced:,} words and holds {len(spellings):,}. Copy it again, or if it "
+            f"is whole, read the first words with max_words={min(announced, len(spellings))}."
+        )
 
     kept = _usable_words(spellings, encoding, where)
     if len(kept) < len(vectors):

@@ -103,7 +103,7 @@ class TopicPredictor(WordPredictor):
     def read(self, source: Source, options: ReadOptions) -> Inputs:
         if not (kind := bag_format(source, options.format)):
             table = open_table(source, options)
-            return Inputs(table.columns, table.files, documents_of(table, options))
+            return Inputs(table.columns, table.files, documents_of(table, options), table.csv_style)
         corpus = prepare_bag(source, kind, None, options.encoding)
         documents = (Bag(corpus.words[w] for w in corpus.ids[a:b]) for a, b in pairwise(corpus.offsets))
         return Inputs(

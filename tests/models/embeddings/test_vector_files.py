@@ -36,7 +36,7 @@ def test_odd_words(tmp_path, caplog, content, words, warning):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("3 2\na 1 2\nb 1 2\n", "announces 3 words"),
+        ("3 2\na 1 2\nb 1 2\n", "announces 3 words.*max_words=2"),
         ("2 2\na 1 2\nb 1\n", "line 3"),
         ("2 2\na 1 2\nb 1.0 2.0 3.0\n", "line 3"),
         ("2 2\na 1 2\nb nan 2\n", "not finite"),
