@@ -11,7 +11,7 @@ batch_size: 64
 detect: false      # score a recognizer on whole pictures
 detector: null     # with this detector; by default text-detector-small
 output: null       # a .png for the picture of the results
-overwrite: true    # a picture is easily drawn again
+overwrite: false
 trainer: {}
 
 output_dir: null    # with --multirun: the folder for the table; by default a new one in runs/

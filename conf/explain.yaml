@@ -8,4 +8,4 @@ model: {}          # constructor arguments that replace the card's
 text: null
 input: null        # for models that explain a file
 output: null       # .html or .png
-overwrite: true    # a picture is easily drawn again
+overwrite: false

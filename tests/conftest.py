@@ -7,6 +7,7 @@ import os
 import random
 import socket
 import sys
+import uuid
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,3 +137,29 @@ def classifier(reviews, language_model, tmp_path_factory):
 
     settings = [f"init_from={language_model.folder}", f"data.train={reviews}", "model.c_values=[1,30]"]
     return lightning_lm.train("mlstm_transfer", [*settings, f"output_dir={tmp_path_factory.mktemp('clf')}"])
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    """The URL of an empty bucket on an S3 server that runs on loopback."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server, name = ThreadedMotoServer("127.0.0.1", port=0, verbose=False), f"bucket-{uuid.uuid4().hex}"
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
+            patch.delenv(variable)
+        settings = {
+            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy"),
+            **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull),
+        }
+        for variable, value in settings.items():
+            patch.setenv(variable, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        s3fs.S3FileSystem().mkdir(name)
+        yield f"s3://{name}"
+        s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()

@@ -110,7 +110,7 @@ def _bench_recipe(request: Request) -> None:
         rows[-1]["run_memory_mb"] = round(metrics["peak_memory_mb"] - (0 if on_gpu else before), 1)
         request.report(rows[-1])
     if rows:
-        _report(rows, config["name"], request.picture_path())
+        _report(rows, config["name"], request.config["output"])
 
 
 def _report(rows: list[dict[str, Any]], name: str, output: str | None) -> None:

@@ -62,7 +62,7 @@ def run(request: Request) -> None:
     for row in rows:
         request.report(row)
     _print_table(rows)
-    if output := request.picture_path():
+    if output := request.config["output"]:
         _plot(rows, config["checkpoint"], output)
 
 

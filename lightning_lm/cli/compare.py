@@ -8,9 +8,10 @@ from typing import Any
 
 from lightning_lm.cli.request import Request
 from lightning_lm.cli.standings import run_grid, seed_grid, show_standings, shown, verdicts, write_table
-from lightning_lm.cli.trained_model import check_output, require
+from lightning_lm.cli.trained_model import require
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import check_output
 from lightning_lm.io.sources import expand_paths, listing
 from lightning_lm.run.comparison import Comparison, Entry, differing_settings
 from lightning_lm.run.monitor import Monitor, score_name
@@ -24,10 +25,13 @@ log = logging.getLogger(__name__)
 def run(request: Request) -> None:
     config = request.config
     require(config, "input")
-    check_output(config, [])
     configs = dict(_find_runs(expand_paths(config["input"]), set()))
     if not configs:
         raise UserError(f"{config['input']} holds no run. A run is a folder that `train` wrote.")
+    if config["output"] is not None:
+        check_output(
+            config["output"], config["overwrite"], (p for each in configs for p in Run(each).paths())
+        )
     entries = [
         Entry(folder, settings, _results(Run(folder)))
         for folder, settings in zip(configs, differing_settings(list(configs.values())), strict=True)

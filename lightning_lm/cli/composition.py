@@ -111,7 +111,8 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
     failures: list[UserError | OSError] = []
 
     def work(request: Request) -> None:
-        importlib.import_module(f"lightning_lm.cli.{verb}").run(request)
+        with request.guard():
+            importlib.import_module(f"lightning_lm.cli.{verb}").run(request)
 
     def job(config: DictConfig) -> float | None:
         state = HydraConfig.get()

@@ -4,8 +4,8 @@ import logging
 import shlex
 
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.trained_model import check_output, require
-from lightning_lm.store.folder import check_free, write_folder
+from lightning_lm.cli.trained_model import require
+from lightning_lm.store.folder import check_model_folder, write_folder
 from lightning_lm.store.loader import open_model
 
 log = logging.getLogger(__name__)
@@ -14,8 +14,7 @@ log = logging.getLogger(__name__)
 def run(request: Request) -> None:
     config = request.config
     require(config, "input", "output")
-    check_output({**config, "overwrite": True}, [config["input"]])
-    check_free(config["output"], config["overwrite"])
+    check_model_folder(config["output"])
     options = {k: v for k, v in config.items() if k not in ("input", "output", "overwrite") and v is not None}
     model = open_model(config["input"], **options)
     model.card.command = model.card.command or shlex.join(["lightning-lm", "convert", *request.overrides])

@@ -1,7 +1,7 @@
 """`evaluate`: one JSON object of metrics."""
 
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.trained_model import check_output, require
+from lightning_lm.cli.trained_model import require
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.monitor import Monitor
@@ -23,8 +23,6 @@ def run(request: Request) -> None:
         raise UserError(
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
         )
-    config["output"] = request.picture_path()
-    check_output(config, [])
     from lightning_lm.run.hardware import on_devices
 
     on_devices(config["hardware"], lambda: score(request))

@@ -3,7 +3,7 @@
 import logging
 
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.trained_model import check_output, load_predictor, options_for, require
+from lightning_lm.cli.trained_model import load_predictor, options_for, require
 
 log = logging.getLogger(__name__)
 
@@ -11,7 +11,6 @@ log = logging.getLogger(__name__)
 def run(request: Request) -> None:
     config = request.config
     require(config, "checkpoint", "output")
-    check_output(config, [config["input"]] if isinstance(config["input"], str) else [])
     predictor = load_predictor(config)
     predictor.explain(config["output"], **options_for(predictor.explain, config, "output"))
     log.info("Wrote %s", config["output"])

@@ -29,6 +29,21 @@ NAME_KEYS = {
 }
 #: A list of words, or a file of them, whose path is taken as typed.
 WORD_LIST_KEYS = {"data.stop_words", "model.sense_words", "names"}
+#: These name what a verb reads, which no output replaces.
+INPUT_KEYS = (
+    *(
+        "checkpoint",
+        "init_from",
+        "input",
+        "teacher",
+        "detector",
+        "vocabulary",
+        "tokenizer",
+        "model.tokenizer",
+    ),
+    *(f"data.{name}" for name in (*DATA_PATHS, "teacher", "unlabelled")),
+    *sorted(WORD_LIST_KEYS),
+)
 #: Under these, any argument of the class can be set with no `+`. The job checks the names.
 OPEN_NODES = {
     *("model", "data", "optimizer", "schedule", "trainer", "logger", "callbacks"),

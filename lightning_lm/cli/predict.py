@@ -11,7 +11,7 @@ from itertools import count, islice
 from typing import Any
 
 from lightning_lm.cli.composition import Request
-from lightning_lm.cli.trained_model import check_output, load_predictor, options_for
+from lightning_lm.cli.trained_model import load_predictor, options_for
 from lightning_lm.core.prediction import Inputs, Prediction, as_predictions
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.streams import extension
@@ -104,7 +104,6 @@ def _predict(config: dict[str, Any]) -> None:
     )
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)
-    check_output(config, [*inputs.files, config["checkpoint"]])
     names, done, reported = _field_names(predictor.fields_for(options), inputs.columns), 0, time.monotonic()
     written = 0
     prefix = _probability_prefix(names, inputs.columns) if config["probability_columns"] else None

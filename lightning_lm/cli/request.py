@@ -1,12 +1,15 @@
 """One job of a verb: what it is asked, and the results that it gives back."""
 
-import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightning_lm.cli.overrides import key_of
+from lightning_lm.cli.overrides import INPUT_KEYS, key_of
+from lightning_lm.io import storage
+from lightning_lm.io.outputs import guarded, paths_in
 from lightning_lm.run.monitor import Monitor
-from lightning_lm.store.runs import to_json
+from lightning_lm.store.runs import Run, to_json
 
 
 @dataclass
@@ -39,10 +42,21 @@ class Request:
         swept = {} if self.sweep is None else self.sweep.values
         print(to_json({**swept, **result}) + "\n", end="", flush=True)  # one write, as jobs run side by side
 
-    def picture_path(self) -> str | None:
-        """`output`, with the job's number where the jobs of a sweep would draw over each other."""
-        output = self.config["output"]
-        if output is None or self.sweep is None or "output" in self.sweep.values:
-            return output
-        stem, suffix = os.path.splitext(output)
-        return f"{stem}-{self.sweep.number}{suffix}"
+    def inputs(self) -> Iterator[str]:
+        """The files and folders that the job names to be read. A run stands for all that it wrote."""
+        for path in paths_in(_value(self.config, key) for key in INPUT_KEYS):
+            yield path
+            if storage.is_folder(path) and (run := Run(path)).is_run():
+                yield from run.paths()
+
+    def guard(self) -> AbstractContextManager[None]:
+        """Surrounds the verb, and protects what is at its `output`."""
+        if self.config.get("output") in (None, "-"):
+            return nullcontext()
+        return guarded(self.config["output"], self.config.get("overwrite", False), self.inputs())
+
+
+def _value(node: Any, key: str) -> Any:
+    for name in key.split("."):
+        node = node.get(name) if isinstance(node, dict) else None
+    return node

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from lightning_lm.cli.request import Request, SweepPlace
 from lightning_lm.cli.standings import show_standings, write_table
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import OutputRefused, guarded
 from lightning_lm.run import slurm
 from lightning_lm.run.comparison import Comparison, Entry
 from lightning_lm.run.monitor import Monitor
@@ -71,12 +73,14 @@ class _Record:
     results: list[dict[str, Any]]
     monitor: Monitor | None
     error: str | None
+    #: Whether the table would have replaced something that it may not.
+    refused: bool
 
     @classmethod
     def read(cls, path: Path) -> "_Record":
         fields = json.loads(path.read_bytes())
         monitor = fields["monitor"] and Monitor(**fields["monitor"])
-        return cls(SweepPlace(**fields["place"]), fields["results"], monitor, fields["error"])
+        return cls(**fields | {"place": SweepPlace(**fields["place"]), "monitor": monitor})
 
     def entries(self) -> list[Entry]:
         name, values = f"job {self.place.number}", self.place.values
@@ -120,23 +124,28 @@ class Sweep:
             if not storage.is_folder(plain["resume"]):
                 raise UserError(f"resume={plain['resume']} is not the folder of a run or of a sweep.")
             folder = plain["resume"]
+        if plain.get("output") not in (None, "-") and "output" not in values:  # or the jobs would share it
+            ending = r"(\.\w+(\.(gz|bz2|xz))?)?/?$"
+            plain["output"] = re.sub(ending, rf"-{state.job.num}\g<0>", plain["output"], count=1)
         return Request(plain, overrides, SweepPlace(storage.absolute(folder), state.job.num, values))
 
     def run_job(self, request: Request, work: Callable[[Request], None], sweeper: Any) -> float | None:
         """Returns what an optimizing sweeper needs. A job's mistake does not stop the others."""
         assert request.sweep is not None
-        direction, score, error = _direction(sweeper), None, None
+        direction, score, error, refused = _direction(sweeper), None, None, False
+        asked = request.config.get("overwrite") or request.config.get("resume") or slurm.was_requeued()
         try:
-            work(request)
+            with guarded(storage.join(request.sweep.folder, TABLE), bool(asked), request.inputs()):
+                work(request)
         except UserError as mistake:
             if os.getpid() != self.process and not self.scratch.exists():  # on another machine
                 raise
             log.warning("Job %d failed. %s", request.sweep.number, mistake)
-            error = str(mistake)
+            error, refused = str(mistake), isinstance(mistake, OutputRefused)
         if request.monitor is not None and request.results:
             score = request.results[-1].get(request.monitor.name)
         if self.scratch.exists():
-            record = _Record(request.sweep, request.results, request.monitor, error)
+            record = _Record(request.sweep, request.results, request.monitor, error, refused)
             (self.scratch / f"{request.sweep.number}.json").write_text(json.dumps(asdict(record)))
         if direction is None:
             return score
@@ -154,9 +163,9 @@ class Sweep:
             monitor = next((record.monitor for record in records if record.monitor), None)
             comparison = Comparison([entry for record in records for entry in record.entries()], monitor)
             show_standings(comparison)
-            table = storage.join(records[0].place.folder, TABLE)
-            write_table(comparison, table)
-            log.info("The table is in %s", table)
+            if not any(record.refused for record in records):
+                write_table(comparison, table := storage.join(records[0].place.folder, TABLE))
+                log.info("The table is in %s", table)
         return [record.error for record in records if record.error is not None]
 
 

@@ -4,8 +4,8 @@ import inspect
 import logging
 import secrets
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from lightning_lm.cli.composition import compose, compose_values
@@ -58,10 +58,20 @@ def execute(request: Request) -> Run:
     with slurm.requeue_on_warning():
         mark = _job_mark(request)
         folder, resuming = _folder(request, mark)
-        with locked(folder) if is_first_rank() else nullcontext():
-            config = resumed_config(request, Run(folder)) if resuming else _new(request, folder, mark)
+        with _writing(folder) if is_first_rank() else nullcontext():
+            config = resumed_config(request, Run.latest(folder)) if resuming else _new(request, folder, mark)
             config.setdefault("run_id", secrets.token_hex(6))
             return _train(config, request, resuming)
+
+
+@contextmanager
+def _writing(folder: str) -> Iterator[None]:
+    with locked(folder):
+        Run(folder).take_replacement()  # if a killed process left that half done
+        try:
+            yield
+        finally:
+            Run(folder).take_replacement()
 
 
 def _job_mark(request: Request) -> str | None:
@@ -78,9 +88,9 @@ def _folder(request: Request, mark: str | None) -> tuple[str, bool]:
     if resume and (sweep is None or resume != sweep.folder):
         return resume, True
     if sweep is None:
-        found = Run(config["output_dir"] or slurm.default_folder(config["name"], mark))
+        found = Run.latest(config["output_dir"] or slurm.default_folder(config["name"], mark))
     else:
-        found = Run(storage.join(sweep.folder, str(sweep.number)))
+        found = Run.latest(storage.join(sweep.folder, str(sweep.number)))
     if not (resume or mark) or not found.is_run():
         return found.folder, False
     # SLURM starts a requeued job with its first command, even if that says overwrite=true.
@@ -105,10 +115,9 @@ def _train(config: dict[str, Any], request: Request, resuming: bool) -> Run:
         if given and "min_steps" not in request.typed:
             config["min_steps"] = None
     resolve_batch_size(config, fixed_batch_size="data.batch_size" in request.typed)
-    finished = Run(config["output_dir"])
-    resumed = ResumePoint.last_of(finished) if resuming else None
+    resumed = ResumePoint.last_of(Run.latest(config["output_dir"])) if resuming else None
     hardware.on_devices(config["hardware"], lambda: job.fit_with_restarts(config, resumed, resuming, start))
-    log.info("The run is in %s", finished.folder)
+    log.info("The run is in %s", config["output_dir"])
     return Run(config["output_dir"])  # by now the first rank's, on every rank
 
 
@@ -127,10 +136,6 @@ def _new(request: Request, folder: str, mark: str | None) -> dict[str, Any]:
     for node, key in ((config, "init_from"), (config["data"], "teacher")):
         if isinstance(node.get(key), str) and storage.exists(node[key]):
             node[key] = storage.absolute(node[key])
-            if config["overwrite"] and storage.is_within(node[key], folder):
-                raise UserError(
-                    f"{key} is inside output_dir, and would be overwritten. Choose another output_dir."
-                )
     config |= {"output_dir": folder, "resume": None, "slurm_job": mark}
     splits = config.pop("sweep_split", {})
     if request.sweep is not None:
@@ -139,7 +144,7 @@ def _new(request: Request, folder: str, mark: str | None) -> dict[str, Any]:
             if "data.split" not in request.typed and not config["data"].get("split"):
                 config["data"]["split"] = splits[key]  # it takes nothing where there is a data.val
     if is_first_rank():
-        Run(config["output_dir"]).check_free(config["overwrite"])
+        Run(config["output_dir"]).check_free(config["overwrite"], request.inputs())
     config["data_bytes"] = data_bytes(config)
     config["data_digests"] = data_digests(config)
     shown = [

@@ -1,12 +1,10 @@
 """What the verbs that use a trained model share."""
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lightning_lm.core.loading import TO_CHANGE_IT, load, load_export
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.io import storage
 from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
 from lightning_lm.store.graphs import open_export
@@ -48,27 +46,3 @@ def options_for(method: Callable[..., Any], config: dict[str, Any], *used: str) 
         if accepted is not None and key not in accepted:
             raise unknown("key for this model", key, {*accepted, *_OWN_KEYS, *used} - {"texts"})
     return options
-
-
-def _belongs_to_model(folder: str, path: str) -> bool:
-    own = (".safetensors", ".yaml", ".ckpt", ".model", ".json")
-    model = storage.join(folder, "model")
-    if storage.is_within(path, model) and storage.is_within(model, path):
-        return True
-    return storage.is_within(path, folder) and path.lower().endswith(own)
-
-
-def check_output(config: dict[str, Any], inputs: list[str]) -> None:
-    """An input is never overwritten; any other file only when asked."""
-    output = config["output"]
-    if output in (None, "-") or not storage.exists(output):
-        return
-    for source in filter(storage.exists, inputs):
-        local = not storage.is_url(source) and not storage.is_url(output)
-        paths = storage.absolute(source), storage.absolute(output)
-        of_the_model = source == config.get("checkpoint") and _belongs_to_model(*paths)
-        if of_the_model or (os.path.samefile(*paths) if local else paths[0] == paths[1]):
-            raise UserError(f"output={output} is an input, which is never overwritten. Choose another name.")
-    empty = os.path.isfile(output) and not os.path.getsize(output)
-    if not (config["overwrite"] or empty):
-        raise UserError(f"{output} exists. Choose another output, or add overwrite=true.")

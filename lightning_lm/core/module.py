@@ -21,12 +21,13 @@ from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError
+from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
 from lightning_lm.signatures import check_keywords, fixed_keywords, keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
-from lightning_lm.store.folder import StoredModel, check_free, write_folder
+from lightning_lm.store.folder import StoredModel, check_model_folder, write_folder
 from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
 
@@ -262,7 +263,8 @@ class BaseModule(LightningModule):
         self, folder: Location, *, dtype: torch.dtype | None = None, overwrite: bool = True
     ) -> None:
         """Write a model folder. `dtype=torch.float16` halves its size."""
-        check_free(folder, overwrite)
+        check_model_folder(folder)
+        check_output(folder, overwrite)
         write_folder(folder, self.stored(), dtype)
 
     def checkpoint_state(self) -> dict[str, Any]:

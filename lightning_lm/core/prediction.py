@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.io.outputs import guarded, paths_in
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
@@ -102,7 +103,8 @@ class BasePredictor:
         return getattr(self, f"export_{format}")
 
     def export(self, format: str, output: Location, **options: Any) -> None:
-        self.exporter(format)(output, **options)
+        with guarded(output, True, paths_in(options.get(key) for key in ("input", "names"))):
+            self.exporter(format)(output, **options)
 
     def cannot(self, action: str) -> UserError:
         return UserError(f"A model of the family {self.card.family} cannot {action}.")

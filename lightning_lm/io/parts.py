@@ -8,7 +8,6 @@ import io
 import json
 import os
 import re
-import shutil
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
@@ -132,28 +131,13 @@ class Parts:
 
     def copied_to(self, folder: str) -> "Parts":
         for file in self.files - set(storage.names_in(folder)):
-            _copy(storage.join(self.folder, file), storage.join(folder, file))
+            storage.copy(storage.join(self.folder, file), storage.join(folder, file))
         return Parts(folder, self.rows, self.parts)
 
     def temporary(self) -> Self:
         """Let the folder go when this object does, or else when the process ends."""
         weakref.finalize(self, storage.remove, self.folder)
         return self
-
-
-def _copy(source: str, target: str) -> None:
-    """By a hard link, or within the object store, where that can be done."""
-    if not (storage.is_url(source) or storage.is_url(target)):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        with suppress(OSError):
-            os.link(source, target)
-            return
-    elif source.partition("://")[0] == target.partition("://")[0]:
-        with storage.reaching(source) as (fs, path):
-            fs.cp_file(path, storage.filesystem(target)[1])
-            return
-    with storage.open_binary(source) as original, storage.atomic_file(target) as copy:
-        shutil.copyfileobj(original, copy)
 
 
 def scratch_folder(parent: storage.Location) -> str:

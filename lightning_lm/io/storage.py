@@ -7,9 +7,10 @@ import errno
 import functools
 import os
 import re
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,8 @@ from lightning_lm.errors import UserError
 
 Location = str | os.PathLike[str]
 PARTIAL = ".partial"
+#: Each is told of every file that is about to be read. See `outputs.guarded`.
+READ_WATCHERS: list[Callable[[Location], None]] = []
 
 
 def is_url(location: Location) -> bool:
@@ -58,10 +61,12 @@ def filesystem(location: Location) -> tuple[Any, str]:
     if not is_url(location):
         return fsspec.filesystem("file"), location
     try:
-        return fsspec.core.url_to_fs(location)
+        fs, path = fsspec.core.url_to_fs(location)
     except (ImportError, ValueError) as error:
         hint = ' Run: pip install ".[gcs]"' if location.startswith(("gs:", "gcs:")) else ""
         raise UserError(f"Cannot open {location}: {error}.{hint}") from error
+    fs.invalidate_cache()  # another client may have changed the bucket since it was listed
+    return fs, path
 
 
 @contextmanager
@@ -111,18 +116,67 @@ def is_folder(location: Location) -> bool:
 def names_in(folder: Location) -> list[str]:
     """The sorted names in a folder; none if it is absent."""
     with reaching(folder) as (fs, path):
-        fs.invalidate_cache(path)
         if not fs.isdir(path):
             return []
         return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(path, detail=False))
 
 
+def files_in(folder: Location) -> list[str]:
+    """The files at any depth, by their paths within the folder."""
+    with reaching(folder) as (fs, path):
+        return [file.removeprefix(f"{path}/") for file in fs.find(path) if file != path]
+
+
 def remove(location: Location) -> None:
+    """A file, or a folder with all that it holds."""
     with reaching(location) as (fs, path), suppress(FileNotFoundError):
-        fs.rm(path, recursive=fs.isdir(path))
+        if not is_url(absolute(location)):
+            fs.rm(path, recursive=fs.isdir(path))
+            return
+        for file in fs.find(path):  # one by one, since `rm` takes a name with [1] for a pattern
+            fs.rm_file(file)
+        if _has_folders(fs):
+            for folder in sorted(fs.find(path, withdirs=True), reverse=True):
+                fs.rmdir(folder)
+
+
+def _has_folders(fs: Any) -> bool:
+    """As over SFTP. fsspec's object stores, where a folder is only a prefix, are the asynchronous ones."""
+    return not fs.async_impl
+
+
+def copy(source: str, target: str) -> None:
+    """By a hard link, or within the object store, where that can be done."""
+    if not (is_url(source) or is_url(target)):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with suppress(OSError):
+            os.link(source, target)
+            return
+    elif source.partition("://")[0] == target.partition("://")[0]:
+        with _writing(target) as (fs, path):
+            fs.cp_file(filesystem(source)[1], path)
+        return
+    with open_binary(source) as original, atomic_file(target) as file:
+        shutil.copyfileobj(original, file)
+
+
+def move(source: str, target: str) -> None:
+    """A file, over any that is there, within one disk or store."""
+    if is_url(source):
+        copy(source, target)
+        remove(source)
+    else:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+
+def announce_read(location: Location) -> None:
+    for watch in READ_WATCHERS:
+        watch(location)
 
 
 def open_binary(location: Location) -> IO[bytes]:
+    announce_read(location)
     with reaching(location) as (fs, path):
         return fs.open(path, "rb") if is_url(absolute(location)) else open(path, "rb")
 
@@ -153,21 +207,24 @@ def atomic_file(location: Location) -> Iterator[IO[bytes]]:
                     file.flush()
                     os.fsync(file.fileno())
             if is_url(target):
-                _upload(partial, target)
+                with _writing(target) as (fs, path):
+                    fs.put_file(str(partial), path)
             else:
                 os.replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def _upload(file: Path, url: str) -> None:
+@contextmanager
+def _writing(url: str) -> Iterator[tuple[Any, str]]:
+    """`reaching`, once the file's folder is there. A bucket is never made: its name may be a typing error."""
     with reaching(url) as (fs, path):
         try:
-            fs.put_file(str(file), path)
+            if _has_folders(fs):
+                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            yield fs, path
         except FileNotFoundError as error:
-            raise UserError(
-                f"Cannot write {url}: its bucket or folder does not exist. Create it first."
-            ) from error
+            raise UserError(f"Cannot write {url}: its bucket does not exist. Create it first.") from error
 
 
 def write_bytes(location: Location, content: bytes) -> None:

@@ -35,7 +35,6 @@ def fingerprint(location: str) -> str:
     """A string that changes whenever the file does."""
     if storage.is_url(location):
         fs, path = storage.filesystem(location)
-        fs.invalidate_cache(path)
         return str(sorted(fs.info(path).items()))  # Not `ukey`: over HTTP that never changes.
     # The change time also catches an edit that keeps the size and puts the modification time back.
     status = os.stat(location)
@@ -49,6 +48,7 @@ class Input:
         self.location = location
         self.name = "standard input" if location == STDIN else location
         self._path = location
+        storage.announce_read("/dev/stdin" if location == STDIN else location)
         if location == STDIN:
             self._spool(getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode()))
         elif not storage.is_url(location) and not os.path.isfile(location):

@@ -98,7 +98,7 @@ def fit_with_restarts(
             if restart > most or not isinstance(error.__cause__, JobFailed):
                 raise
             log.warning("%s Restart %d of %d.", error.__cause__, restart, most)
-        resumed, resuming = ResumePoint.last_of(Run(config["output_dir"])), True
+        resumed, resuming = ResumePoint.last_of(Run.latest(config["output_dir"])), True
 
 
 def fit(

@@ -27,7 +27,7 @@ from lightning_lm.run.trainable import Trainable, trainable
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
-from lightning_lm.store.runs import Run, to_json
+from lightning_lm.store.runs import FIGURES, Run, to_json
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,8 @@ class RunWriter(Callback):
     """
 
     def __init__(self, config: dict[str, Any], resuming: bool, monitor: tuple[str, str]) -> None:
-        self.config, self.resuming, self.run = described(config), resuming, Run(config["output_dir"])
+        self.config, self.resuming, folder = described(config), resuming, config["output_dir"]
+        self.run = Run.latest(folder) if resuming else Run(folder, replacement=Run(folder).is_run())
         self.checkpoints = RunCheckpoints(self.run, **config["checkpointing"])
         self.best = BestModel(self.run, Monitor.of(config, monitor))
         self.throughput, self.curves = Throughput(), CurveLogger(self.run)
@@ -77,7 +78,8 @@ class RunWriter(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage == "fit":  # ranks that were launched one by one have each made up a folder name
-            self.config["output_dir"] = self.run.folder = trainer.strategy.broadcast(self.run.folder)
+            vars(self.run).update(trainer.strategy.broadcast(vars(self.run)))
+            self.config["output_dir"] = self.run.folder
             set_default_root_dir(trainer, self.run.folder)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -85,8 +87,8 @@ class RunWriter(Callback):
             raise UserError("Early stopping needs validation rows. Set data.val or data.split.")
         if trainer.is_global_zero:
             if not self.resuming:
-                self.run.check_free(self.config["overwrite"])
-                self.run.clear()
+                Run(self.run.folder).check_free(self.config["overwrite"])
+                storage.remove(Run(self.run.folder, replacement=True))  # one that was never finished
             self._has_results = self.resuming and self._results_stand()
             self.run.write_config(self.config)
             self.run.sweep()
@@ -167,6 +169,8 @@ class RunWriter(Callback):
     def _finish(
         self, module: Trainable, data: LightningDataModule | None, results: dict[str, Any], seconds: float
     ) -> None:
+        for name in FIGURES if self.run.replacement else ():  # the earlier run's, which this one may not draw
+            storage.remove(Run(self.run.folder).path(name))
         extra = module.complete_results(data, results)
         model = module.stored()
         for stage, scores in results.items():
@@ -174,7 +178,7 @@ class RunWriter(Callback):
             model.card.scores.append({"data": _source_name(data, stage), "split": stage, **step, **scores})
         model.card = replace(model.card, **{k: v for k, v in self.config.get("card", {}).items() if v})
         model.card.command, model.card.training_time = self.config["command"], _duration(seconds)
-        write_folder(self.run.model, model)
+        write_folder(Run(self.run.folder).model, model)  # a replacement is whole now, and takes its place
 
         metrics = {f"{stage}_{name}": v for stage, scores in results.items() for name, v in scores.items()}
         metrics |= {"steps": self.checkpoints.position.steps, "seconds": round(seconds, 1)}

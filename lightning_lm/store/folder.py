@@ -1,10 +1,8 @@
 """Model folders: a card, the weights, and a vocabulary where one is needed."""
 
 import io
-import os
-import shutil
-import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import safetensors.torch
@@ -12,6 +10,8 @@ import torch
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import atomic_folder, is_taken
+from lightning_lm.io.outputs import set_aside as set_aside
 from lightning_lm.io.parts import Parts
 from lightning_lm.io.storage import Location
 from lightning_lm.store import checksums, large_tables
@@ -74,61 +74,34 @@ def _read_checked(location: str, entry: dict) -> bytes:
     return content
 
 
-def check_free(folder: Location, overwrite: bool) -> None:
-    """Only a model folder is ever replaced, and only when asked."""
-    if storage.exists(folder) and not storage.is_folder(folder):
-        raise UserError(f"{folder} is a file. Give a folder for the model.")
-    names = storage.names_in(folder)
-    if names and CARD not in names:
-        raise UserError(f"{folder} holds other files and is not a model folder. Choose a new or empty one.")
-    if names and not overwrite:
-        raise UserError(f"{folder} already holds a model. Choose another folder, or set overwrite=true.")
+def check_model_folder(folder: Location) -> None:
+    """A model is written only into a new folder, or over another model."""
+    if is_taken(folder) and not storage.exists(storage.join(folder, CARD)):
+        raise UserError(f"{folder} is not a model folder, and is not empty. Choose a new or empty folder.")
 
 
 def write_folder(folder: Location, model: StoredModel, dtype: torch.dtype | None = None) -> None:
     """Write or replace a model folder. `dtype` narrows the floating-point weights."""
-    target = storage.absolute(folder)
-    readme = readme_for(model.card, target)
-    if storage.is_url(target):
-        _write_files(target, model, dtype, readme)
-        return
-    target = os.path.realpath(target)
-    parent, name = os.path.split(target)
-    staged, old = (os.path.join(parent, f".{name}.{uuid.uuid4().hex}{storage.PARTIAL}"), set_aside(target))
-    try:
-        _write_files(staged, model, dtype, readme)
-        if os.path.isdir(target):
-            for kept in set(os.listdir(target)) - set(os.listdir(staged)):  # what the user put beside it
-                source = os.path.join(target, kept)
-                if not os.path.isdir(source):
-                    shutil.copy2(source, f"{staged}/{kept}")
-                elif not large_tables.holds_only_parts(source):
-                    shutil.copytree(source, f"{staged}/{kept}")
-            shutil.rmtree(old, ignore_errors=True)
-            os.rename(target, old)
-        os.rename(staged, target)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+    readme = readme_for(model.card, folder)
+    with atomic_folder(folder, last=CARD, stale=_files_of_model(folder)) as staged:
+        beside = storage.join(staged, large_tables.FOLDER)
+        placed = large_tables.place_parts(model.weights, model.tables, beside, with_updater=False)
+        weights = {
+            name: value for name, value in model.weights.items() if not name.startswith((*model.tables,))
+        }
+        weights |= {
+            name: large_tables.as_tensor(Parts("", own.rows, own.parts)) for name, own in placed.items()
+        }
+        for name, content in (readme | _contents(StoredModel(model.card, weights), dtype)).items():
+            storage.write_bytes(storage.join(staged, name), content)
 
 
-def set_aside(folder: str) -> str:
-    """Where a model folder waits between the two renames that replace it."""
-    parent, name = os.path.split(folder)
-    return os.path.join(parent, f".{name}.replaced")
-
-
-def _write_files(
-    folder: str, model: StoredModel, dtype: torch.dtype | None, readme: dict[str, bytes]
-) -> None:
-    """The card comes last, and its checksums vouch for the rest."""
-    beside = storage.join(folder, large_tables.FOLDER)
-    placed = large_tables.place_parts(model.weights, model.tables, beside, with_updater=False)
-    weights = {name: value for name, value in model.weights.items() if not name.startswith((*model.tables,))}
-    weights |= {name: large_tables.as_tensor(Parts("", own.rows, own.parts)) for name, own in placed.items()}
-    for name, content in (readme | _contents(StoredModel(model.card, weights), dtype)).items():
-        storage.write_bytes(storage.join(folder, name), content)
-    large_tables.remove_other_parts(beside, placed.values())
+def _files_of_model(folder: Location) -> list[str]:
+    """What belongs to the model that is in a folder now."""
+    names = large_tables.parts_in(folder)
+    with suppress(FileNotFoundError, NotADirectoryError, UserError):
+        names += Card.from_yaml(storage.read_bytes(storage.join(folder, CARD)), CARD).files
+    return names
 
 
 def _contents(model: StoredModel, dtype: torch.dtype | None) -> dict[str, bytes]:

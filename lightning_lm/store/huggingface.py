@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import atomic_folder
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, Card
 from lightning_lm.store.foreign import Foreign
@@ -94,19 +95,16 @@ def tokenizer_config(max_length: int, truncation: str, segmented: bool) -> dict[
 
 
 def write_export(output: Location, files: Files, card: Card) -> None:
-    """Each file is written whole. The config comes last: without it, nothing loads the folder."""
     _check_replaceable(output, files)
-    files = {**files, **readme_for(card, output, "transformers")}
-    storage.remove(storage.join(output, CONFIG))
-    for name in sorted(files, key=lambda name: name == CONFIG):
-        content = files[name]
-        content = content if isinstance(content, bytes) else (json.dumps(content, indent=2) + "\n").encode()
-        storage.write_bytes(storage.join(output, name), content)
+    with atomic_folder(output, last=CONFIG) as staged:
+        for name, content in {**files, **readme_for(card, output, "transformers")}.items():
+            content = (
+                content if isinstance(content, bytes) else (json.dumps(content, indent=2) + "\n").encode()
+            )
+            storage.write_bytes(storage.join(staged, name), content)
 
 
 def _check_replaceable(output: Location, names: Collection[str]) -> None:
-    if storage.exists(output) and not storage.is_folder(output):
-        raise UserError(f"{output} is a file. Give a folder for the export.")
     # An older tokenizer.json, say, would win over the vocabulary that is written now.
     model_files = (".json", ".bin", ".safetensors", ".model", CARD)
     for name in storage.names_in(output):

@@ -89,9 +89,11 @@ def place_parts(
     }
 
 
-def holds_only_parts(folder: str) -> bool:
-    names = storage.names_in(folder)
-    return bool(names) and all(map(PART_FILE.fullmatch, names))
+def parts_in(model_folder: storage.Location) -> list[str]:
+    """Their paths within it, or their folder's if that holds nothing else."""
+    names = storage.names_in(storage.join(model_folder, FOLDER))
+    parts = [f"{FOLDER}/{name}" for name in names if PART_FILE.fullmatch(name)]
+    return [FOLDER] if parts and len(parts) == len(names) else parts
 
 
 def remove_other_parts(folder: str, kept: Iterable[Parts]) -> None:

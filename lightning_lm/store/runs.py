@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import dump_yaml, parse_yaml
 
@@ -15,6 +17,9 @@ RUN_FORMAT_VERSION = 1
 CARD_KEY = "lightning_lm_card"
 #: True in a checkpoint that can be resumed, but holds no usable model yet.
 UNFINISHED_KEY = "lightning_lm_unfinished"
+REPLACEMENT = ".replacement"
+#: What our families draw in a run folder.
+FIGURES = ("confusion_matrix.png", "scatter.png", "weights.png", "top_unit.png", "topic_report.html")
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -29,19 +34,28 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 class Run:
-    """A run folder, local or at a URL."""
+    """A run folder, local or at a URL.
 
-    def __init__(self, folder: Location) -> None:
-        self.folder = storage.absolute(folder)
+    Args:
+        replacement: Stand for the run that is to replace the one there, and is kept apart until it ends.
+    """
+
+    def __init__(self, folder: Location, replacement: bool = False) -> None:
+        self.folder, self.replacement = storage.absolute(folder), replacement
+
+    @classmethod
+    def latest(cls, folder: Location) -> "Run":
+        """The run that was begun last in a folder."""
+        return cls(folder, replacement=cls(folder, replacement=True).is_run())
 
     def __repr__(self) -> str:
         return f"Run({self.folder!r})"
 
     def __fspath__(self) -> str:
-        return self.folder
+        return self.path()
 
     def path(self, *names: str) -> str:
-        return storage.join(self.folder, *names)
+        return storage.join(self.folder, *[REPLACEMENT] * self.replacement, *names)
 
     @property
     def model(self) -> str:
@@ -92,16 +106,20 @@ class Run:
         except UserError:
             return False
 
-    def _outputs(self) -> list[str]:
-        """What is here of what a run writes. The config comes last: while it stands, this is a run."""
-        present = storage.names_in(self.folder)
-        names = ("checkpoints", "model", "metrics.json", "curves.csv", "curves.png", "config.yaml")
+    def entries(self) -> list[str]:
+        """What is here of what a run writes."""
+        present = storage.names_in(self.path())
+        names = ("checkpoints", "model", "metrics.json", "curves.csv", "curves.png", *FIGURES, "config.yaml")
         return [name for name in names if name in present]
 
-    def check_free(self, overwrite: bool) -> None:
+    def paths(self) -> list[str]:
+        """What no output may replace while this run is read."""
+        return [*map(self.path, self.entries()), *self.checkpoints()]
+
+    def check_free(self, overwrite: bool, inputs: Iterable[str] = ()) -> None:
         if storage.exists(self.folder) and not storage.is_folder(self.folder):
             raise UserError(f"output_dir {self.folder} is a file. Give a folder.")
-        taken = self._outputs()
+        taken = self.entries()
         if taken and not self.is_run():
             raise UserError(f"{self.folder} is not a run, yet holds {taken[0]}. Choose another output_dir.")
         if taken and not overwrite:
@@ -109,15 +127,30 @@ class Run:
                 f"{self.folder} already holds a run. Go on with resume={self.folder}, choose another "
                 "output_dir, or replace it with overwrite=true."
             )
+        inputs = list(inputs) if taken else []
+        for name in (*taken, REPLACEMENT):
+            check_output(self.path(name), overwrite, inputs)
 
-    def clear(self) -> None:
-        """Remove an earlier run, and nothing that the user keeps beside it."""
-        for name in self._outputs():
-            storage.remove(self.path(name))
+    def take_replacement(self) -> None:
+        """Move a finished replacement into this run's place, where its model already is.
+
+        Its metrics leave last, so that another call completes a move that was cut off.
+        """
+        new = Run(self.folder, replacement=True)
+        if not storage.exists(new.path("metrics.json")):
+            return
+        if storage.exists(new.path("config.yaml")):
+            for path in (self.path("metrics.json"), *self.checkpoints(), new.model):
+                storage.remove(path)
+            self.sweep()
+            storage.move(new.path("config.yaml"), self.path("config.yaml"))
+        for name in sorted(storage.files_in(new), key=lambda name: name == "metrics.json"):
+            storage.move(new.path(name), self.path(name))
+        storage.remove(new)
 
     def sweep(self) -> None:
         """Remove what a killed process left half-written."""
-        for folder in (self.folder, self.path("checkpoints")):
+        for folder in {self.folder, self.path("checkpoints")}:
             names = storage.names_in(folder)
             for name in names:
                 orphaned = name.endswith(".ckpt.tables") and name.removesuffix(".tables") not in names

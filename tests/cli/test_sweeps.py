@@ -198,6 +198,7 @@ def test_checkpoints_and_data_are_swept_with_choice(cli, reviews, classifier):
         for data in (("a, ${b}.csv", 10), ("c.csv", 20))
     ]
     assert len(table("scores/results.csv")) == 4
+    command.append("overwrite=true")
     assert cli(*command, "checkpoint=copy", "data.test=c.csv,d.csv").json["rows"] == 40
     assert (
         cli(*command, "checkpoint=copy", "data.test=choice(c.csv,d.csv)", "data.format=csv").json["rows"]

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from lightning_lm.cli.trained_model import _belongs_to_model
 from lightning_lm.io import storage
 
 
@@ -30,8 +29,5 @@ def test_a_location_inside_a_folder_is_found_however_it_is_spelled(location, ins
     assert storage.is_within(location, "C:\\runs\\first\\") == inside
 
 
-def test_a_models_own_files_are_told_from_others():
-    folder = storage.absolute(r"C:\runs\first")
-    assert folder.rpartition("/") == ("C:/runs", "/", "first")
-    for name, own in ((r"model\card.yaml", True), ("Model", True), (r"model\predictions.csv", False)):
-        assert _belongs_to_model(folder, storage.absolute(rf"C:\runs\first\{name}")) == own
+def test_an_absolute_path_has_forward_slashes():
+    assert storage.absolute(r"C:\runs\first") == "C:/runs/first"

@@ -39,7 +39,7 @@ def test_a_hub_models_licence_comes_from_its_readme(tmp_path, monkeypatch):
     (tmp_path / "hub/README.md").write_text(
         "---\nlicense: other\nlicense_name: research-only\n---\n# A model\n"
     )
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(tmp_path / "hub"))
+    monkeypatch.setattr("lightning_lm.store.loader.fetch_from_hub", lambda name: str(tmp_path / "hub"))
     lightning_lm.from_pretrained("hf:owner/name").save_pretrained(tmp_path / "mine")
     shutil.rmtree(tmp_path / "hub")
     card = open_model(tmp_path / "mine").card

@@ -9,7 +9,6 @@ import yaml
 
 import lightning_lm
 from lightning_lm import MLSTMClassifier, MLSTMLanguageModel, UserError
-from lightning_lm.store import folder
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.zoo import zoo_card, zoo_names
@@ -82,7 +81,7 @@ def test_a_registered_family_loads(saved, monkeypatch):
 def test_a_failed_save_loses_nothing(saved, monkeypatch):
     (saved / "notes.txt").write_text("mine")
     MLSTMLanguageModel(5).save_pretrained(saved)
-    monkeypatch.setattr(folder.os, "rename", lambda *_: 1 / 0)
+    monkeypatch.setattr(os, "rename", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         MLSTMLanguageModel(6).save_pretrained(saved)
     assert open_model(saved).card.arguments["hidden_size"] == 5

@@ -5,15 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import atomic_folder
 from lightning_lm.models.lda.folding import Fit
 from lightning_lm.models.lda.network import TopicNetwork
 
 
 def write_lightlda(output: storage.Location, network: TopicNetwork, fits: Iterable[Fit] | None) -> None:
-    if storage.exists(output) and not storage.is_folder(output):
-        raise UserError(f"{output} is a file. Give a folder for LightLDA's files.")
     totals, vocabulary = network.totals.get()[0], network.vocabulary
     files = {
         "server_0_table_0.model": _word_lines(network),
@@ -22,9 +20,10 @@ def write_lightlda(output: storage.Location, network: TopicNetwork, fits: Iterab
     }
     if fits is not None:
         files["doc_topic.0"] = (_line(f"{number} ", *_whole_counts(fit)) for number, fit in enumerate(fits))
-    for name, lines in files.items():
-        with storage.atomic_file(storage.join(output, name)) as file:
-            file.writelines(map(str.encode, lines))
+    with atomic_folder(output, last="word_id.dict", stale=["doc_topic.0"]) as staged:
+        for name, lines in files.items():
+            with storage.atomic_file(storage.join(staged, name)) as file:
+                file.writelines(map(str.encode, lines))
 
 
 def _word_lines(network: TopicNetwork) -> Iterator[str]:

@@ -1,7 +1,5 @@
 import csv
-import os
 import random
-import uuid
 
 import pytest
 
@@ -69,29 +67,3 @@ def start(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("start") / "xlnet"
     lightning_lm.XLNetClassifier(**tiny, labels=["a", "b", "c"]).predictor().export("huggingface", folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    """The URL of an empty bucket on an S3 server that runs on loopback."""
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    server, name = ThreadedMotoServer("127.0.0.1", port=0, verbose=False), f"bucket-{uuid.uuid4().hex}"
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
-            patch.delenv(variable)
-        settings = {
-            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy"),
-            **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull),
-        }
-        for variable, value in settings.items():
-            patch.setenv(variable, value)
-        s3fs.S3FileSystem.clear_instance_cache()
-        s3fs.S3FileSystem().mkdir(name)
-        yield f"s3://{name}"
-        s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
