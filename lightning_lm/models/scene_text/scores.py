@@ -2,24 +2,17 @@
 
 from collections.abc import Sequence
 
-from torchmetrics.functional.text import char_error_rate
+from rapidfuzz.distance import Levenshtein
 
 from lightning_lm.models.scene_text.protocol import ScoringProtocol, composed
 
 SUMS = 7
 
 
-def edit_distance(a: str, b: str) -> int:
-    """Levenshtein's. torchmetrics' own `edit_distance` searches a beam, and overcounts on long lines."""
-    if not b:
-        return len(a)
-    return round(float(char_error_rate(a, b)) * len(b))
-
-
 def counts(protocol: ScoringProtocol, reading: str | None, label: str) -> list[float]:
     """One image's part of the sums that `summary` takes. An unreadable image has no reading."""
     ours, true = protocol.pair(reading or "", label)
-    distance = 0 if ours == true else edit_distance(ours, true)
+    distance = Levenshtein.distance(ours, true)
     correct = reading is not None and not distance
     likeness = 1 - distance / max(len(ours), len(true)) if ours and true else 0
     exact = reading is not None and composed(reading) == composed(label)

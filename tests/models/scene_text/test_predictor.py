@@ -9,7 +9,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.network import to_batch
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
-from lightning_lm.models.scene_text.scores import counts, edit_distance, summary
+from lightning_lm.models.scene_text.scores import counts, summary
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 
 
@@ -119,6 +119,10 @@ def test_int8_stays_close_and_is_made_once(make_predictor, draw, monkeypatch):
     torch.testing.assert_close(
         make_predictor(width=32).logits(images[1:], int8=True), rough[1:], atol=0.05, rtol=0
     )
+
+
+def edit_distance(a, b):
+    return counts(ScoringProtocol(Charset(PRINTABLE), case_sensitive=True), a, b)[3]
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
