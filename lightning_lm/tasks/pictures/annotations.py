@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,13 @@ from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.io.tables.reader import open_table
 
 UNREADABLE = ("###", "*")  # ICDAR's mark and PaddleOCR's
+PLACEHOLDERS = ("TEMPORARY", "待识别", "无法识别")  # PPOCRLabel's, in a box that was not transcribed
 PADDLE_LISTS = ("Label.txt", "det_gt.txt")
 _NUMBER = r"\s*-?\d+(?:\.\d+)?\s*"
 _CORNERS = re.compile(rf"((?:{_NUMBER},){{7}}{_NUMBER}),(.*)")  # ICDAR 2015
 _SIDES = re.compile(r'\s*(-?\d+),? ?(-?\d+),? ?(-?\d+),? ?(-?\d+),? ?"(.*)"\s*')  # ICDAR 2013
+_MORE_POINTS = re.compile(rf"({_NUMBER}),({_NUMBER}),((?:{_NUMBER},){{2}})?")
+_DIFFICULTY = re.compile(r'([01]),"(.*)"')  # RCTW
 _SCRIPT = re.compile("(?:Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|Symbols),")
 
 
@@ -91,11 +94,16 @@ def _mark(text: Any, points: Any, place: str) -> Mark:
     return Mark("" if text in UNREADABLE else text, outline)
 
 
+def _text_of(item: dict[str, Any]) -> Any:
+    text = item["text" if "text" in item else "transcription"]
+    return None if item.get("difficult") or item.get("transcription") in PLACEHOLDERS else text
+
+
 def _marks(items: Any, place: str) -> list[Mark]:
     """From a list of objects, or from its JSON, as in a cell of a CSV file."""
     try:
         items = json.loads(items) if isinstance(items, str) else items
-        pairs = [(each["text" if "text" in each else "transcription"], each["points"]) for each in items]
+        pairs = [(_text_of(each), each["points"]) for each in items]
     except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(
             f'{place}: expected a list like [{{"text": "EXIT", "points": [[x, y], ...]}}], not '
@@ -181,19 +189,34 @@ def _stem(file: str) -> str:
 
 
 def _icdar_marks(file: str, options: ReadOptions) -> list[Mark]:
-    marks = []
-    for place, line in _lines(file, options):
-        if (found := _CORNERS.fullmatch(line)) and not re.match(rf"(?:{_NUMBER},){{4}}", found[2]):
-            marks.append(_mark(found[2], found[1].split(","), place))
-        elif found := _SIDES.fullmatch(line):
-            left, top, right, bottom = found.groups()[:4]
-            corners = [left, top, right, top, right, bottom, left, bottom]
-            marks.append(_mark(found[5].replace('\\"', '"'), corners, place))
-        else:
-            raise UserError(
-                f'{place}: expected x1,y1,x2,y2,x3,y3,x4,y4,text or left,top,right,bottom,"text". Give '
-                "outlines of more points in a table, or in PaddleOCR's list."
-            )
-    if all(_SCRIPT.match(mark.text) for mark in marks):  # ICDAR's MLT puts the script before the text
-        return [replace(m, text=_mark(m.text.partition(",")[2], m.points, file).text) for m in marks]
-    return marks
+    marks = [_icdar_mark(line, place) for place, line in _lines(file, options)]
+    texts = [mark.text for mark in marks]
+    if all(map(_SCRIPT.match, texts)):  # ICDAR's MLT puts the script before the text
+        texts = [text.partition(",")[2] for text in texts]
+    elif all(map(_DIFFICULTY.fullmatch, texts)):
+        texts = [text[3:-1] if text.startswith("0") else "" for text in texts]
+    return [_mark(text, mark.points, file) for text, mark in zip(texts, marks, strict=True)]
+
+
+def _icdar_mark(line: str, place: str) -> Mark:
+    if found := _CORNERS.fullmatch(line):
+        mark = _mark(found[2], found[1].split(","), place)
+        if not _has_more_points(mark):
+            return mark
+    elif found := _SIDES.fullmatch(line):
+        left, top, right, bottom = found.groups()[:4]
+        return _mark(
+            found[5].replace('\\"', '"'), [left, top, right, top, right, bottom, left, bottom], place
+        )
+    raise UserError(
+        f'{place}: expected x1,y1,x2,y2,x3,y3,x4,y4,text or left,top,right,bottom,"text". Give outlines of '
+        "more points, and texts that begin like a point, in a table or in PaddleOCR's list."
+    )
+
+
+def _has_more_points(mark: Mark) -> bool:
+    """Two numbers, as in 1,250,000, are text only if they would be a point far from the other four."""
+    if not (found := _MORE_POINTS.match(mark.text)):
+        return False
+    distances = np.hypot(*(mark.points - (float(found[1]), float(found[2]))).T)
+    return bool(found[3] or distances.min() <= np.ptp(mark.points, axis=0).max())

@@ -26,6 +26,7 @@ WORDS = [{"text": text, "points": np.ravel(corners).tolist()} for text, corners 
 FILES = {
     "gt/gt_a.txt": "".join(f"{flat(corners)},{text or '###'}\n" for text, corners in MARKS),
     "a.txt": "".join(f"{flat(corners)},Latin,{text or '###'}\n" for text, corners in MARKS),
+    "gt/a.txt": "".join(f'{flat(c)},{int(not text)},"{text or "###"}"\n' for text, c in MARKS),  # RCTW
     "gt_a.txt": "".join(
         f"5, {c[0][1]}, 60, {c[2][1]}, {json.dumps(text, ensure_ascii=False)}\n" for text, c in MARKS
     ),
@@ -66,11 +67,32 @@ def test_a_table_in_memory_and_a_picture_with_no_text(folder):
 
 
 @pytest.mark.parametrize(
+    ("item", "text"),
+    [
+        *(({"transcription": text}, "") for text in ("TEMPORARY", "待识别", "无法识别")),
+        ({"transcription": "blurred", "difficult": True}, ""),
+        ({"transcription": "clear", "difficult": False}, "clear"),
+        ({"text": "TEMPORARY"}, "TEMPORARY"),
+    ],
+)
+def test_what_ppocrlabel_did_not_transcribe_is_unreadable(folder, item, text):
+    (folder / "Label.txt").write_text(f"images/a.png\t{json.dumps([item | {'points': CORNERS[0]}])}")
+    assert found(folder) == [(text, CORNERS[0])]
+
+
+@pytest.mark.parametrize(("rest", "text"), [('1,"faint"', ""), ("1,250,000", "1,250,000"), ("1,5", "1,5")])
+def test_numbers_after_four_corners(folder, rest, text):
+    (folder / "gt_a.txt").write_text(f"{flat(CORNERS[0])},{rest}")
+    assert found(folder) == [(text, CORNERS[0])]
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("other.txt", "", "has no gt_a.txt"),
         ("gt_a.txt", "1,2,3,4,word", "line 1: expected x1,y1"),
         ("gt_a.txt", ",".join(["7"] * 28) + ",bent", "outlines of more points"),
+        ("gt_a.txt", "5,5,30,2,60,5,60,20,5,20,WORD", "line 1: .* outlines of more points"),
         ("gt_a.txt", "100,0,160,0,160,9,100,9,far", "'far' lies outside .* 80 by 50"),
         ("gt_a.txt", "0.1,0.1,0.5,0.1,0.5,0.3,0.1,0.3,shares", "in pixels"),
         ("Label.txt", 'images/a.png\t[{"transcription": "a"', "line 1: expected a list"),
