@@ -11,11 +11,16 @@ import lightning_lm
 
 PICTURES = Path(__file__).with_name("pictures")
 EXPECTED = json.loads((PICTURES / "expected.json").read_text("utf-8"))
+LINES = ["Keep left", "Mind the step", "Doors close at nine"]
 
 
 @pytest.fixture(scope="module")
 def base():
     return lightning_lm.load("scene-text-base")
+
+
+def texts(lines):
+    return [line.prediction for line in lines]
 
 
 def notice(*lines):
@@ -47,6 +52,102 @@ def test_slanted_and_turned_text_is_cut_out_straight(base, angle):
     assert line.prediction == "Platform 9 for Leeds"
     x, y = np.subtract(line.box[1], line.box[0])
     assert np.degrees(np.arctan2(-y, x)) == pytest.approx(angle, abs=3)
+
+
+WEIGHTS = {
+    "table.png": "The detector misses digits that stand alone.",
+    "digits.png": "The detector misses digits that stand alone.",
+    "letter.png": "The recognizer puts an accent on Northwind.",
+    "upside_down.png": "The recognizer puts an accent on Northwind.",
+}
+READ = ["list.png", "prices.png", "invoice.png", "sheet.png", "red_on_green.png", "three_pages.tif", "folder"]
+KNOWN_FAILURES = [
+    pytest.param(name, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    for name, reason in WEIGHTS.items()
+]
+
+
+@pytest.mark.parametrize("name", [*READ, *KNOWN_FAILURES])
+def test_clean_pages_give_every_line_in_order(base, shared, name):
+    expected = json.loads((shared / "inputs/pages/expected.json").read_text("utf-8"))
+    assert texts(base.predict(shared / "inputs/pages" / name, detect=True)) == expected[name]
+
+
+def test_a_list_is_not_taken_for_one_word(base):
+    items = ["Coffee", "Sugar", "Flour", "Butter", "Cheese", "Paper", "Bread", "Honey"]
+    image = Image.new("RGB", (300, 320), "white")
+    ImageDraw.Draw(image).text((30, 20), "\n".join(items), "black", font_size=24, spacing=8)
+    assert texts(base.predict(image, detect=True)) == items
+
+
+def test_a_huge_word_is_found_in_a_smaller_copy(base):
+    image = Image.new("RGB", (900, 450), "white")
+    ImageDraw.Draw(image).text((60, 50), "OPEN", "navy", font_size=280)
+    assert texts(base.predict(image, detect=True)) == ["OPEN"]
+
+
+@pytest.mark.parametrize("angle", [90, 180, 270])
+@pytest.mark.parametrize("rotations", [(), [180]])
+def test_a_turned_page_gives_its_lines_in_order_and_where_they_lie(base, angle, rotations):
+    upright = notice(*LINES)
+    lines = base.predict(turned := upright.rotate(angle, expand=True), detect=True, rotations=rotations)
+    assert texts(lines) == LINES
+    cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+    boxes = np.array([line.box for line in base.predict(upright, detect=True)]) - np.divide(upright.size, 2)
+    expected = boxes @ [[cos, -sin], [sin, cos]] + np.divide(turned.size, 2)
+    np.testing.assert_allclose([line.box for line in lines], expected, atol=1e-6)
+
+
+def test_one_line_that_is_upside_down_is_read_in_its_place(base):
+    image, strip = notice(*LINES), (0, 135, 420, 195)
+    image.paste(image.crop(strip).rotate(180), strip)
+    lines = base.predict(image, detect=True)
+    assert texts(lines) == LINES and lines[2].box[0][0] > lines[2].box[1][0]
+
+
+def test_small_print_in_a_large_image_is_found_across_tiles(base):
+    image, lines = Image.new("RGB", (900, 900), "white"), [" and ".join(LINES)] * 3
+    ImageDraw.Draw(image).text((150, 220), "\n".join(lines), "black", font_size=18, spacing=14)
+    assert texts(base.predict(image, detect=True, max_pixels=70_000)) == lines
+
+
+def test_black_text_beside_a_light_panel_on_a_transparent_ground(base):
+    image = Image.new("RGBA", (500, 200))
+    image.paste("white", (280, 10, 490, 190))
+    ImageDraw.Draw(image).text((20, 80), "Keep left", "black", font_size=30)
+    assert texts(base.predict(image, detect=True)) == ["Keep left"]
+
+
+@pytest.fixture(params=["torch", pytest.param("onnx", marks=pytest.mark.slow)])
+def job(request, base, tmp_path):
+    if request.param == "torch":
+        return ["checkpoint=scene-text-base", "detect=true"]
+    pytest.importorskip("onnxruntime")
+    base.export("onnx", tmp_path / "reader.onnx")
+    lightning_lm.load("text-detector-small").export("onnx", tmp_path / "finder.onnx")
+    return [f"checkpoint={tmp_path / 'reader.onnx'}", f"detector={tmp_path / 'finder.onnx'}"]
+
+
+def test_every_page_of_every_file_gets_its_rows(cli, job, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    others = [notice("", ""), notice(*LINES[1:]).rotate(180)]
+    for name in ("a.tif", "b.pdf"):
+        notice(LINES[0]).save(folder / name, save_all=True, append_images=others, resolution=200)
+    for name in ("c.pdf", "d.heic", "e.docx", "notes.txt"):
+        (folder / name).write_text("something else")
+    rows = cli("predict", *job, f"input={folder}").rows
+    pages = [(1, LINES[0]), (2, ""), (3, LINES[1]), (3, LINES[2])]
+    assert [(row["page"], row["prediction"]) for row in rows[:8]] == 2 * pages
+    assert [Path(row["image"]).name for row in rows if row["error"]] == ["c.pdf", "d.heic", "e.docx"]
+    assert len(rows) == 11
+
+
+def test_explain_shows_each_page_and_each_error(base, tmp_path):
+    notice(LINES[0]).save(tmp_path / "a.tif", save_all=True, append_images=[notice(LINES[1])])
+    (tmp_path / "b.png").write_text("something else")
+    base.explain(tmp_path / "boxes.html", input=tmp_path, detect=True)
+    page = (tmp_path / "boxes.html").read_text("utf-8")
+    assert all(text in page for text in ("a.tif, page 2", LINES[1], "b.png: it is not in a known"))
 
 
 def test_patches_with_no_text_give_none(base):

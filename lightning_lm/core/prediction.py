@@ -26,6 +26,8 @@ class Prediction:
     character_confidences: list[float] | None = None
     #: Which input this is of, where one input can have several results.
     index: int | None = None
+    #: For text in a picture: which page of its file, from 1.
+    page: int | None = None
 
     def summary(self) -> str:
         """One line for a caption."""

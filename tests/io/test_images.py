@@ -1,5 +1,6 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from lightning_lm.errors import UserError
-from lightning_lm.io.images import read_image
+from lightning_lm.io.images import read_image, read_pages
 
 
 def word():
@@ -73,6 +74,58 @@ def keyed():
 )
 def test_every_form_shows_the_same_word(source, expected):
     assert np.abs(grey(source) - expected).mean() < 1.5
+
+
+@pytest.mark.parametrize(("ink", "panel"), [(0, 255), (255, 0), (0, 225), (110, 255)])
+def test_text_on_a_transparent_ground_stands_out_beside_a_panel(ink, panel):
+    image = Image.new("RGBA", (900, 600))
+    image.paste(inked(ink))
+    image.paste((panel, panel, panel, 255), (120, 0, 880, 580))
+    pixels = grey(image)[:30, :90]
+    assert abs(pixels[PLAIN == 0].mean() - pixels[PLAIN == 255].mean()) > 90
+
+
+def shades(format, **options):
+    first, *others = (Image.new("L", (72, 36), shade) for shade in (40, 120, 200))
+    return encoded(first, format, save_all=True, append_images=others, **options)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PDF", "GIF", "PNG", "WEBP"])
+def test_every_page_is_read_and_none_is_taken_for_the_whole(format):
+    pages = list(read_pages(shades(format)))
+    assert [np.median(page) for page in pages] == pytest.approx([40, 120, 200], abs=2)
+    assert {page.size for page in pages} == {(200, 100) if format == "PDF" else (72, 36)}
+    with pytest.raises(UserError, match=r"3 pages .* detect=true"):
+        read_image(shades(format))
+
+
+def test_previews_are_no_pages():
+    preview = Image.new("L", (9, 3))
+    preview.encoderinfo = {"tiffinfo": {254: 1}}
+    for format in ("TIFF", "MPO"):
+        assert read_image(encoded(word(), format, save_all=True, append_images=[preview])).size == (90, 30)
+
+
+def test_a_huge_pdf_page_is_drawn_smaller():
+    assert read_image(encoded(Image.new("L", (200, 2)), "PDF", resolution=1)).size == (5000, 50)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PDF"])
+@pytest.mark.parametrize("share", [0.2, 0.33, 0.5, 0.67, 0.9])
+def test_a_document_that_is_cut_short_gives_an_error(format, share):
+    for content in shades(format), shades(format, compression="tiff_lzw"):
+        pages = list(read_pages(content[: round(share * len(content))], "cut"))
+        assert isinstance(pages[-1], UserError) and str(pages[-1]).startswith("Cannot read cut")
+
+
+def test_heic_is_read_or_names_its_extra(monkeypatch):
+    pytest.importorskip("pillow_heif").from_pillow(word().convert("RGB")).save(
+        file := io.BytesIO(), quality=95
+    )
+    assert np.abs(grey(file) - PLAIN).mean() < 1.5
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(UserError, match="'heic' extra"):
+        read_image(file)
 
 
 def test_the_awkward_files_show_what_the_plain_one_does(shared):

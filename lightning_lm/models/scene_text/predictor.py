@@ -130,7 +130,8 @@ class SceneTextPredictor(TextReader, Exportable):
         found = []
         for images in open_sets(input, ReadOptions(**data or {}), labelled=False):
             sources = map(images.source, range(len(images)))
-            for i, result in enumerate(self.predict(sources, batch_size=batch_size, allow=allow, int8=int8)):
+            results = self.predict(sources, batch_size=batch_size, allow=allow, int8=int8, min_confidence=0)
+            for i, result in enumerate(results):
                 entry = Entry(images.place(i), result, label=None, correct=None)
                 if images.label_column is not None:
                     entry.label = images.label(i)

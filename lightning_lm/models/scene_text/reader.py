@@ -16,7 +16,7 @@ from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource, read_image
 from lightning_lm.io.memory import Data
-from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line
+from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line, turned
 from lightning_lm.models.scene_text.preprocess import Preprocess, usual_widening
 from lightning_lm.models.scene_text.search import Search
 from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
@@ -27,12 +27,13 @@ from lightning_lm.tasks.pictures.predictor import (
     each_image,
     lines_of_pictures,
 )
-from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector, Read, rank, read_lines
+from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector, Read, rank, read_page
 
 log = logging.getLogger(__name__)
 PIXELS_AT_ONCE = 20_000_000  # Crops are opened until they have this many, and then read.
 WHOLE_PICTURE = (
-    "A picture looks like more than one line of text, but is read as one. Add detect=true to find its lines."
+    "The image looks like more than one line of text. Add detect=true to find its lines, or min_confidence=0 "
+    "to read it as one."
 )
 
 
@@ -66,7 +67,7 @@ class TextReader(PicturePredictor):
         if self.search:
             fields.insert(2, "character_confidences")
         if options.get("detect") or options.get("detector"):
-            fields.insert(0, "box")
+            fields[:0] = "page", "box"
         return tuple(fields)
 
     def predict(
@@ -90,18 +91,22 @@ class TextReader(PicturePredictor):
                 or a table with a column of them, such as a DataFrame.
             allow: The only characters that may be read.
             rotations: Counter-clockwise turns in degrees to try as well. The surest reading wins.
+                `detect` needs none.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
             second_look: Read an unsure word again as if it were slanted, bent or on its side. By default
                 only a model with `decoding="search"` does.
-            detect: Find the text first. Each line then gives a result, in reading order, with its `box`
-                and its picture's `index`. A picture with no text gives one with no box.
+            detect: Find the text first. Each line then gives a result, in reading order, with its `box`,
+                its `page` and its image's `index`. A page with no text gives one with no box.
             detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
-            max_pixels: A larger picture is scaled down to this many for the detector.
+            max_pixels: How many the detector sees at once. A larger image is scaled down, or cut into tiles.
             min_confidence: A region whose characters are less sure than this on average is not text.
+                Without `detect`, an image that is as unsure and looks like a whole picture gets an `error`.
         """
         check_choice("value of detect", detect, (True, False))
+        check_at_least(0.0, min_confidence=min_confidence)
         read = self.reader(batch_size, allow, rotations, int8, second_look)
         if detect or detector is not None:
+            read = self.reader(batch_size, allow, (), int8, second_look)  # It finds each line's own turn.
             return lines_of_pictures(images, self._line_reader(read, detector, max_pixels, min_confidence))
         results: list[Prediction] = []
         pending, warn_once = iter(each_image(images)), cache(log.warning)
@@ -119,9 +124,10 @@ class TextReader(PicturePredictor):
             if len(results) == start:
                 return results
             for (index, image), reading in zip(crops.items(), read(list(crops.values())), strict=True):
-                results[index] = reading
-                if misfit := self._misfit(image, reading):
-                    warn_once(misfit)
+                is_noise = _is_whole_picture(image, _angles(rotations), rank(reading), min_confidence)
+                results[index] = Prediction(None, error=WHOLE_PICTURE) if is_noise else reading
+                if self._is_squeezed(image):
+                    warn_once(self._too_narrow())
 
     def reader(
         self,
@@ -153,8 +159,8 @@ class TextReader(PicturePredictor):
             detector = loaded
         if not self.preprocess.any_width:
             log.warning(self._too_narrow())
-        regions = detector.regions
-        return lambda image: read_lines(image, regions(image, max_pixels), read, min_confidence)
+        find = partial(detector.regions, max_pixels=max_pixels)
+        return partial(read_page, find=find, read=read, min_confidence=min_confidence)
 
     @cached_property
     def _detectors(self) -> dict[str, BasePredictor]:
@@ -164,15 +170,9 @@ class TextReader(PicturePredictor):
         way_out = "model.widen=0.75" if usual_widening(self.card.arguments) else f"checkpoint={RECOGNIZER}"
         return f"This model squeezes a line into the width of a word. For long lines, set {way_out}."
 
-    def _misfit(self, image: Image.Image, reading: Prediction) -> str | None:
-        """Why the reading may be noise."""
+    def _is_squeezed(self, image: Image.Image) -> bool:
         shape = self.preprocess
-        is_photograph = min(image.size) > 300 and rank(reading) < 0.8
-        if is_photograph or is_no_single_line(image):
-            return WHOLE_PICTURE
-        if not shape.any_width and image.width / image.height > 3 * shape.width / shape.height:
-            return self._too_narrow()
-        return None
+        return not shape.any_width and image.width / image.height > 3 * shape.width / shape.height
 
     def _bias(self, allow: str | None) -> np.ndarray | None:
         if allow is None:
@@ -187,6 +187,12 @@ class TextReader(PicturePredictor):
         allowed = charset.spell(allow)
         barred = [0 if character in allowed else -np.inf for character in charset.characters]
         return np.array([0] * self.reserved + barred, np.float32)
+
+
+def _is_whole_picture(image: Image.Image, angles: list[int], sureness: float, min_confidence: float) -> bool:
+    if min(image.size) > 300 and sureness < min_confidence / 2:  # a photograph
+        return True
+    return sureness < min_confidence and all(is_no_single_line(turned(image, angle)) for angle in angles)
 
 
 def _angles(rotations: Any) -> list[int]:

@@ -21,7 +21,7 @@ from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region, in_reading_o
 
 
 class LineFinder(PicturePredictor):
-    fields = ("box", "confidence", "error")
+    fields = ("page", "box", "confidence", "error")
     rows_per_call = 16
 
     def finder(self) -> Finder:
@@ -51,10 +51,10 @@ class LineFinder(PicturePredictor):
         max_pixels: int = MAX_PIXELS,
         int8: bool = False,
     ) -> list[Prediction]:
-        """A result for each line, in reading order, with its `box` and its picture's `index`.
+        """A result for each line, in reading order, with its `box`, its `page` and its image's `index`.
 
         Args:
-            max_pixels: A larger picture is scaled down to this many.
+            max_pixels: How many the network sees at once. A larger image is scaled down, or cut into tiles.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
         """
         return lines_of_pictures(images, partial(self.at_precision(int8)._lines, max_pixels=max_pixels))

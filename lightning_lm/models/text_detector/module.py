@@ -21,7 +21,7 @@ from lightning_lm.models.text_detector.scores import line_counts, summary, word_
 from lightning_lm.models.text_detector.targets import detection_loss
 from lightning_lm.store.card import Card
 from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
-from lightning_lm.tasks.pictures.reading import Read, Recognizer, read_lines
+from lightning_lm.tasks.pictures.reading import Read, Recognizer, read_page
 
 
 class TextDetector(BaseModule):
@@ -90,10 +90,11 @@ class TextDetector(BaseModule):
         (picture,) = batch_values(batch, "picture")
         picture.check()
         image = picture.image()
-        regions = finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))(image)
+        finder = finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))
+        regions = finder(image)
         words = (0, 0, 0)
         if self._reads("test" if self.has_trainer() and self.trainer.testing else "val"):
-            lines = read_lines(image, regions, self._read)
+            lines = read_page(image, lambda page: regions if page is image else finder(page), self._read)
             boxes, texts = [np.array(line.box) for line in lines], [line.prediction for line in lines]
             words = word_counts(boxes, texts, picture.marks)
         found = line_counts([region.box for region in regions], picture.marks)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
 from lightning_lm.models.text_detector.network import core_probabilities
-from lightning_lm.models.text_detector.regions import Finder, fitting_scale
+from lightning_lm.models.text_detector.regions import Finder
 from lightning_lm.tasks.pictures.boxes import size_of
 from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
 
@@ -52,7 +52,7 @@ class PaddleFinder(Finder):
     least_score: float = 0.5
 
     def __call__(self, image: Image.Image, max_pixels: int = MAX_PIXELS) -> list[Region]:
-        return self.at_scale(image, fitting_scale(image, max_pixels))
+        return self.finest(image, max_pixels)[0]
 
     def margin(self, box: np.ndarray, area: int) -> float:
         """DBNet's u A / L."""

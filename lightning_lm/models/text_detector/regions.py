@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,8 @@ from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
 STRIDE = 32  # A picture's sides are multiples of this.
 SHRINK = 0.25  # A core lies this share of the text's thickness inside its outline.
 ZOOM = 2.5  # between the scales that a picture is searched at
+SMALL = 14  # Lines that are thinner than this many pixels start to be missed.
+SURE = 0.75  # a region's score
 
 
 @dataclass(frozen=True)
@@ -27,25 +30,33 @@ class Finder:
 
     def __call__(self, image: Image.Image, max_pixels: int = MAX_PIXELS) -> list[Region]:
         """Large text is found in smaller copies of the picture, where the network can see all of it."""
-        scale = fitting_scale(image, max_pixels)
-        regions = self.at_scale(image, scale)
+        regions, scale = self.finest(image, max_pixels)
         while min(image.size) * (scale := scale / ZOOM) > 48:
-            large = [each for each in self.at_scale(image, scale) if min(size_of(each.box)) * scale > 20]
-            regions = _merged(regions, large)
+            coarse = self.at_scale(image, scale, max_pixels)
+            regions = _merged(regions, [each for each in coarse if min(size_of(each.box)) * scale > 20])
         return regions
+
+    def finest(self, image: Image.Image, max_pixels: int) -> tuple[list[Region], float]:
+        """Also gives their scale, which is doubled if shrinking has left small print or none."""
+        # Padding can make a thin image much larger, so it counts too.
+        scale = min(1, math.sqrt(max_pixels / math.prod(image.size)), max_pixels / STRIDE / max(image.size))
+        regions = self.at_scale(image, scale, max_pixels)
+        if scale < 1 and np.quantile([min(size_of(each.box)) for each in regions] or 0, 0.25) * scale < SMALL:
+            regions = self.at_scale(image, scale := min(2 * scale, 1), max_pixels)
+        return regions, scale
 
     def margin(self, box: np.ndarray, area: int) -> float:
         """How far the text reaches beyond its core. A bent core is thinner than its box."""
         return area / max(size_of(box)) * SHRINK / (1 - 2 * SHRINK)
 
-    def at_scale(self, image: Image.Image, scale: float) -> list[Region]:
+    def at_scale(self, image: Image.Image, scale: float, max_pixels: int = MAX_PIXELS) -> list[Region]:
         width, height = (max(round(side * scale), 1) for side in image.size)
         pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR).convert("RGB"))
         ground = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
         size = (STRIDE * math.ceil(width / STRIDE), STRIDE * math.ceil(height / STRIDE))
         canvas = Image.new("RGB", size, tuple(ground.astype(int).tolist()))
         canvas.paste(Image.fromarray(pixels))
-        probabilities = self.probabilities(scaled_batch([np.asarray(canvas)]))[0, 0, :height, :width]
+        probabilities = self._in_tiles(np.asarray(canvas), max_pixels)[:height, :width]
         labels, _ = ndimage.label(probabilities > self.edge)
         regions = []
         for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
@@ -58,11 +69,19 @@ class Finder:
             regions.append(Region(box * (image.width / width, image.height / height), score))
         return regions
 
-
-def fitting_scale(image: Image.Image, max_pixels: int) -> float:
-    """Padding can make a thin picture much larger, so it counts too."""
-    scale = math.sqrt(max_pixels / (image.width * image.height))
-    return min(1, scale, max_pixels / STRIDE / max(image.size))
+    def _in_tiles(self, pixels: np.ndarray, max_pixels: int) -> np.ndarray:
+        """[H, W] from [H, W, 3]. Tiles overlap, as the network needs to see round each pixel."""
+        height, width = pixels.shape[:2]
+        if height * width <= 1.1 * max_pixels:  # Padding adds a little.
+            return self.probabilities(scaled_batch([pixels]))[0, 0]
+        side = math.isqrt(max_pixels) // STRIDE * STRIDE
+        margin = min(side // 4 // STRIDE, 3) * STRIDE
+        result, step = np.empty((height, width), np.float32), side - 2 * margin
+        for y, x in product(range(0, height, step), range(0, width, step)):
+            top, left = max(y - margin, 0), max(x - margin, 0)
+            tile = self.probabilities(scaled_batch([pixels[top : top + side, left : left + side]]))[0, 0]
+            result[y : y + step, x : x + step] = tile[y - top :, x - left :][:step, :step]
+        return result
 
 
 def _outline(core: np.ndarray) -> np.ndarray:
@@ -73,16 +92,20 @@ def _outline(core: np.ndarray) -> np.ndarray:
 
 
 def _merged(fine: list[Region], coarse: list[Region]) -> list[Region]:
-    """A coarse region replaces the fine ones within it, unless they fill it and are as sure."""
+    """A coarse region replaces the fine ones within it, unless they fill it and are as sure.
+
+    From afar a list or a column looks like one word. So two sure lines, or three sure words, always stay.
+    """
     boxes = [region.box for region in fine]
     shared = shared_areas([region.box for region in coarse], boxes)
     within = shared > 0.5 * areas_of(boxes)
     scores = np.array([region.score for region in fine])
+    is_line = np.array([max(size) > 2 * min(size) for size in map(size_of, boxes)], bool)
+    is_list = within @ ((scores > SURE) * np.where(is_line, 1 / 2, 1 / 3)) > 0.99
     added, replaced = [], np.zeros(len(fine), bool)
-    for region, overlap, inner, area in zip(
-        coarse, shared, within, areas_of([region.box for region in coarse]), strict=True
-    ):
-        if min(overlap.sum() / area / 0.75, 1) * (overlap @ scores) / max(overlap.sum(), 1e-6) < region.score:
-            added.append(region)
-            replaced |= inner
+    for n in np.flatnonzero(~is_list):
+        filled = min(shared[n].sum() / math.prod(size_of(coarse[n].box)) / 0.75, 1)
+        if filled * (shared[n] @ scores) / max(shared[n].sum(), 1e-6) < coarse[n].score:
+            added.append(coarse[n])
+            replaced |= within[n]
     return [region for region, gone in zip(fine, replaced, strict=True) if not gone] + added

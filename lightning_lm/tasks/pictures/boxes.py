@@ -59,7 +59,7 @@ def areas_of(outlines: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def join_into_lines(boxes: Sequence[np.ndarray]) -> list[list[int]]:
-    """Groups of boxes that follow each other closely, each from left to right."""
+    """Groups of boxes that follow each other closely, each in the direction of its text."""
     if not len(boxes):
         return []
     corners = np.array(boxes, np.float32)
@@ -76,8 +76,8 @@ def join_into_lines(boxes: Sequence[np.ndarray]) -> list[list[int]]:
     from scipy.sparse.csgraph import connected_components
 
     count, labels = connected_components(follows & alike, directed=False)
-    order = np.argsort(starts[:, 0], kind="stable")
-    return [order[labels[order] == label].tolist() for label in range(count)]
+    lines = (np.flatnonzero(labels == label) for label in range(count))
+    return [line[np.argsort(starts[line] @ along[line[0]], kind="stable")].tolist() for line in lines]
 
 
 def reading_order(boxes: Sequence[np.ndarray]) -> list[int]:

@@ -3,7 +3,6 @@
 import html
 import io
 import math
-import os
 import random
 from collections.abc import Iterable
 
@@ -68,13 +67,12 @@ def _overlay(image: Image.Image, lines: list[Prediction], lettering: Lettering) 
 def write_overlays(
     output: storage.Location, pictures: Iterable[tuple[str, Image.Image, list[Prediction]]], total: int
 ) -> None:
-    """`pictures` gives each one's name, image and lines. They may be the first few of `total`."""
+    """`pictures` gives each page's caption, image and lines. They may be the first few of `total` files."""
     as_page, large = is_page(output), Lettering(48)
-    drawn = [
-        (f"{os.path.basename(name)}, lines: {len(lines)}", _overlay(image, lines, large), lines)
-        for name, image, lines in pictures
-    ]
-    title = f"Pictures: {len(drawn):,} of {total:,}. A line in orange has a confidence below {UNSURE}."
+    drawn = [(caption, _overlay(image, lines, large), lines) for caption, image, lines in pictures]
+    title = (
+        f"Files: {total:,}. Pages shown: {len(drawn):,}. A line in orange has a confidence below {UNSURE}."
+    )
     if as_page:
         body = "".join(
             f"<h2>{html.escape(caption)}</h2>{image_tag(png(image), caption)}<ol>"

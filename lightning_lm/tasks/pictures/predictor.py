@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ from lightning_lm.core.export.exported import OnnxPredictor
 from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_image
+from lightning_lm.io.images import ImageSource, Readable, is_image_name, read_pages
 from lightning_lm.io.memory import is_data
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
@@ -33,15 +33,12 @@ class PicturePredictor(OnnxPredictor):
 
 
 def lines_of_pictures(images: Any, find: FindLines) -> list[Prediction]:
-    """Each picture's lines. One that has none, or that cannot be opened, still gets a result."""
+    """The lines of each image's pages. A page that has none, or that cannot be read, still gets a result."""
     results = []
     for index, source in enumerate(each_image(images)):
-        try:
-            image = read_image(source)
-        except UserError as error:
-            results.append(Prediction(None, error=str(error), index=index))
-            continue
-        results += [replace(line, index=index) for line in find(image) or [Prediction("")]]
+        for number, page in enumerate(read_pages(source), 1):
+            lines = [Prediction(None, error=str(page))] if isinstance(page, UserError) else find(page)
+            results += [replace(line, index=index, page=number) for line in lines or [Prediction("")]]
     return results
 
 
@@ -49,9 +46,18 @@ def explain_pictures(
     output: storage.Location, source: Source, options: ReadOptions, limit: int, find: FindLines
 ) -> None:
     sets = open_sets(source, options, labelled=False)
-    places = islice(((images, i) for images in sets for i in range(len(images))), limit)
-    opened = ((images.place(i), images.image(i)) for images, i in places)
-    write_overlays(output, ((name, image, find(image)) for name, image in opened), sum(map(len, sets)))
+
+    def pages() -> Iterator[tuple[str, Image.Image, list[Prediction]]]:
+        for name, file in ((each.place(i), each.source(i)) for each in sets for i in range(len(each))):
+            for number, page in enumerate(read_pages(file, name), 1):
+                caption = f"{os.path.basename(name)}, page {number}"
+                if isinstance(page, UserError):
+                    yield f"{caption}: {page}", Image.new("L", (800, 1), 255), []
+                else:
+                    lines = find(page)
+                    yield f"{caption}, lines: {len(lines)}", page, lines
+
+    write_overlays(output, islice(pages(), limit), sum(map(len, sets)))
 
 
 def each_image(images: Any) -> Iterable[ImageSource]:

@@ -1,6 +1,6 @@
 """Whole pictures to lines of text, by any detector and any recognizer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
@@ -10,10 +10,12 @@ from PIL import Image
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.tasks.pictures.boxes import box_around, grown, join_into_lines, reading_order, size_of
 
-MAX_PIXELS = 4_200_000  # A larger picture is scaled down for the detector.
+MAX_PIXELS = 4_200_000  # how many the detector sees at once
 MARGIN = 0.1  # of a line's height, on each side of its crop
 CROP_HEIGHT = 64  # at most
 MIN_CONFIDENCE = 0.6  # A region whose characters are less sure than this on average is taken for no text.
+UPRIGHT = 0.85  # A line that ranks below this may be upside down, and is if it then ranks above.
+VOTERS = 8  # how many regions are read to find a page's orientation
 
 Read = Callable[[list[Image.Image]], list[Prediction]]
 
@@ -49,7 +51,7 @@ def cut_out(image: Image.Image, box: np.ndarray) -> Image.Image:
     low, high = np.floor(box.min(0)).clip(0, np.subtract(image.size, 1)), np.ceil(box.max(0))
     part = image.crop((*low.tolist(), *high.clip(low + 1, image.size).tolist()))
     factor = max(int(min(size_of(box)) / CROP_HEIGHT), 1)
-    part, box = part.reduce(factor), (box - low) / factor
+    part, box = _with_contrast(part.reduce(factor)), (box - low) / factor
     ground = np.median(np.asarray(part)[[0, -1]].reshape(2 * part.width, -1), axis=0)
     # Small print is enlarged here, so that it is interpolated only once.
     zoom = max(32 / max(min(size_of(box)), 4), 1)
@@ -61,22 +63,51 @@ def cut_out(image: Image.Image, box: np.ndarray) -> Image.Image:
     )
 
 
+def _with_contrast(crop: Image.Image) -> Image.Image:
+    """Recognizers see brightness, in which red on green is blank. One channel then shows the text."""
+    spreads = np.asarray(crop).reshape(crop.width * crop.height, -1).std(0)
+    if spreads.max() > 3 * np.asarray(crop.convert("L")).std():
+        return crop.getchannel(int(spreads.argmax()))
+    return crop
+
+
+def _readings(image: Image.Image, boxes: Sequence[np.ndarray], read: Read) -> Iterator[Prediction]:
+    for start in range(0, len(boxes), 256):
+        chunk = boxes[start : start + 256]
+        for box, reading in zip(chunk, read([cut_out(image, box) for box in chunk]), strict=True):
+            yield replace(reading, box=box.tolist())
+
+
+def _directions(box: np.ndarray) -> tuple[int, int]:
+    """The clockwise quarter turns that would set the box's longer side level."""
+    width, height = size_of(box)
+    return (1, 3) if height > 1.3 * width else (0, 2)
+
+
 def _read_boxes(image: Image.Image, boxes: Sequence[np.ndarray], read: Read) -> list[Prediction]:
-    """A tall box is also read turned each way, and its corners then start where its text does."""
-    tried = []
-    for number, box in enumerate(boxes):
-        width, height = size_of(box)
-        for quarters in (0, 1, 3) if height > 1.3 * width else (0,):
-            tried.append((number, np.roll(box, quarters, axis=0)))
-    best: dict[int, Prediction] = {}
-    for start in range(0, len(tried), 256):
-        chunk = tried[start : start + 256]
-        for (number, box), reading in zip(
-            chunk, read([cut_out(image, box) for _, box in chunk]), strict=True
-        ):
-            if number not in best or rank(reading) > rank(best[number]):
-                best[number] = replace(reading, box=box.tolist())
-    return list(best.values())
+    """An unsure box is also read turned, and its corners then start where its text does."""
+    best = list(_readings(image, boxes, read))
+    tried = [(n, turn) for n, box in enumerate(boxes) for turn in _directions(box) if turn]
+    tried = [(n, turn) for n, turn in tried if turn != 2 or rank(best[n]) < UPRIGHT]
+    turned = _readings(image, [np.roll(boxes[n], turn, axis=0) for n, turn in tried], read)
+    for (n, turn), reading in zip(tried, turned, strict=True):
+        # A character or two look like others when they are turned.
+        if len(reading.prediction) > 2 and rank(reading) > max(rank(best[n]), UPRIGHT * (turn == 2)):
+            best[n] = reading
+    return best
+
+
+def _orientation(image: Image.Image, regions: Sequence[Region], read: Read) -> int:
+    """The clockwise quarter turns that set the page upright. Its longest regions, read both ways, vote."""
+    longest = sorted(regions, key=lambda region: min(size_of(region.box)) / max(size_of(region.box)))[:VOTERS]
+    tried = [(region.box, turn) for region in longest for turn in _directions(region.box)]
+    readings = list(_readings(image, [np.roll(box, turn, axis=0) for box, turn in tried], read))
+    votes = np.zeros(4)
+    for n, ((_, turn), reading) in enumerate(zip(tried, readings, strict=True)):
+        if len(reading.prediction) > 2 and rank(reading) > 0.7:
+            other_way = readings[n ^ 1]
+            votes[turn] += max(rank(reading) - rank(other_way), 0) * len(reading.prediction)
+    return int(votes.argmax()) if votes.max() > 2 * votes[0] + 0.5 else 0
 
 
 def _is_text(reading: Prediction, min_confidence: float) -> bool:
@@ -88,16 +119,37 @@ def _joined(parts: list[Prediction]) -> Prediction:
     sureness = None
     if all(part.character_confidences for part in parts):
         sureness = [value for part in parts for value in (1.0, *(part.character_confidences or ()))][1:]
+    corners = np.array([part.box for part in parts])
+    box, along = box_around(np.concatenate(corners)), corners[0, 1] - corners[0, 0]
+    turns = (np.roll(box, turn, axis=0) for turn in range(4))
     return Prediction(
         " ".join(part.prediction for part in parts),
         min(part.confidence or 0 for part in parts),
-        box=box_around(np.concatenate([np.array(part.box) for part in parts])).tolist(),
+        box=max(turns, key=lambda box: (box[1] - box[0]) @ along / size_of(box)[0]).tolist(),
         character_confidences=sureness,
     )
 
 
-def read_lines(
-    image: Image.Image, regions: Sequence[Region], read: Read, min_confidence: float = MIN_CONFIDENCE
+def read_page(
+    image: Image.Image,
+    find: Callable[[Image.Image], list[Region]],
+    read: Read,
+    min_confidence: float = MIN_CONFIDENCE,
+) -> list[Prediction]:
+    """The lines of a page that lies any way up, with their boxes in the pixels of `image`."""
+    regions = find(image)
+    if turns := _orientation(image, regions, read):
+        image = image.rotate(-90 * turns, expand=True)
+        regions = find(image)
+    lines, (width, height) = _read_lines(image, regions, read, min_confidence), image.size
+    for _ in range(turns):
+        lines = [replace(line, box=[[y, width - x] for x, y in line.box or ()]) for line in lines]
+        width, height = height, width
+    return lines
+
+
+def _read_lines(
+    image: Image.Image, regions: Sequence[Region], read: Read, min_confidence: float
 ) -> list[Prediction]:
     """In reading order. A line that was found in pieces is read both whole and piece by piece."""
     pieces = _read_boxes(image, [region.box for region in regions], read)

@@ -40,6 +40,7 @@ _IMAGE_NAMES = ("image", "img", "imagepath", "imgpath", "filename", "file", "pat
 _NOT_LABELS = {"id", "index", "score", "confidence", "script", "language", "split", "width", "height"}
 _TEXT_FILES = (".txt", ".csv", ".tsv")
 _TYPED_TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_NO_IMAGES = (*_TEXT_FILES, *_TYPED_TABLES, ".md", ".html", ".xml", ".yaml", ".yml")
 # The start of an object or of a list's items, in JSON or as Python prints it.
 _STRUCTURE = re.compile(r"""(\[\s*)?\{\s*["'][^"']+["']\s*:|\[\s*(\[\s*\d|["'].*["']\s*\]$)""")
 _IMAGES_TRIED = 200
@@ -94,6 +95,10 @@ def _open_folder(folder: str, options: ReadOptions, labelled: bool) -> list[Imag
     loose = [file for file in files if is_image_name(file) and file not in pairs]
     used = {*lists, *loose, *pairs, *pairs.values()}
     others = [file for file in files if file not in used]
+    if loose and not labelled:  # Whatever is no text or table may be an image, and gets a row.
+        others = [file for file in others if extension(file) in _NO_IMAGES]
+        passed_over = used.difference(loose).union(others)
+        loose = [file for file in files if file not in passed_over]
     sets = [_open_index(file, options, labelled) for file in lists]
     if pairs:
         rows = [{"image": image, "label": _label_in(file, options)} for image, file in pairs.items()]

@@ -46,9 +46,10 @@ def test_a_model_that_cannot_widen_says_so(caplog):
     assert "model.widen=0.75" in caplog.text
 
 
-def test_a_screenshot_gets_a_warning(small, caplog):
-    small.predict([PICTURES / "screenshot.png"] * 2)
-    assert caplog.text.count("detect=true") == 1
+def test_a_screenshot_is_not_read_as_one_line(small):
+    (refused,) = small.predict(PICTURES / "screenshot.png")
+    assert refused.prediction is None and "detect=true" in refused.error
+    assert small.predict(PICTURES / "screenshot.png", min_confidence=0)[0].error is None
 
 
 @pytest.mark.parametrize(("text", "several"), [("Déjà vu, minimum", False), ("one line\nand more", True)])
