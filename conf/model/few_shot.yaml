@@ -3,4 +3,4 @@ features: [embedding, layers, form, tfidf]  # cross-validation gives each its sh
 c_values: [1, 10, 100]  # inverse strengths of the penalty; each kind gets its own
 task: null              # found from the labels
 class_weights: null     # balanced, or a list
-tune_thresholds: false
+tune_thresholds: auto  # so that rare classes are found

@@ -5,6 +5,8 @@ defaults:
   - override /data: labelled_text
 
 name: mlstm_finetune
+model:
+  tune_thresholds: auto  # so that rare classes are found
 optimizer:
   lr: 2.0e-3
 schedule:

@@ -6,6 +6,8 @@ defaults:
   - override /optimizer: null
 
 name: mlstm_transfer
+model:
+  tune_thresholds: auto  # so that rare classes are found
 data:
   batch_size: 128
   shuffle: false

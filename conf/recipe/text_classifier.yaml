@@ -9,6 +9,7 @@ init_from: hf:distilbert/distilbert-base-uncased
 min_steps: 300
 model:
   head_lr_scale: 50
+  tune_thresholds: auto  # so that rare classes are found
 data:
   batch_size: 16
 optimizer:

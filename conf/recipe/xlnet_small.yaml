@@ -5,6 +5,8 @@ defaults:
   - override /data: labelled_text
 
 name: xlnet_small
+model:
+  tune_thresholds: auto  # so that rare classes are found
 data:
   batch_size: 16
 optimizer:

@@ -39,6 +39,8 @@ DEFAULT_ENCODER = "xlnet-mini"
 class LinearClassifier(ClassificationModule):
     """The fit builds the network, whose size depends on the training texts.
 
+    `tune_thresholds` is "auto" by default, and uses the rows that cross-validation holds out.
+
     Args:
         c_values: Inverse strengths of the L2 penalty, for cross-validation to choose from.
         terms: The content of a fitted model's `terms.json`.
@@ -51,8 +53,14 @@ class LinearClassifier(ClassificationModule):
     kinds: Sequence[str] = (TFIDF,)
 
     def __init__(
-        self, *, c_values: Sequence[float] = C_VALUES, terms: bytes | None = None, **task: Any
+        self,
+        *,
+        c_values: Sequence[float] = C_VALUES,
+        terms: bytes | None = None,
+        **task: Any,
     ) -> None:
+        if not (task.get("thresholds") or task.get("class_weights")):
+            task.setdefault("tune_thresholds", "auto")
         super().__init__(**task)
         terms = terms and Tfidf.from_bytes(terms).to_bytes()  # hashes, even if the stored model has words
         self.record_arguments(c_values=checked_c_values(c_values), terms=terms)
@@ -63,7 +71,8 @@ class LinearClassifier(ClassificationModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
-        return {**super().arguments_from_data(data, arguments, start), "terms": None}
+        arguments = super().arguments_from_data(data, {"tune_thresholds": "auto", **arguments}, start)
+        return {**arguments, "terms": None}
 
     @property
     def _fitted(self) -> bool:
@@ -115,7 +124,9 @@ class LinearClassifier(ClassificationModule):
         total = sum(fit.shares.values())
         self._cross_validation["feature_shares"] = {k: round(v / total, 3) for k, v in fit.shares.items()}
         if folds:
-            scores = self._score(fit.logits, torch.from_numpy(targets[fit.rows]), "val")
+            held_out = fit.logits, torch.from_numpy(targets[fit.rows])
+            self._tune_thresholds(*held_out)
+            scores = self._score(*held_out, "val")
             self._cross_validation["scores"] = {**scores, "folds": len(folds)}
 
     def _use_fit(self, fit: JoinedProbes, dense: dict[str, DenseWeights], tfidf: Tfidf | None) -> None:

@@ -23,6 +23,7 @@ from lightning_lm.models.mlstm.probe_figures import unit_figure, weights_figure
 from lightning_lm.store.card import Card
 from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches, checked_c_values
+from lightning_lm.tasks.classification.metrics import MONITORS
 from lightning_lm.tasks.classification.probe import Probe, fit_probe
 
 log = logging.getLogger(__name__)
@@ -130,7 +131,9 @@ class MLSTMTransfer(MLSTMClassifier):
     def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:
         train = self._all_features(train_batches)
         val = self._all_features(val_batches) if val_batches else train
-        whole = fit_probe(self.labels, train, val, self.c_values, self._class_weights)
+        whole = fit_probe(
+            self.labels, train, val, self.c_values, self._class_weights, self.hparams["tune_thresholds"]
+        )
         columns = whole.ranking()[: self.top_units]
         narrowed = [(features[:, columns], targets) for features, targets in (train, val)]
         top = fit_probe(self.labels, narrowed[0], narrowed[1], self.c_values, self._class_weights)
@@ -168,7 +171,7 @@ class MLSTMTransfer(MLSTMClassifier):
         features, targets = self.seen_top_features.gather(self), self.seen_targets.gather(self)
         self._shown = features[:, 0], targets, stage
         top = Probe(self.labels, self._top["weight"], self._top["bias"], self._top["top_c"])
-        scores[f"top_units_{self.monitor[0]}"] = top.score(features, targets)
+        scores[f"top_units_{MONITORS[self.labels.task]}"] = top.score(features, targets)
         used = int(self.network.head[0].weight.any(0).sum())
         return {
             **scores,

@@ -30,7 +30,9 @@ def sample_rows(lengths: np.ndarray) -> np.ndarray:
 class Baseline:
     """The model of `recipe=tfidf`. For pairs it reads both texts as one, and their cosine."""
 
-    def __init__(self, labels: Labels, texts: Sequence[Text], targets: np.ndarray) -> None:
+    def __init__(
+        self, labels: Labels, texts: Sequence[Text], targets: np.ndarray, class_weights: Tensor | None = None
+    ) -> None:
         self.by_means = labels.task == "multiclass" and len(labels.names) > MAX_CLASSES
         self.tfidf = Tfidf.fit(list(map(_joined, texts)), 1 if self.by_means else len(labels.names))
         features = self._features(texts)
@@ -44,7 +46,12 @@ class Baseline:
             self.weight, self.bias = normalize(members @ features).T.tocsr(), torch.zeros(1)
         else:
             fit = fit_joined(
-                labels, {"tfidf": features}, targets, make_folds(labels, texts, targets), C_VALUES
+                labels,
+                {"tfidf": features},
+                targets,
+                make_folds(labels, texts, targets),
+                C_VALUES,
+                class_weights,
             )
             self.weight, self.bias = fit.weights["tfidf"].numpy().T, fit.bias
             if len(fit.rows):

@@ -9,17 +9,9 @@ from torch import Tensor
 
 from lightning_lm.tasks.classification.labels import Labels
 
-BINS = 15
 MAX_TEMPERATURE = 20.0
 #: A temperature is fitted on evenly spaced rows that hold at most this many logits.
 MAX_LOGITS = 2_000_000
-
-
-def calibration_error(confidences: Tensor, correct: Tensor) -> float:
-    """The gap between confidence and accuracy in each of `BINS` equal bins, averaged over the rows."""
-    bins = (confidences * BINS).nan_to_num().long().clamp(max=BINS - 1).flatten()
-    gaps = bins.bincount(weights=(confidences - correct.double()).flatten())
-    return gaps.abs().sum().item() / len(bins)
 
 
 def held_out_loss(labels: Labels, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> float:

@@ -18,6 +18,7 @@ from torch import Tensor
 from lightning_lm.tasks.classification.calibration import MAX_TEMPERATURE, held_out_loss
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.probe import Features, Probe, fit_linear
+from lightning_lm.tasks.classification.splits import originals
 from lightning_lm.tasks.classification.texts import Text
 
 FOLDS = 5
@@ -44,13 +45,12 @@ class JoinedProbes:
 
 def make_folds(labels: Labels, texts: Sequence[Text], targets: np.ndarray) -> list[np.ndarray]:
     """The rows that each fold holds out. Classes are dealt evenly, and copies of a text stay together."""
-    first_copy: dict[Text, int] = {}
-    originals = np.array([first_copy.setdefault(text, row) for row, text in enumerate(texts)])
-    distinct = np.random.default_rng(0).permutation([first_copy[text] for text in sorted(first_copy)])
+    firsts = originals(texts)
+    distinct = np.random.default_rng(0).permutation(sorted(np.unique(firsts).tolist(), key=texts.__getitem__))
     if labels.task in ("binary", "multiclass"):  # the only text of a class is never held out
         distinct = distinct[np.bincount(targets[distinct])[targets[distinct]] > 1]
     dealt = distinct[np.lexsort(targets[distinct].reshape(len(distinct), targets[0].size).T)]
-    folds = [np.flatnonzero(np.isin(originals, dealt[number::FOLDS])) for number in range(FOLDS)]
+    folds = [np.flatnonzero(np.isin(firsts, dealt[number::FOLDS])) for number in range(FOLDS)]
     needed = math.ceil(ENOUGH_ROWS * FOLDS / len(texts))
     return [rows for rows in folds[:needed] if 0 < len(rows) < len(texts)]
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from lightning_lm.io.sources import Source, describe
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder, TextCollator
 from lightning_lm.tasks.classification.labels import Labels, key_of, relabelled, unlabelled_marks
-from lightning_lm.tasks.classification.splits import strata, stratified_split
+from lightning_lm.tasks.classification.splits import originals, plain, strata, stratified_split
 from lightning_lm.tasks.classification.texts import Text, text_length
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,7 @@ class TextClassificationData(BaseData[TextCollator]):
         label_map: Renames the labels of every source, as in `{1: "negative", 3: None, 5: "positive"}`. None
             leaves the rows out.
         stratify: Whether `split` gives each stage its share of every class. The recipes set it.
+        group_copies: Whether `split` keeps the copies of a text in one stage. The recipes set it.
         shuffle: Whether training batches are drawn anew in every epoch.
         exclude: A source whose texts are kept out of `train`, such as a test set that overlaps it.
     """
@@ -72,6 +73,7 @@ class TextClassificationData(BaseData[TextCollator]):
         unlabelled: list[Any] | None = None,
         label_map: Mapping[Any, Any] | None = None,
         stratify: bool = False,
+        group_copies: bool = False,
         shuffle: bool = True,
         exclude: Source | None = None,
         **common: Any,
@@ -80,7 +82,7 @@ class TextClassificationData(BaseData[TextCollator]):
         listed = unlabelled if isinstance(unlabelled, list | tuple) else [unlabelled]
         self.marks = None if unlabelled is None else {"", *map(key_of, listed)}
         self.shuffle, self.exclude = shuffle, exclude
-        self.label_map, self.stratify = label_map, stratify
+        self.label_map, self.stratify, self.group_copies = label_map, stratify, group_copies
         self.examples: dict[str, Examples] = {}
         #: How many rows of "val" and "test" have the text of a training row.
         self.repeated: dict[str, int] = {}
@@ -135,7 +137,7 @@ class TextClassificationData(BaseData[TextCollator]):
                 self.sources[name] = None
         if "train" in self.examples:
             whole = self._without_excluded(self.examples["train"])
-            for name, part in self._split(whole, labels).items():
+            for name, part in self.split_texts(whole.texts(), whole.targets).items():
                 unlabelled = whole.unlabelled if name == "train" else 0
                 self.examples[name] = Examples(whole.file, whole.rows[part], whole.targets[part], unlabelled)
             log.info("Rows: %s", ", ".join(f"{len(rows):,} {name}" for name, rows in self.examples.items()))
@@ -143,21 +145,23 @@ class TextClassificationData(BaseData[TextCollator]):
                 self._count_repeats(name)
         self._encoded_for = labels
 
-    def _split(self, whole: Examples, labels: Labels) -> dict[str, np.ndarray]:
-        parts = self.split_rows(len(whole))
+    def split_texts(self, texts: Sequence[Text], targets: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The row numbers of each stage that `split` makes. Stratifying needs the `targets`."""
+        firsts = originals(texts) if self.group_copies and len(self.carved()) > 1 else np.arange(len(texts))
+        distinct = np.unique(firsts)
+        parts = self.split_rows(len(distinct))
         sizes = {name: len(rows) for name, rows in parts.items() if name != "train"}
-        if not (self.stratify and sizes):
-            return parts
-        classes = strata(labels, whole.targets, min(sizes.values()))
-        stratified = stratified_split(classes, sizes, self.random("split"))
-        if all(map(len, stratified.values())):  # or the classes have no row to spare
-            return stratified
-        return parts
+        if self.stratify and sizes and targets is not None:
+            classes = strata(self.collator.labels, targets[distinct], min(sizes.values()))
+            stratified = stratified_split(classes, sizes, self.random("split"))
+            if all(map(len, stratified.values())):  # or the classes have no row to spare
+                parts = stratified
+        return {name: np.flatnonzero(np.isin(firsts, distinct[rows])) for name, rows in parts.items()}
 
     def _count_repeats(self, stage: str) -> None:
         train, examples = self.examples["train"], self.examples[stage]
-        counts = Counter(map(_plain, examples.texts()))
-        self.repeated[stage] = sum(counts.pop(_plain(train.text(row)), 0) for row in range(len(train)))
+        counts = Counter(map(plain, examples.texts()))
+        self.repeated[stage] = sum(counts.pop(plain(train.text(row)), 0) for row in range(len(train)))
         if self.repeated[stage]:
             log.warning(
                 "%s of the %s %s rows repeat a training text, so their scores are optimistic.",
@@ -210,13 +214,6 @@ class TextClassificationData(BaseData[TextCollator]):
     def predict_inputs(self, source: Source) -> list[Any]:
         pairs = None if self._collator is None else self._collator.pairs
         return [text for _, text in text_inputs(source, self.read_options, pairs).rows]
-
-
-def _plain(text: Text) -> str:
-    """Without the differences of case and spacing that a copy may have."""
-    if isinstance(text, str):
-        return " ".join(text.casefold().split())
-    return "\n".join(" ".join(part.casefold().split()) for part in text)
 
 
 def _batch(examples: Examples, encode: Encoder, key: tuple[np.ndarray, float]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from lightning_lm.tasks.classification.label_names import flag_of, key_of, numbe
 MOST_NUMBERED_CLASSES = 20
 _SEPARATORS = "|;,# "
 _SCORE_WORDS = {"score", "rating", "stars", "similarity", "quality", "value", "grade", "mean", "price"}
+_CODE_WORDS = {"category", "class", "code", "id", "topic", "type"}
 _COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?|[-+]?(\d{1,3}(,\d{3})*|\d+)(\.\d*)?([eE][-+]?\d+)?")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,]*)""")
 
@@ -92,6 +93,33 @@ class LabelColumn:
             close = difflib.get_close_matches(label.casefold(), map(str.casefold, alike), 1, 0.86)
             if close and not re.search(r"\d", label):
                 raise self._odd(label, f"may be a slip for '{close[0]}'", "multiclass")
+
+    def are_scores(self, labels: Sequence[str]) -> bool:
+        """Whether the distinct labels are quantities. Numbers can also be the codes of categories."""
+        values = sorted(number for number in map(number_in, labels) if number is not None)
+        if len(values) < len(labels) or len(values) <= 2:
+            return False
+        whole = all(value.is_integer() for value in values)
+        class_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values) + 1
+        if whole and (len(values) <= MOST_NUMBERED_CLASSES or class_ids):
+            return False
+        if _SCORE_WORDS.intersection(words(self.name)):
+            return True
+        if _CODE_WORDS.intersection(words(self.name)) or any(re.match(r"0\d", label) for label in labels):
+            return False
+
+        repeated = self.counts.total() >= 2 * len(labels)
+        if whole:  # 4010, 4020
+            may_be_codes = repeated or len(set(map(len, labels))) == 1
+        else:  # 1.1 beside 1.10; or 1.1, 1.2 and 2.1, with never a 2.0
+            sections = all(re.fullmatch(r"[1-9]\d*\.[1-9]\d?", label) for label in labels)
+            may_be_codes = len(set(values)) < len(values) or (repeated and sections)
+        if may_be_codes:
+            raise UserError(
+                f"'{self.name}' holds numbers such as {', '.join(labels[:3])}. If they are the codes of "
+                "categories, set model.task=multiclass. If they are quantities, set model.task=regression."
+            )
+        return True
 
     def _odd(self, label: str, problem: str, task: str) -> UserError:
         cell = next(cell for cell, labels in self.labels.items() if label in labels)

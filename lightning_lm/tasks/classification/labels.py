@@ -16,7 +16,7 @@ from lightning_lm.io.sources import some
 from lightning_lm.io.tables.cells import cell_text
 from lightning_lm.io.tables.column_names import MISSING
 from lightning_lm.io.texts import Texts
-from lightning_lm.tasks.classification.label_column import MOST_NUMBERED_CLASSES, LabelColumn, listed
+from lightning_lm.tasks.classification.label_column import LabelColumn, listed
 from lightning_lm.tasks.classification.label_names import (
     MAYBE_MISSING,
     NEGATIVE,
@@ -120,7 +120,7 @@ class Labels:
         if task is None:
             _refuse_unclear_na(cells, names, marks, place)
             column.refuse_odd_labels(Counter({name: rows[name] for name in names}))
-            task = "regression" if _are_scores(names) else None
+            task = "regression" if column.are_scores(names) else None
         if task == "regression":
             return cls(task, list(columns))
         if len(names) == 1 and task != "multilabel":
@@ -240,10 +240,17 @@ class Labels:
         return logits.sigmoid() if self.task == "multilabel" else logits.softmax(1)
 
     def decide(self, probabilities: np.ndarray, thresholds: Sequence[float] | None) -> np.ndarray:
-        """Class numbers [B], or for a multi-label task flags [B, classes]."""
+        """Class numbers [B], or for a multi-label task flags [B, classes].
+
+        Of several classes, the one whose probability is the largest multiple of its threshold wins.
+        """
         if self.task == "multilabel":
             return probabilities > np.array(thresholds or [0.5])
-        if self.task == "binary" and thresholds:
+        if self.task == "multiclass" and thresholds:
+            return (probabilities / np.maximum(thresholds, 1e-12)).argmax(1)
+        if (
+            thresholds and len(thresholds) <= 2
+        ):  # three are a model's with a neutral class, held to the others
             return (probabilities[:, 1] > max(thresholds)).astype(np.int64)
         return probabilities.argmax(1)
 
@@ -305,15 +312,6 @@ def _class_names(rows: Counter[str], *, merge: bool) -> list[str]:
     elif None not in map(number_in, keys):
         keys.sort(key=lambda key: number_in(key) or 0)
     return [by_key[key] for key in keys]
-
-
-def _are_scores(names: list[str]) -> bool:
-    values = sorted(number for number in map(number_in, names) if number is not None)
-    if len(values) < len(names) or len(values) <= 2:
-        return False
-    class_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values) + 1
-    whole = all(value.is_integer() for value in values)
-    return not (whole and (len(values) <= MOST_NUMBERED_CLASSES or class_ids))
 
 
 def _refuse_unclear_na(cells: Cells, names: list[str], marks: set[str], place: Callable[[Row], str]) -> None:

@@ -1,19 +1,23 @@
-"""Scores, thresholds and the picture of a text classifier's results."""
+"""Scores, and the picture of a text classifier's results."""
 
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from sklearn.metrics import f1_score, matthews_corrcoef
 from torch import Tensor
 from torchmetrics import functional as metrics
+from torchmetrics.functional.classification import binary_calibration_error
 
-from lightning_lm.tasks.classification.calibration import calibration_error
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.viz.figures import BLUE, literal, new_figure
 
 MONITORS = {"binary": "accuracy", "multiclass": "accuracy", "multilabel": "f1_macro", "regression": "pearson"}
+#: Of confidence, for the calibration error.
+BINS = 15
 #: Probabilities are worked out for this many logits at a time.
 CHUNK = 1_000_000
 #: With more classes than the first number, a confusion matrix shows only the worst.
@@ -60,37 +64,26 @@ def class_scores(
     if labels.task == "regression":
         return _regression_scores(logits[:, 0].double(), targets.double())
     decided, confidences = decisions(labels, logits, thresholds)
-    truth = targets.long()
-    correct = decided == truth
-    if labels.task == "multilabel":
-        hits, said, true = (flags.sum(0).double() for flags in (decided * truth, decided, truth))
-    else:  # counts for each class, where a confusion matrix would have one for each pair of classes
-        count = len(labels.names)
-        hits, said, true = (
-            ids.bincount(minlength=count).double() for ids in (truth[correct], decided, truth)
-        )
-    # A class with no row scores 0, since nothing shows that it was learnt.
-    f1 = 2 * hits / (said + true).clamp(min=1)
-
-    # For several labels, a row is right only if all of them are.
-    scores: dict[str, Any] = {"accuracy": correct.view(len(truth), -1).all(1).double().mean().item()}
-    scores["f1_macro"] = f1.mean().item()
-    if labels.task == "multilabel":
-        scores["f1_micro"] = (2 * hits.sum() / (said + true).sum().clamp(min=1)).item()
-    else:
-        scores["mcc"] = _matthews(hits, said, true)
-    scores["calibration_error"] = calibration_error(confidences, correct)
-    scores["f1_by_class"] = dict(zip(labels.names, f1.tolist(), strict=True))
-    if absent := [name for name, rows in zip(labels.names, true.tolist(), strict=True) if not rows]:
+    truth, count = targets.long(), len(labels.names)
+    correct = (decided == truth).long()
+    # A class with no row scores 0, since nothing shows that it was learnt. To scikit-learn, one column of
+    # flags holds the classes 0 and 1.
+    f1 = partial(f1_score, truth, decided, labels=range(count) if count > 1 else [1], zero_division=0)
+    with warnings.catch_warnings(action="ignore"):  # about few rows for many classes, or a single class
+        by_class = f1(average=None)
+        # For several labels, a row is right only if all of them are.
+        scores: dict[str, Any] = {"accuracy": correct.view(len(truth), -1).all(1).double().mean().item()}
+        scores["f1_macro"] = float(by_class.mean())
+        if labels.task == "multilabel":
+            scores["f1_micro"] = float(f1(average="micro"))
+        else:
+            scores["mcc"] = float(matthews_corrcoef(truth, decided))
+    scores["calibration_error"] = binary_calibration_error(confidences, correct, n_bins=BINS).item()
+    scores["f1_by_class"] = dict(zip(labels.names, by_class.tolist(), strict=True))
+    rows = truth.sum(0) if labels.task == "multilabel" else truth.bincount(minlength=count)
+    if absent := [name for name, number in zip(labels.names, rows.tolist(), strict=True) if not number]:
         scores["absent_classes"] = absent
     return scores
-
-
-def _matthews(hits: Tensor, said: Tensor, true: Tensor) -> float:
-    """Gorodkin's correlation for several classes. It is 0 where either side has only one."""
-    rows = true.sum()
-    spread = ((rows**2 - said @ said) * (rows**2 - true @ true)).sqrt()
-    return ((hits.sum() * rows - said @ true) / spread).item() if spread else 0.0
 
 
 def _regression_scores(values: Tensor, truth: Tensor) -> dict[str, Any]:
@@ -101,21 +94,6 @@ def _regression_scores(values: Tensor, truth: Tensor) -> dict[str, Any]:
             scores["pearson"] = metrics.pearson_corrcoef(values, truth).item()
             scores["spearman"] = metrics.spearman_corrcoef(values, truth).item()
     return {**scores, "mean_squared_error": metrics.mean_squared_error(values, truth).item()}
-
-
-def best_thresholds(labels: Labels, probabilities: Tensor, targets: Tensor) -> list[float]:
-    """The cut with the best accuracy, or for several labels each one's best F1. A tie goes nearest to 0.5."""
-    cuts = torch.tensor(sorted((n / 200 for n in range(1, 200)), key=lambda cut: abs(cut - 0.5))).double()
-    if labels.task == "binary":
-        probabilities, targets = probabilities[:, 1:], targets.unsqueeze(1)
-    chosen = []
-    for column, truth in zip(probabilities.t(), targets.t().bool(), strict=True):
-        said = column > cuts.unsqueeze(1)  # [cuts, rows]
-        f1 = 2 * (said & truth).sum(1) / (said.sum(1) + truth.sum()).clamp(min=1)
-        chosen.append(
-            round(cuts[((said == truth).sum(1) if labels.task == "binary" else f1).argmax()].item(), 3)
-        )
-    return chosen
 
 
 def results_figure(

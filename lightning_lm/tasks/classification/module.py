@@ -18,7 +18,7 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.core.transfers import upload
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
@@ -30,8 +30,8 @@ from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import (
     MONITORS,
     ScoredRows,
-    best_thresholds,
     class_scores,
+    decisions,
     results_figure,
     two_way,
 )
@@ -43,6 +43,7 @@ from lightning_lm.tasks.classification.report import (
     warn_of_other_languages,
 )
 from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.thresholds import has_rare_class, tuned_thresholds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,8 +62,10 @@ class ClassificationModule(BaseModule):
         labels: The class names in output order; for regression, the target's name.
         task: "binary", "multiclass", "multilabel" or "regression". `for_data` finds both from the labels.
         class_weights: One for each class, or "balanced". For several labels, the weight of a positive.
-        tune_thresholds: Choose `thresholds` at each validation.
+        tune_thresholds: Choose `thresholds` at each validation. "auto" chooses them so that rare classes are
+            found, and monitors `f1_macro`; `for_data` turns it off where no class is rare.
         thresholds: The probability above which a row is positive: one, or one for each of several labels.
+            Of several classes, the one whose probability is the largest multiple of its threshold wins.
         calibrate: Fit `calibration_temperature` at each validation.
         calibration_temperature: What the logits are divided by before they become probabilities.
         unescape_html: Read HTML's entities as their characters. `for_data` turns it on.
@@ -80,7 +83,7 @@ class ClassificationModule(BaseModule):
         labels: Sequence[str] | None = None,
         task: str | None = None,
         class_weights: Sequence[float] | str | None = None,
-        tune_thresholds: bool = False,
+        tune_thresholds: bool | str = False,
         thresholds: Sequence[float] | None = None,
         calibrate: bool = False,
         calibration_temperature: float = 1.0,
@@ -107,9 +110,12 @@ class ClassificationModule(BaseModule):
         task, count = self.labels.task, len(self.labels.names)
         self.hparams.update(labels=self.labels.names, task=task)
         self.monitor, self.task_name = (MONITORS[task], "max"), f"text, {task}"
-        if (tune_thresholds or thresholds) and task not in ("binary", "multilabel"):
-            raise UserError(f"Thresholds apply to binary and multi-label tasks, and this one is {task}.")
-        allowed = (1, 2) if task == "binary" else (1, count)
+        check_choice("value of tune_thresholds", tune_thresholds, (True, False, "auto"))
+        if task == "regression" and (tune_thresholds is True or thresholds):
+            raise UserError("Thresholds apply to classes, and this task is a regression.")
+        if tune_thresholds == "auto" and task != "regression":
+            self.monitor = ("f1_macro", "max")  # accuracy would favour an epoch that finds no rare class
+        allowed = {"binary": (1, 2), "multiclass": (count,)}.get(task, (1, count))
         if thresholds is not None and not (
             isinstance(thresholds, list | tuple) and len(thresholds) in allowed
         ):
@@ -178,7 +184,18 @@ class ClassificationModule(BaseModule):
     ) -> Self:
         module = super().for_data(data, init_from, **{"unescape_html": True, **arguments})
         module._forget_languages()
+        if module.hparams["tune_thresholds"] == "auto" and not module._needs_thresholds(data):
+            module.hparams["tune_thresholds"], module.monitor = False, (MONITORS[module.labels.task], "max")
         return module
+
+    def _needs_thresholds(self, data: LightningDataModule | None) -> bool:
+        """Whether a class may be rare, and the user has not seen to that."""
+        if self.hparams["thresholds"] or self.hparams["class_weights"]:
+            return False
+        if not (isinstance(data, TextClassificationData) and data.has("train")):
+            return True
+        data.setup("fit")
+        return "train" in data.examples and has_rare_class(self.labels, data.examples["train"].targets)
 
     @classmethod
     def arguments_from_data(
@@ -272,22 +289,29 @@ class ClassificationModule(BaseModule):
         targets = targets.long() if labels.task in ("binary", "multiclass") else targets
         if stage == "val" and self.hparams["calibrate"]:
             self.hparams["calibration_temperature"] = fit_temperature(labels, logits, targets)
+        if stage == "val" and not self.cross_validates:
+            self._tune_thresholds(logits, targets)
         scores = self._score(logits, targets, stage)
         if self.trainer.is_global_zero and self.trainer.state.fn == "test":
             warn_of_absent_classes(scores, "test")
         return {**scores, "unlabelled_rows": self._unlabelled_rows}
 
+    def _tune_thresholds(self, logits: Tensor, targets: Tensor) -> None:
+        if how := self.hparams["tune_thresholds"]:
+            calibrated = logits / self.hparams["calibration_temperature"]
+            self.hparams["thresholds"] = tuned_thresholds(self.labels, calibrated, targets, how)
+
     def _score(self, logits: Tensor, targets: Tensor, stage: str) -> dict[str, Any]:
         """The scores of all of a stage's rows. `loss` is the network's own, before the temperature."""
         scores: dict[str, Any] = {}
+        temperature = self.hparams["calibration_temperature"]
         labels, kept_logits, targets = two_way(self.labels, logits, targets, stage)
         if labels != self.labels:
-            neutral = logits.amax(1) > kept_logits.amax(1)
+            decided, _ = decisions(self.labels, logits / temperature, self.hparams["thresholds"])
+            neutral = ~torch.isin(decided, torch.tensor(self.labels.poles))
             scores["neutral_share"] = neutral.double().mean().item()
         loss = self.loss(kept_logits, targets, weighted=False).item()
-        calibrated = kept_logits / self.hparams["calibration_temperature"]
-        if stage == "val" and self.hparams["tune_thresholds"]:
-            self.hparams["thresholds"] = best_thresholds(labels, labels.probabilities(calibrated), targets)
+        calibrated = kept_logits / temperature
         self._latest = ScoredRows(labels, calibrated, targets, self.hparams["thresholds"])
         self._latest_stage = stage
         return {**class_scores(*self._latest), **scores, "loss": loss, "rows": len(targets)}
@@ -301,11 +325,14 @@ class ClassificationModule(BaseModule):
         for stage in data.repeated.keys() & stages:
             results[stage] = {**results[stage], "repeated_rows": data.repeated[stage]}
         baseline, rows = self._baseline(data, {stage: results[stage] for stage in stages})
-        return add_baseline(self.labels, results, baseline, rows, len(data.examples["train"]))
+        monitor = "f1_macro" if self.monitor[0] == "f1_macro" else None
+        return add_baseline(self.labels, results, baseline, rows, len(data.examples["train"]), monitor)
 
     def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
         """TF-IDF's scores for the stages of `results`, and how many rows it learnt from."""
-        return baseline_results(self.labels, data, list(results))
+        return baseline_results(
+            self.labels, data, list(results), self._class_weights, self.hparams["tune_thresholds"]
+        )
 
     def figures(self) -> dict[str, "Figure"]:
         if self._latest is None:
@@ -326,7 +353,7 @@ class _ClassStatistics(ModuleCallback[ClassificationModule]):
         self.module._forget_languages()
         settings = self.module.hparams
         validates = self.module.cross_validates or lightning_internals.has_validation_data(trainer)
-        if settings.get("tune_thresholds") and not validates:
+        if settings.get("tune_thresholds") is True and not validates:
             raise UserError("tune_thresholds needs validation rows. Set data.val or data.split.")
         if settings.get("class_weights") == "balanced":
             self.module._balance_classes(_training_targets(trainer))

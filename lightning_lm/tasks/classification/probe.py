@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import MONITORS, class_scores
+from lightning_lm.tasks.classification.thresholds import tuned_thresholds
 
 Features: TypeAlias = np.ndarray | sparse.csr_matrix  # [N, F]
 Rows = tuple[Tensor, Tensor]  # features and targets
@@ -34,9 +35,12 @@ class Probe:
     def logits(self, features: Features) -> Tensor:
         return torch.from_numpy(features @ self.weight.numpy().T) + self.bias
 
-    def score(self, features: Tensor, targets: Tensor) -> float:
+    def score(self, features: Tensor, targets: Tensor, tune_thresholds: bool | str = False) -> float:
         logits = self.logits(features.double().numpy())
-        return class_scores(self.labels, logits, targets)[MONITORS[self.labels.task]]
+        if tune_thresholds != "auto" or self.labels.task == "regression":
+            return class_scores(self.labels, logits, targets)[MONITORS[self.labels.task]]
+        thresholds = tuned_thresholds(self.labels, logits, targets, "auto")
+        return class_scores(self.labels, logits, targets, thresholds)["f1_macro"]
 
     def signed(self) -> Tensor:
         """Each feature's pull towards the last class, or towards the first of several labels."""
@@ -48,12 +52,17 @@ class Probe:
 
 
 def fit_probe(
-    labels: Labels, train: Rows, val: Rows, c_values: Sequence[float], weights: Tensor | None
+    labels: Labels,
+    train: Rows,
+    val: Rows,
+    c_values: Sequence[float],
+    weights: Tensor | None,
+    tune_thresholds: bool | str = False,
 ) -> Probe:
     """The sparse probe of the first C with the best validation score."""
     x, y = train[0].double().numpy(), train[1].numpy()
     probes = [fit_linear(labels, x, y, c, "l1", weights) for c in c_values]
-    return max(probes, key=lambda probe: np.nan_to_num(probe.score(*val), nan=-math.inf))
+    return max(probes, key=lambda probe: np.nan_to_num(probe.score(*val, tune_thresholds), nan=-math.inf))
 
 
 def fit_linear(

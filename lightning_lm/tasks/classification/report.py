@@ -11,32 +11,42 @@ from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.language import other_language
 from lightning_lm.tasks.classification.metrics import MONITORS, class_scores, two_way
 from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.thresholds import tuned_thresholds
 
 log = logging.getLogger(__name__)
 #: The scores of each stage.
 Results = dict[str, dict[str, Any]]
 
 
-def baseline_results(labels: Labels, data: TextClassificationData, stages: list[str]) -> tuple[Results, int]:
+def baseline_results(
+    labels: Labels,
+    data: TextClassificationData,
+    stages: list[str],
+    class_weights: torch.Tensor | None,
+    tune_thresholds: bool | str,
+) -> tuple[Results, int]:
     """TF-IDF's scores, and how many rows it learnt from. A stage that has no rows is cross-validated."""
     train = data.examples["train"]
     rows = sorted(sample_rows(train.lengths()), key=train.text)  # the order in which recipe=tfidf has them
-    baseline = Baseline(labels, [train.text(row) for row in rows], train.targets[rows])
+    baseline = Baseline(labels, [train.text(row) for row in rows], train.targets[rows], class_weights)
+    thresholds = None
+    if baseline.held_out is not None:
+        thresholds = tuned_thresholds(labels, *baseline.held_out, tune_thresholds)
     results = {}
     for stage in stages:
         if examples := data.examples.get(stage):
             logits, targets = baseline.logits(examples.texts()), torch.from_numpy(examples.targets)
-            results[stage] = class_scores(*two_way(labels, logits, targets, stage))
+            results[stage] = class_scores(*two_way(labels, logits, targets, stage), thresholds)
         elif baseline.held_out is not None:
-            results[stage] = class_scores(labels, *baseline.held_out)
+            results[stage] = class_scores(labels, *baseline.held_out, thresholds)
     return results, len(rows)
 
 
 def add_baseline(
-    labels: Labels, results: Results, baseline: Results, rows: int, all_rows: int
+    labels: Labels, results: Results, baseline: Results, rows: int, all_rows: int, monitor: str | None = None
 ) -> dict[str, Any]:
     """Put the baseline's scores beside the model's. Gives those of the test rows, or else of validation."""
-    monitor, headline = MONITORS[labels.task], {}
+    monitor, headline = monitor or MONITORS[labels.task], {}
     for stage, scores in baseline.items():
         headline = {f"baseline_{name}": scores[name] for name in ("accuracy", monitor) if name in scores}
         own = results[stage]

@@ -1,13 +1,28 @@
 """Splitting labelled rows so that every part has its share of each class."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.texts import Text, unescaped
 
 #: A regression's values are cut into this many bands, or into fewer for a small split.
 BANDS = 10
+
+
+def plain(text: Text) -> str:
+    """Without the differences of case, spacing and escaping that a copy may have."""
+    read = unescaped(text)
+    return "\n".join(
+        " ".join(part.casefold().split()) for part in ([read] if isinstance(read, str) else read)
+    )
+
+
+def originals(texts: Iterable[Text]) -> np.ndarray:
+    """For each row, the first row that has the same text."""
+    first: dict[int, int] = {}  # by hash, so that no second copy of the texts is held
+    return np.array([first.setdefault(hash(plain(text)), row) for row, text in enumerate(texts)], np.int64)
 
 
 def strata(labels: Labels, targets: np.ndarray, held_out: int) -> np.ndarray:

@@ -130,6 +130,33 @@ def test_tfidf_is_the_baseline_of_other_runs(cli, reviews, tmp_path):
     assert cli("train", f"resume={tmp_path / 'a'}").json["val_accuracy"] == own["val_accuracy"]
 
 
+@pytest.mark.parametrize("others", [["a"], ["a", "b"]])
+def test_a_rare_class_is_found_by_default_and_by_the_baseline(others, cli, tmp_path):
+    """A third of the rows that say "leak" are urgent, so that class is never the likeliest."""
+    texts = [
+        f"{'leak' if n < 48 else 'note'} {others[n % len(others)]} {chr(0x4E00 + n)}" for n in range(416)
+    ]
+    labels = ["urgent" if n < 16 else others[n % len(others)] for n in range(416)]
+    (rows := tmp_path / "rows.csv").write_text("text,label\n" + "".join(map("{},{}\n".format, texts, labels)))
+    settings = [f"data.train={rows}", "data.split=[3,1]"]
+    own = cli("train", "recipe=tfidf", *settings, f"output_dir={tmp_path / 'a'}").json
+    assert own["val_f1_by_class"]["urgent"] > 0.3
+    for thresholds, expected in (({}, "urgent"), ({"thresholds": None}, "a")):
+        results = lightning_lm.load(tmp_path / "a", **thresholds).predict(["leak a", "note a"])
+        assert [result.prediction for result in results] == [expected, "a"]
+
+    tiny = ["model.hidden_size=2", "trainer.max_steps=1", f"output_dir={tmp_path / 'b'}"]
+    other = cli("train", "recipe=mlstm_finetune", *settings, *tiny).json
+    assert other["baseline_f1_macro"] == own["val_f1_macro"]
+    assert lightning_lm.load(tmp_path / "b").card.arguments["thresholds"]
+
+
+def test_thresholds_that_are_given_stay():
+    data = TextClassificationData.from_texts(TEXTS, ["soup" in text for text in TEXTS])
+    for module in (TfidfClassifier.for_data(data, thresholds=[0.9]), TfidfClassifier(thresholds=[0.9])):
+        assert fitted(module, data).card().arguments["thresholds"] == [0.9]
+
+
 @pytest.mark.parametrize(
     ("task", "labels", "label_of", "expected"),
     [

@@ -11,7 +11,8 @@ import lightning_lm
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.optimization import Schedule
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import best_thresholds, class_scores
+from lightning_lm.tasks.classification.metrics import class_scores
+from lightning_lm.tasks.classification.thresholds import has_rare_class, tuned_thresholds
 
 
 def test_scores_match_scikit_learn():
@@ -31,9 +32,30 @@ def test_scores_match_scikit_learn():
 
 def test_thresholds_separate_what_can_be_separated():
     outputs = torch.tensor([[0.05, 0.7], [0.101, 0.9], [0.2, 0.799]]).double()
-    assert best_thresholds(
-        Labels("multilabel", ["a", "b"]), outputs, torch.tensor([[0, 0], [1, 1], [1, 0]])
-    ) == [0.1, 0.8]
+    targets = torch.tensor([[0, 0], [1, 1], [1, 0]])
+    assert tuned_thresholds(Labels("multilabel", ["a", "b"]), outputs.logit(), targets, True) == [0.1, 0.8]
+
+
+def test_one_label_scores_as_its_flags_do():
+    logits, flags = torch.tensor([[1.0], [1], [-1], [-1]]), torch.tensor([[1], [0], [0], [0]])
+    scores = class_scores(Labels("multilabel", ["a"]), logits, flags)
+    assert scores["f1_macro"] == scores["f1_micro"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel"])
+def test_automatic_thresholds_find_a_class_that_is_never_the_likeliest(task):
+    """Ten rows in 200 have the last class, at a probability of 0.3 that twenty other rows share."""
+    labels = Labels(task, list("abc" if task == "multiclass" else "ac"))
+    rare, classes = np.where(np.arange(200) < 30, 0.3, 0.001), np.arange(200) % (len(labels.names) - 1)
+    probabilities = np.eye(len(labels.names))[classes] * (1 - rare[:, None])
+    probabilities[:, -1], classes[:10] = rare, len(labels.names) - 1
+    logits, targets = torch.tensor(probabilities + 1e-9).log(), torch.tensor(classes)
+    if task == "multilabel":
+        logits, targets = logits.exp().logit(), torch.eye(2)[targets]
+    assert has_rare_class(labels, targets.numpy()) and not has_rare_class(labels, targets[10:].numpy())
+    thresholds = tuned_thresholds(labels, logits, targets, "auto")
+    assert class_scores(labels, logits, targets)["f1_by_class"]["c"] == 0
+    assert class_scores(labels, logits, targets, thresholds)["f1_by_class"]["c"] == 0.5
 
 
 def test_unlabelled_rows_are_counted_and_labels_are_mapped(cli, classifier, tmp_path):

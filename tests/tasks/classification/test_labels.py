@@ -9,6 +9,8 @@ from lightning_lm import UserError
 from lightning_lm.io.texts import read_texts
 from lightning_lm.tasks.classification.labels import Labels, relabelled, unlabelled_marks
 
+CODES = [str(4010 + 10 * n) for n in range(25)]
+
 
 def cells(text):
     return [tuple(row.split("|")) for row in text.split(";")]
@@ -126,6 +128,10 @@ def test_lists_in_a_cell_are_several_labels(column, names):
         (["Arts", "Arts, old"], "model.task=multiclass", "multiclass", ["Arts", "Arts, old"]),
         (["0.5", "1.5", "three"], "row 3: the label 'three'", "multiclass", ["0.5", "1.5", "three"]),
         (["0", "1"] * 3 + ["0.5"], "row 7: the label '0.5'", "regression", ["y"]),
+        (["1.1", "1.10", "1.2"], "model.task=multiclass", "multiclass", ["1.1", "1.10", "1.2"]),
+        (["1.1", "1.2", "2.1"] * 2, "codes of categories", "multiclass", ["1.1", "1.2", "2.1"]),
+        (CODES, "such as 4010, 4020", "multiclass", CODES),
+        (["7", *CODES] * 2, "model.task=regression", "regression", ["y"]),
         (["happy"] * 3 + ["hapy", "sad"], "row 4.*slip for 'happy'", "multiclass", ["happy", "hapy", "sad"]),
     ],
 )
@@ -215,3 +221,17 @@ def test_the_reported_exports(shared, name, task, names, targets):
     assert labels == Labels(task, names)
     found = labels.encode(file.labels, file.columns.labels, unlabelled_marks(file.labels, labels), name)[1]
     np.testing.assert_allclose(found, targets, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "task"),
+    [
+        ("account_code", CODES, "multiclass"),
+        ("category", ["1.1", "1.10", "1.2"], "multiclass"),
+        ("y", [f"0{code}" for code in CODES], "multiclass"),
+        ("price", CODES * 2, "regression"),
+        ("y", ["1.0", "1.5", "2.0", "2.5"] * 5, "regression"),
+    ],
+)
+def test_codes_are_told_from_quantities(column, cells, task):
+    assert Labels.find([(cell,) for cell in cells], [column], {""}).task == task

@@ -26,19 +26,25 @@ def test_tfidf_matches_scikit_learn():
 
 
 def test_folds_share_out_classes_and_keep_copies_together():
-    texts = [*(f"text {n % 30}" for n in range(45)), "alone"]
+    texts = [*(f"{'text' if n < 30 else 'TEXT '} {n % 30}" for n in range(45)), "alone"]
     targets = np.array([n % 30 % 2 for n in range(45)] + [2])
     folds = make_folds(THREE, texts, targets)
     assert sorted(np.concatenate(folds)) == list(range(45))
-    assert sum(len({texts[row] for row in rows}) for rows in folds) == 30
-    assert all(len({texts[row] for row in rows if targets[row]}) == 3 for rows in folds)
+    assert sum(len({row % 30 for row in rows}) for rows in folds) == 30
+    assert all(len({row % 30 for row in rows if targets[row]}) == 3 for rows in folds)
 
 
 def test_wide_features_get_the_plain_fit_and_noise_gets_little_say():
     random, y = np.random.default_rng(0), np.arange(90) % 3
     signal, noise = random.normal(size=(2, 90, 200)).astype(np.float32) / 14
     signal[np.arange(90), y] += 0.4
-    fit = fit_joined(THREE, {"signal": signal, "noise": noise}, y, make_folds(THREE, range(90), y), [10])
+    fit = fit_joined(
+        THREE,
+        {"signal": signal, "noise": noise},
+        y,
+        make_folds(THREE, [f"{n:02}" for n in range(90)], y),
+        [10],
+    )
     peer = LogisticRegression(C=10, tol=1e-6).fit(signal, y)
     np.testing.assert_allclose(fit.weights["signal"] / fit.shares["signal"], peer.coef_, atol=0.03)
     assert fit.shares["noise"] < fit.shares["signal"] / 5

@@ -45,6 +45,24 @@ def test_a_config_without_stratify_keeps_its_split_and_repeats_are_counted(caplo
     assert new.repeated == {"val": 0, "test": 1} and "1 of the 2 test rows repeat" in caplog.text
 
 
+@pytest.mark.parametrize("stratify", [False, True])
+def test_copies_stay_on_one_side_unless_the_config_is_a_released_one(stratify):
+    texts = [spelling.format(n) for spelling in ("it's {}", "It's  {}", "it&#39;s {}") for n in range(40)]
+    options = {"labels": [n % 2 for n in range(120)], "split": [2, 1, 1], "stratify": stratify}
+    old = TextClassificationData.from_texts(texts, **options)
+    new = TextClassificationData.from_texts(texts, group_copies=True, **options)
+    old.setup("fit"), new.setup("fit")
+    sides = [set(examples.rows % 40) for examples in new.examples.values()]
+    assert sorted(map(len, sides)) == [10, 10, 20] and len(set.union(*sides)) == 40
+    assert sum(map(len, new.examples.values())) == 120 and new.repeated == {"val": 0, "test": 0}
+    random = np.random.default_rng([0, *b"split"])
+    if stratify:
+        released = stratified_split(np.arange(120) % 2, {"val": 30, "test": 30}, random)["val"]
+    else:
+        released = np.sort(random.permutation(120)[:30])
+    assert old.examples["val"].rows.tolist() == released.tolist()
+
+
 def test_a_class_with_no_row_is_not_perfect():
     scores = class_scores(THREE, torch.eye(3)[:2], torch.tensor([0, 1]))
     assert (scores["f1_macro"], scores["absent_classes"]) == (pytest.approx(2 / 3), ["c"])
