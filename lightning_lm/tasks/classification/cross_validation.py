@@ -74,8 +74,20 @@ class _Search:
         for rows in folds:
             others = np.setdiff1d(np.arange(len(self.y)), rows)
             probe = fit_linear(self.labels, self.x[others], self.y[others], c, "l2", self.class_weights)
-            parts.append(probe.logits(self.x[rows]))
+            parts.append(probe.logits(self._as_new(rows, others)))
         return torch.cat(parts).double()
+
+    def _as_new(self, rows: np.ndarray, others: np.ndarray) -> Features:
+        """Held-out rows as a model of the `others` would see them.
+
+        A new text has no columns for its unknown terms, so its known ones make up its whole length.
+        """
+        if not sparse.issparse(self.features):
+            return self.x[rows]
+        squares = self.features[rows].power(2)
+        known = np.bincount(self.features[others].indices, minlength=squares.shape[1]) > 0
+        scales = np.sqrt((squares @ np.ones(len(known))) / (squares @ known).clip(1e-12))
+        return sparse.diags(scales.astype(np.float32)) @ self.x[rows]
 
     def fit(self, c: float) -> Probe:
         probe = fit_linear(self.labels, self.x, self.y, c, "l2", self.class_weights)
@@ -83,19 +95,7 @@ class _Search:
         if self.reduced:
             by_row = linalg.solve_triangular(self.x.T, weight.double().numpy().T)  # w = X^T L^-T v
             weight = torch.from_numpy(self.features.T @ by_row).float().t()
-        if sparse.issparse(self.features):
-            weight = weight * _known_length(self.features)
         return replace(probe, weight=weight)
-
-
-def _known_length(rows: sparse.csr_matrix) -> float:
-    """The mean length of a row without the terms that no other row has.
-
-    That is all that a held-out row shows the probe. A new text has no columns for its unknown terms, so its
-    known ones make up its whole length, and it would get too much confidence.
-    """
-    shared = np.bincount(rows.indices, minlength=rows.shape[1]) > 1
-    return float(np.sqrt(rows.power(2) @ shared).mean())
 
 
 def _prior_logits(labels: Labels, y: np.ndarray, class_weights: Tensor | None) -> Tensor:

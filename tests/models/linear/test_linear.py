@@ -121,7 +121,7 @@ def test_a_recognizer_is_no_encoder():
 
 
 def test_tfidf_is_the_baseline_of_other_runs(cli, reviews, tmp_path):
-    settings = [f"data.train={reviews}", "data.split=[1,9]"]
+    settings = [f"data.train={reviews}", "data.split=[1,3]"]
     own = cli("train", "recipe=tfidf", *settings, f"output_dir={tmp_path / 'a'}").json
     tiny = ["model.hidden_size=2", "trainer.max_steps=1", f"output_dir={tmp_path / 'b'}"]
     other = cli("train", "recipe=mlstm_finetune", *settings, *tiny)
