@@ -1,8 +1,10 @@
 """Training any text classifier's network on a teacher's soft labels or embeddings."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Protocol, Self, cast, runtime_checkable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -77,6 +79,7 @@ class Distillation(BaseModule):
         self.speed_test: SpeedTest | None = None
         self._teacher_digest: str | None = None
         self._teacher_thresholds: list[float] | None = None
+        self._languages: list[str] = []
         outputs = len(student.labels.names)
         self.seen_losses = RowMetric()
         self.seen_outputs, self.seen_targets, self.seen_labels = (RowMetric(outputs) for _ in range(3))
@@ -117,6 +120,8 @@ class Distillation(BaseModule):
             if untrained and isinstance(student, HasWordTable):
                 embeddings = projection(data.teacher.outputs(student.piece_texts()))
                 student.start_from_embeddings(torch.from_numpy(embeddings))
+        elif np.isnan(data.rows["train"].labels).all():  # it then knows no language that its teacher does not
+            module._languages = data.teacher.card.languages
         module.speed_test = SpeedTest.of(data.teacher, data.sample(TIMED_ROWS))
         data.teacher.predictor.to("cpu")  # its work is done, and the student needs the device's memory
         data.attach(module.collator())
@@ -220,7 +225,7 @@ class Distillation(BaseModule):
         return baseline_scores(self.student.labels, data.rows, results)
 
     def card(self) -> Card:
-        card = self.student.card()
+        card = replace(self.student.card(), languages=self._languages)
         if self.learns_embeddings:
             card.arguments = {name: v for name, v in card.arguments.items() if name not in _OF_THE_HEAD}
             card.task = "text, pretrained"

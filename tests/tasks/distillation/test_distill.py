@@ -235,3 +235,10 @@ def test_minus_one_beside_zero_and_one():
         labels_of("mlstm-sentiment-general", train + unsup)
     with pytest.raises(UserError, match=r"rows of -1 the most negative.*unlabelled=\[0\]"):
         labels_of("mlstm-sentiment", three_way)
+
+
+def test_a_student_of_the_teacher_alone_keeps_to_its_languages():
+    for labels, languages in ((["", "", ""], ["en"]), ([1, 0, 0], [])):
+        data = TeacherData({"text": TEXTS, "label": labels}, teacher="mlstm-sentiment")
+        module = Distillation.for_student(MLSTMClassifier.for_data(data, hidden_size=4), data)
+        assert module.card().languages == languages
