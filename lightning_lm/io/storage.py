@@ -249,7 +249,7 @@ def cache_folder(name: str) -> Path:
     folder = cache_home() / name
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        if name == "downloads" or os.access(folder, os.W_OK):  # an image may come with its models fetched
+        if os.access(folder, os.W_OK):
             return folder
     folder = Path(_temporary_cache().name, name)
     folder.mkdir(exist_ok=True)

@@ -1,12 +1,10 @@
 """Files that a card points to: fetched once, checked, and cached for use offline."""
 
 import hashlib
-import http.client
 import json
 import logging
 import shutil
 import tempfile
-import urllib.request
 import zipfile
 from pathlib import Path
 from typing import IO, Any
@@ -26,6 +24,9 @@ def fetch_files(card: Card, card_folder: str) -> str:
 
     sums = {name: checksums.stated(entry, name) for name, entry in card.files.items()}
     key = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()[:32]
+    folder = storage.cache_home() / "downloads" / key
+    if all(_is_whole(folder / name, entry) for name, entry in card.files.items()):
+        return str(folder)  # without a lock, since an image may come with its models in a read-only cache
     folder = storage.cache_folder("downloads") / key
     with FileLock(f"{folder}.lock"):
         for leftover in folder.glob(f".*{storage.PARTIAL}"):
@@ -49,37 +50,27 @@ def _fetch(url: str, entry: dict[str, Any], target: Path) -> None:
         with storage.atomic_file(target) as file:
             if "member" in entry:
                 with tempfile.TemporaryFile(dir=target.parent) as archive:
-                    _copy(url, archive, target.name)
+                    _copy(url, archive)
                     with zipfile.ZipFile(archive) as zipped, zipped.open(entry["member"]) as member:
                         shutil.copyfileobj(member, file)
             else:
-                _copy(url, file, target.name)
+                _copy(url, file)
             if not checksums.matches(file, entry, url):
                 raise UserError(
                     f"{url} does not match the checksum in the card. Nothing was kept; try again."
                 )
-    except (OSError, http.client.HTTPException, zipfile.BadZipFile, KeyError) as error:
+    except (OSError, zipfile.BadZipFile, KeyError) as error:
         raise UserError(
             f"Could not download {url}: {error}. Try again, or fetch it yourself and save it"
             f"{' unzipped' if 'member' in entry else ''} as {target}"
         ) from error
 
 
-def _copy(url: str, file: IO[bytes], label: str) -> None:
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
+def _copy(url: str, file: IO[bytes]) -> None:
+    from pooch import HTTPDownloader
 
-    over_http = url.startswith(("http://", "https://"))
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with (
-        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS)
-        if over_http
-        else storage.open_binary(url) as reply,
-        Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress,
-    ):
-        size = getattr(reply, "length", None)
-        task = progress.add_task(label, total=size)
-        while block := reply.read(1 << 18):
-            progress.advance(task, file.write(block))
-    if size is not None and file.tell() < size:
-        raise OSError(f"the reply was cut off after {file.tell():,} of {size:,} bytes")
+    if url.startswith(("http://", "https://")):
+        HTTPDownloader(progressbar=True, chunk_size=1 << 18, timeout=TIMEOUT_SECONDS)(url, file, None)
+    else:
+        with storage.open_binary(url) as source:
+            shutil.copyfileobj(source, file)

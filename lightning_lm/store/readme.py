@@ -3,11 +3,10 @@
 import hashlib
 import html
 import re
-from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.store.card import Card, dump_yaml, parse_yaml
+from lightning_lm.store.card import Card, parse_yaml
 
 README = "README.md"
 _SEAL = b"<!-- Written from the model's card. Once edited, this file is left alone. %s -->\n"
@@ -35,7 +34,7 @@ def readme_for(card: Card, folder: storage.Location, library: str = "lightning-l
         if content != _sealed(content.rpartition(_SEAL[:20])[0]):
             return {}
     card = card.without_paths()
-    page = f"---\n{dump_yaml(_metadata(card, library))}---\n\n{_body(card, library)}\n\n"
+    page = f"---\n{_front_matter(card, library)}\n---\n\n{_body(card, library)}\n\n"
     return {README: _sealed(page.encode(errors="replace"))}
 
 
@@ -62,27 +61,27 @@ def _scores(card: Card) -> dict[str, dict[str, float]]:
     }
 
 
-def _metadata(card: Card, library: str) -> dict[str, Any]:
+def _front_matter(card: Card, library: str) -> str:
+    from huggingface_hub import EvalResult, ModelCardData
+
     pipeline = _PIPELINES.get(card.family, "feature-extraction")
     if "labels" in card.arguments:
         pipeline = "text-classification"
-    metadata: dict[str, Any] = {"library_name": library, "pipeline_tag": pipeline, "tags": [card.family]}
+    metadata = ModelCardData(
+        library_name=library, pipeline_tag=pipeline, tags=[card.family], model_name=card.family
+    )
     if card.license:
         name = re.split("[,;]", str(card.license))[0].strip().lower().replace(" ", "-")
-        metadata["license"] = name if name in _LICENSES else "other"
+        metadata.license = name if name in _LICENSES else "other"
     if str(card.base.get("name")).startswith("hf:"):
-        metadata["base_model"] = card.base["name"].removeprefix("hf:").partition("@")[0]
+        metadata.base_model = card.base["name"].removeprefix("hf:").partition("@")[0]
     results = [
-        {
-            "task": {"type": pipeline},
-            "dataset": {"name": data, "type": re.sub(r"[^a-z0-9]+", "_", data.lower())},
-            "metrics": [{"type": name, "value": value} for name, value in scores.items()],
-        }
+        EvalResult(pipeline, re.sub(r"[^a-z0-9]+", "_", data.lower()), data, name, float(value))
         for data, scores in _scores(card).items()
+        for name, value in scores.items()
     ]
-    if results:
-        metadata["model-index"] = [{"name": card.family, "results": results}]
-    return metadata
+    metadata.eval_results = results or None
+    return metadata.to_yaml()
 
 
 def _literal(text: object) -> str:

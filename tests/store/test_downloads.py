@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -58,7 +59,7 @@ def test_fetched_once_by_many_and_then_offline(server):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("cut", "cut off"), ("corrupt", "checksum"), ("absent", "404")]
+    ("fault", "message"), [("cut", "IncompleteRead"), ("corrupt", "checksum"), ("absent", "404")]
 )
 def test_a_bad_reply_is_not_kept(server, tmp_path, fault, message):
     whole = server.body
@@ -69,6 +70,19 @@ def test_a_bad_reply_is_not_kept(server, tmp_path, fault, message):
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file() and path.suffix != ".lock"]
     server.body, server.status = whole, 200
     assert lightning_lm.load(server.card).embed("a").shape == (1, 4)
+
+
+def test_a_read_only_cache_serves_what_it_has_and_is_not_written_to(server, tmp_path, monkeypatch):
+    cache, access = tmp_path / "cache", os.access
+    lightning_lm.load(server.card)
+    next(cache.rglob("*.lock")).unlink()
+    # File modes do not hold back root.
+    monkeypatch.setattr(os, "access", lambda path, mode: str(cache) not in str(path) and access(path, mode))
+    lightning_lm.load(server.card)
+    assert server.requests == 1
+    next(cache.rglob("model.safetensors")).unlink()
+    assert lightning_lm.load(server.card).embed("a").shape == (1, 4)
+    assert not [path for path in cache.rglob("*") if path.is_file()]
 
 
 def test_a_zip_member_with_a_git_checksum_and_a_damaged_cache(server, tmp_path):
