@@ -105,7 +105,7 @@ class TeacherData(TextClassificationData):
         if self.exclude is not None:
             barred = set(_texts_of(self._read(self.exclude, labels=False)))
             whole = whole[self.rows_outside(whole.texts, barred)]
-        rows |= {name: whole[part] for name, part in self.split_rows(len(whole.texts)).items()}
+        rows |= {name: whole[part] for name, part in self.split_texts(whole.texts).items()}
         for name, part in rows.items():
             labelled = np.count_nonzero(~np.isnan(part.labels[:, 0]))
             log.info("%s: %s rows, %s with a label", name, f"{len(part.texts):,}", f"{labelled:,}")

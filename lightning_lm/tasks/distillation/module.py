@@ -222,7 +222,9 @@ class Distillation(BaseModule):
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
         if not isinstance(data, TeacherData):
             return {}
-        return baseline_scores(self.student.labels, data.rows, results)
+        return baseline_scores(
+            self.student.labels, data.rows, results, bool(self.student.hparams["thresholds"])
+        )
 
     def card(self) -> Card:
         card = replace(self.student.card(), languages=self._languages)

@@ -13,6 +13,7 @@ from lightning_lm.tasks.classification.metrics import MONITORS, Thresholds, clas
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.report import Results, add_baseline
 from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.thresholds import tuned_thresholds
 from lightning_lm.tasks.distillation.data import TaughtRows
 from lightning_lm.tasks.distillation.teacher import Teacher
 
@@ -62,8 +63,13 @@ def label_scores(
     return {**own, f"teacher_{name}": teachers[name]}
 
 
-def baseline_scores(labels: Labels, rows: dict[str, TaughtRows], results: Results) -> dict[str, Any]:
-    """Adds what TF-IDF scores when it learns from the labelled training rows alone, if there are any."""
+def baseline_scores(
+    labels: Labels, rows: dict[str, TaughtRows], results: Results, tuned: bool
+) -> dict[str, Any]:
+    """Adds what TF-IDF scores when it learns from the labelled training rows alone, if there are any.
+
+    It is `tuned` where the student has thresholds, and then gets its own as `recipe=tfidf` would.
+    """
     known, targets = known_targets(labels, torch.from_numpy(rows["train"].labels))
     stages = [stage for stage, scores in results.items() if MONITORS[labels.task] in scores]
     if not stages or len(targets.unique(dim=0)) < 2:
@@ -71,10 +77,11 @@ def baseline_scores(labels: Labels, rows: dict[str, TaughtRows], results: Result
     train = rows["train"][known.numpy()]
     sample = sample_rows(train.lengths())
     baseline, scores = Baseline(labels, train[sample].texts, targets.numpy()[sample]), {}
+    thresholds = tuned_thresholds(labels, *baseline.held_out, "auto") if tuned and baseline.held_out else None
     for stage in stages:
         scored, truth = known_targets(labels, torch.from_numpy(rows[stage].labels))
         logits = baseline.logits(rows[stage][scored.numpy()].texts)
-        scores[stage] = class_scores(*two_way(labels, logits, truth, stage))
+        scores[stage] = class_scores(*two_way(labels, logits, truth, stage), thresholds)
     return add_baseline(labels, results, scores, len(sample), len(known))
 
 
