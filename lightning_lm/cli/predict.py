@@ -4,7 +4,6 @@ import logging
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, islice
@@ -14,6 +13,7 @@ from lightning_lm.cli.composition import Request
 from lightning_lm.cli.trained_model import load_predictor, options_for
 from lightning_lm.core.prediction import Inputs, Prediction, as_predictions
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.progress import progress_bar
 from lightning_lm.io.streams import extension
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.writer import open_writer
@@ -104,13 +104,16 @@ def _predict(config: dict[str, Any]) -> None:
     )
     predictor.predict([], **options)  # a model that cannot predict says so before any input is read
     inputs = _inputs(config, predictor)
-    names, done, reported = _field_names(predictor.fields_for(options), inputs.columns), 0, time.monotonic()
+    names = _field_names(predictor.fields_for(options), inputs.columns)
     written = 0
     prefix = _probability_prefix(names, inputs.columns) if config["probability_columns"] else None
     if prefix:
         del names["probabilities"]
     columns = [*inputs.columns, *names.values()]
-    with open_writer(config["output"], columns, format=config["format"], style=inputs.csv_style) as writer:
+    with (
+        open_writer(config["output"], columns, format=config["format"], style=inputs.csv_style) as writer,
+        progress_bar("row", leave=False) as bar,
+    ):
         while chunk := list(islice(inputs.rows, rows_per_call)):
             results = as_predictions(predictor.predict([value for _, value in chunk], **options))
             rows = []
@@ -120,10 +123,7 @@ def _predict(config: dict[str, Any]) -> None:
                     rows[-1] |= {prefix + name: share for name, share in result.probabilities.items()}
             writer.write(rows)
             written += len(rows)
-            done += len(chunk)
-            if time.monotonic() - reported > 10:
-                log.info("%s rows", f"{done:,}")
-                reported = time.monotonic()
+            bar.update(len(chunk))
     if config["output"] is not None:
         log.info("Wrote %s rows to %s", f"{written:,}", config["output"])
         if "probabilities" in names and extension(config["output"]) in (".csv", ".tsv", ".xlsx"):

@@ -5,6 +5,7 @@ Locations are strings: `pathlib` would collapse the `//` of a URL.
 
 import errno
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -254,3 +255,11 @@ def cache_folder(name: str) -> Path:
     folder = Path(_temporary_cache().name, name)
     folder.mkdir(exist_ok=True)
     return folder
+
+
+def cached(name: str, key: object, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, which is kept in a folder of the cache under the `repr` of `key`."""
+    path = cache_folder(name) / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+    if not path.exists():
+        write_bytes(path, make())
+    return path.read_bytes()

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from lightning_lm.errors import UserError
@@ -42,14 +41,14 @@ def fingerprint(source: Any) -> str | None:
         status = os.stat(file)
         size += status.st_size
         marks.update(ascii((name, file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-    known: Path = storage.cache_folder("fingerprints") / marks.hexdigest()[:32]
-    if known.exists():
-        return known.read_text()
+    return storage.cached("fingerprints", marks.hexdigest(), lambda: _digest(files, size)).decode()
+
+
+def _digest(files: list[tuple[str, str]], size: int) -> bytes:
     if size > 5e9 or len(files) > 100_000:
         log.info("Reading %.1f GB once, to notice later edits. check_data=false skips this.", size / 1e9)
     digest = hashlib.sha256()
     for name, file in files:
         with open(file, "rb") as content:
             digest.update(os.fsencode(name) + hashlib.file_digest(content, "sha256").digest())
-    storage.write_bytes(known, digest.hexdigest()[:16].encode())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:16].encode()

@@ -1,7 +1,6 @@
 """Throughput, memory and progress."""
 
 import math
-import sys
 import time
 from typing import Any
 
@@ -10,6 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
+from lightning_lm.io.progress import progress_bar
 from lightning_lm.run.memory import peak_memory_mb
 from lightning_lm.run.trainable import trainable
 
@@ -94,12 +94,9 @@ class Progress(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         steps = trainer.estimated_stepping_batches
-        self._bar = tqdm(
-            total=steps if 0 < steps < math.inf else None,
-            initial=trainer.global_step,
-            unit="step",
-            mininterval=0.2 if sys.stderr.isatty() else 15,  # in a log file, a line now and then
-            disable=not self.enabled,
+        total = steps if 0 < steps < math.inf else None
+        self._bar = progress_bar(
+            "step", total, delay=0, initial=trainer.global_step, disable=not self.enabled
         )
 
     def on_train_batch_end(

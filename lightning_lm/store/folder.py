@@ -1,5 +1,6 @@
 """Model folders: a card, the weights, and a vocabulary where one is needed."""
 
+import hashlib
 import io
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,14 @@ NETWORK = "network."
 def uncompiled(name: str) -> str:
     """A tensor's name without the wrappers that `torch.compile` puts around modules."""
     return name.replace("_orig_mod.", "")
+
+
+def weights_digest(weights: Mapping[str, torch.Tensor]) -> str:
+    """It changes with any tensor's content, and names what a cache keeps for these weights."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 @dataclass

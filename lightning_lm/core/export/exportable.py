@@ -1,6 +1,5 @@
 """From a model that torch runs to its ONNX export, which is checked against it."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from lightning_lm.core.export.exported import Exported, OnnxPredictor
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, check_choice, import_extra
 from lightning_lm.io import storage
+from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.graphs import Graph, card_metadata
 
 log = logging.getLogger(__name__)
@@ -86,10 +86,8 @@ class Exportable(OnnxPredictor, Predictor):
         )
 
     def digest(self) -> str:
-        digest = hashlib.sha256(repr((self.whole, self.card)).encode())
-        for tensor in self.whole.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        """All that an int8 model depends on."""
+        return repr((self.whole, self.card, weights_digest(self.whole.state_dict())))
 
     def export_onnx(self, output: storage.Location, *, int8: bool = False) -> None:
         """One file with the graph, the card and the vocabulary, which `lightning_lm.load` runs without torch.

@@ -37,13 +37,14 @@ def quiet() -> Iterator[None]:
         logging.root.handlers = handlers
 
 
-def cached(digest: str, make: Callable[[], bytes]) -> bytes:
-    """The int8 model of the weights with this digest. It is made only once."""
-    path = storage.cache_folder("int8") / f"{digest[:32]}-{CACHE_VERSION}.onnx"
-    if not path.exists():
-        log.info("Making the int8 model. It is kept for later in %s", path.parent)
-        storage.write_bytes(path, make())
-    return path.read_bytes()
+def cached(key: object, make: Callable[[], bytes]) -> bytes:
+    """The int8 model of the weights that `key` stands for. It is made only once."""
+
+    def announce_and_make() -> bytes:
+        log.info("Making the int8 model. It is kept for later in %s", storage.cache_folder("int8"))
+        return make()
+
+    return storage.cached("int8", (CACHE_VERSION, key), announce_and_make)
 
 
 def with_int8_products(model: Any) -> Any:

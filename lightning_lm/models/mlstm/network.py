@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.io.progress import progress_bar
 from lightning_lm.models.mlstm.cleaning import padded_bytes
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
 from lightning_lm.models.mlstm.recurrence import STRETCH
@@ -201,8 +202,9 @@ class ByteNetwork(nn.Module):
 
 def _progress(length: int) -> tqdm:
     """A bar that shows only once a long text has taken a while."""
-    options = {"unit": "B", "unit_scale": True, "delay": 5, "mininterval": 5, "leave": False}
-    return tqdm(desc="A long text", total=length, disable=length < 50_000, **options)
+    return progress_bar(
+        "B", length, desc="A long text", unit_scale=True, leave=False, disable=length < 50_000
+    )
 
 
 def pool(name: str, total: Tensor, rows: Tensor, values: Tensor, started: bool) -> Tensor:

@@ -1,6 +1,5 @@
 """Sentiment transfer: L1 logistic regression on an mLSTM's frozen features."""
 
-import hashlib
 import io
 import logging
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.network import BODY
 from lightning_lm.models.mlstm.probe_figures import unit_figure, weights_figure
 from lightning_lm.store.card import Card
+from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches, checked_c_values
 from lightning_lm.tasks.classification.metrics import MONITORS
@@ -89,30 +89,22 @@ class MLSTMTransfer(MLSTMClassifier):
         return None
 
     @cached_property
-    def _fingerprint(self) -> Any:
-        digest = hashlib.sha256(repr(self.network.feature_options).encode())
-        for part in (self.network.embedding, self.network.rnn):
-            for tensor in part.state_dict().values():
-                digest.update(tensor.float().cpu().numpy().tobytes())
-        return digest
+    def _digests(self) -> list[str]:
+        return [weights_digest(part.state_dict()) for part in (self.network.embedding, self.network.rnn)]
 
     @torch.no_grad()
     def features(self, inputs: dict[str, Tensor]) -> Tensor:
         """A batch's features, from the cache if these weights have met these bytes before."""
-        digest = self._fingerprint.copy()
-        digest.update(self.trainer.precision.encode())
-        for tensor in (inputs["lengths"], inputs["bytes"]):
-            digest.update(tensor.cpu().numpy().tobytes())
-        path = storage.cache_folder("features") / f"{digest.hexdigest()[:32]}.npy"
-        try:
-            return torch.from_numpy(np.load(path))
-        except (OSError, ValueError, EOFError):
+
+        def compute() -> bytes:
             batch = {name: value.to(self.device) for name, value in inputs.items()}
             with self.trainer.precision_plugin.forward_context():  # the head is fitted outside any step
-                features = self.network.features(batch).float().cpu()
-            np.save(content := io.BytesIO(), features.numpy())
-            storage.write_bytes(path, content.getvalue())
-            return features
+                np.save(content := io.BytesIO(), self.network.features(batch).float().cpu().numpy())
+            return content.getvalue()
+
+        texts = weights_digest({name: inputs[name] for name in ("lengths", "bytes")})
+        key = (self._digests, self.network.feature_options, self.trainer.precision, texts)
+        return torch.from_numpy(np.load(io.BytesIO(storage.cached("features", key, compute))))
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> None:
         self.features(*batch_values(batch, "inputs"))

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import time
 import uuid
 from collections.abc import Sequence
 
@@ -12,9 +11,10 @@ import torch
 from lightning_lm.core.batching import by_length
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
+from lightning_lm.io.progress import progress_bar
 from lightning_lm.io.storage import Location
 from lightning_lm.store.families import family_of
-from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
@@ -69,7 +69,7 @@ class Teacher:
             self.labels = Labels.checked(self.card.arguments["labels"], self.card.arguments.get("task"))
         #: Above which probabilities it answers with a class.
         self.thresholds: list[float] | None = self.card.arguments.get("thresholds") if self.labels else None
-        self.weights_digest = _digest(model)
+        self.weights_digest = weights_digest(model.weights)
         # A teacher that was trained again, or given other arguments, is asked again.
         arguments = _key(repr(sorted(self.card.arguments.items())))
         self.cache = storage.cache_folder("teachers") / f"{self.weights_digest}-{arguments:x}-{learn}-{dtype}"
@@ -94,12 +94,10 @@ class Teacher:
         log.info(
             "The teacher reads %s new texts. Its outputs are kept in %s", f"{len(missing):,}", self.cache
         )
-        started = time.monotonic()
-        for start in range(0, len(missing), SHARD_ROWS):
-            self._write_shard(missing[start : start + SHARD_ROWS])
-            done = min(start + SHARD_ROWS, len(missing))
-            minutes = (time.monotonic() - started) / 60 * (len(missing) - done) / done
-            log.info("Teacher: %s of %s texts, %.0f minutes left", f"{done:,}", f"{len(missing):,}", minutes)
+        with progress_bar("text", len(missing), desc="Teacher") as bar:
+            for start in range(0, len(missing), SHARD_ROWS):
+                self._write_shard(texts := missing[start : start + SHARD_ROWS])
+                bar.update(len(texts))
 
     def _write_shard(self, texts: Sequence[Text]) -> None:
         batches = by_length([self._length(text) for text in texts], self.batch_size)
@@ -131,10 +129,3 @@ class Teacher:
 
 def _key(text: Text) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(text).encode(), digest_size=8).digest(), "little")
-
-
-def _digest(model: StoredModel) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(model.weights):
-        digest.update(model.weights[name].flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
