@@ -1,9 +1,7 @@
 """Which keyword arguments a callable takes, so that a mistyped key gets its nearest match."""
 
-import ast
 import dataclasses
 import inspect
-import textwrap
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -32,30 +30,6 @@ def keywords(target: Callable[..., Any]) -> set[str] | None:
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
             return names - {"self"}
     return None
-
-
-def fixed_keywords(kind: type) -> set[str]:
-    """The names that a class's constructors pass on beside their `**kwargs`, and so cannot take in those."""
-    own: set[str] = set()
-    fixed: set[str] = set()
-    for function in (vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)):
-        signature = inspect.getfullargspec(function)
-        own |= {*signature.args, *signature.kwonlyargs} - fixed
-        if signature.varkw is None:
-            break
-        for call in _calls_in(function):
-            spread = [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg is None]
-            if ast.unparse(call.func).endswith(".__init__") and signature.varkw in spread:
-                fixed |= {keyword.arg for keyword in call.keywords if keyword.arg} - own
-    return fixed
-
-
-def _calls_in(function: Callable[..., Any]) -> list[ast.Call]:
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, TypeError, SyntaxError):  # typed at a prompt, or built in
-        return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
 
 def from_arguments(config: type[Config], arguments: Mapping[str, Any], **given: Any) -> Config:

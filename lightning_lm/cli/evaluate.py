@@ -43,6 +43,6 @@ def score(request: Request) -> None:
         check_choice("score for monitor", request.monitor.name, scores)
     request.report(scores)
     if config["output"] is not None:
-        if not (figures := module.pictures()):
+        if not (figures := module.figures()):
             raise UserError(f"A model of the family {model.card.family} has no picture of its results.")
         save_figure(next(iter(figures.values())), config["output"])

@@ -213,7 +213,7 @@ def _starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | N
     kind = resolve_class(config["model"].get("_target_"))
     if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
         return start
-    for name in kind.architecture:
+    for name in kind.architecture_names():
         if name in start.card.arguments and not any(f"{key}.".startswith(f"model.{name}.") for key in typed):
             config["model"].pop(name, None)
     return start

@@ -1,9 +1,13 @@
 """`lightning_lm.load`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
+from lightning_lm.core.arguments import is_plain
 from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
+from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY, family_of, resolve_class
 from lightning_lm.store.graphs import Graph, open_export
@@ -13,6 +17,7 @@ if TYPE_CHECKING:
 
     from lightning_lm.core.module import BaseModule
     from lightning_lm.core.predictor import Predictor
+    from lightning_lm.store.folder import StoredModel
 
 TO_CHANGE_IT = "For another precision, class or argument, use the model that it was exported from."
 
@@ -41,14 +46,26 @@ def load(
         refuse_subclass(model.card, checkpoint)
         predictor = family_of(model.card.family).part("predictor").from_stored(model)
     else:
-        predictor = (
-            pretrained_class(model.card, model_class).trained(model, checkpoint, **arguments).predictor()
-        )
+        predictor = trained_module(model, checkpoint, model_class, arguments).predictor()
     return predictor.to(device, dtype)
 
 
 def load_export(graph: Graph) -> "Predictor":
     return cast("Predictor", family_of(graph.card.family).part("exported")(graph))
+
+
+def trained_module(
+    model: "StoredModel", where: object, model_class: type | str | None, arguments: Mapping[str, Any]
+) -> "BaseModule":
+    """For scoring and predicting: `arguments` reinterpret the weights, and none may start untrained."""
+    kind = pretrained_class(model.card, model_class)
+    check_keywords(kind, arguments, "model.")
+    plain = {name: value for name, value in arguments.items() if is_plain(value)}
+    card = replace(model.card, arguments=model.card.arguments | plain)
+    module = kind.from_stored(replace(model, card=card), where, **arguments)
+    if module.untrained:
+        raise UserError(f"{where} has no {module.untrained[0]}. Train it first, with init_from={where}")
+    return module
 
 
 def pretrained_class(card: Card, chosen: type | str | None) -> "type[BaseModule]":

@@ -1,7 +1,8 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
+import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,17 +14,25 @@ from torch import Tensor, nn
 
 from lightning_lm.core.arguments import import_name, is_plain, loggable, made_plain
 from lightning_lm.core.callbacks import CheckpointState, ModuleCallback, Scoring
+from lightning_lm.core.construction import (
+    arguments_of_call,
+    call_arguments,
+    repeatable,
+    show_settings,
+    takes_settings,
+)
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.prediction import Prediction, as_predictions
 from lightning_lm.core.predictor import Predictor
+from lightning_lm.core.settings import ARCHITECTURE, TRAINING, ModelSettings
 from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError
 from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
-from lightning_lm.signatures import check_keywords, fixed_keywords, keywords
+from lightning_lm.signatures import keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
@@ -34,28 +43,17 @@ from lightning_lm.store.runs import CARD_KEY
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-#: These say how a model is trained, and stay out of its card. The last two are LightningCLI's.
-_TRAINING_ARGUMENTS = (
-    "optimizer",
-    "schedule",
-    "freeze_backbone",
-    "freeze_norms",
-    "_instantiator",
-    "_class_path",
-)
+log = logging.getLogger(__name__)
 
 
 class BaseModule(LightningModule):
     """One task on one plain network, `self.network`. Any of Lightning's hooks can be overridden.
 
-    Constructor arguments are recorded in `hparams`, and from there in the card.
-
-    Args:
-        optimizer: `name` (adam by default, or a class) and that optimizer's arguments, such as `lr`.
-        schedule: `name`, `warmup`, `total_steps` and `final_ratio`. Or a torch scheduler's class as `name`,
-            with its arguments and an `interval`.
+    A family declares its arguments in `Settings`, and reads them from `self.settings`. Those and a subclass's
+    own are also in `hparams` and in the card. `settings=` gives many at once; named arguments win over it.
     """
 
+    Settings: ClassVar[type[ModelSettings]] = ModelSettings
     #: The row of the family table, and the other families whose weights can start this one.
     family: ClassVar[str]
     starts_from: ClassVar[tuple[str, ...]] = ()
@@ -76,32 +74,58 @@ class BaseModule(LightningModule):
     task_name: str = ""
 
     network: nn.Module
+    settings: ModelSettings
+    #: The arguments of the outermost constructor.
+    _given: dict[str, Any]
 
-    def __init__(
-        self, optimizer: dict[str, Any] | None = None, schedule: dict[str, Any] | None = None
-    ) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "pictures" in vars(cls):
+            raise UserError(f"Rename {cls.__name__}.pictures to figures.")
+        if {"Settings", "__init__"} <= vars(cls).keys() and cls.__module__.startswith("lightning_lm."):
+            show_settings(cls, cls.Settings)
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        module = super().__new__(cls)
+        module._given = arguments_of_call(cls, positional, named)
+        return module
+
+    def __init__(self, *leading: Any, settings: Mapping[str, Any] | None = None, **arguments: Any) -> None:
         super().__init__()
+        if len(leading) > len(self.Settings.positional):
+            raise UserError(f"{type(self).__name__} takes only {self.Settings.positional} by position.")
+        arguments = dict(**dict(zip(self.Settings.positional, leading, strict=False)), **arguments)
+        settings = dict(settings or {})
+        self.settings = self.Settings(**settings | arguments)
+        for name in settings.keys() & arguments.keys():
+            if is_plain(value := made_plain(arguments[name])) and value != settings[name]:
+                log.info(
+                    "%s sets %s=%.60r, in place of %.60r.", type(self).__name__, name, value, settings[name]
+                )
         self._objects: dict[str, Any] = {}
-        self.save_hyperparameters()
-        self.record_arguments(optimizer=optimizer, schedule=schedule)
-        self.optimizer_settings = made_plain(optimizer or {})
+        self.record_arguments(**self._given)
+        self.save_hyperparameters({})
+        self.optimizer_settings = self.settings.optimizer or {}
         optimizer_class(self.optimizer_settings)
-        self.schedule = parse_schedule(made_plain(schedule or {}))
+        self.schedule = parse_schedule(self.settings.schedule or {})
         if "learning_rate" not in self.hparams:  # `Tuner.lr_find` would prefer this name to a subclass's
             self.lr = self.optimizer_settings.get("lr")
         #: The latest results of "val" and "test", and of "train" where a family has any.
         self.scores: dict[str, dict[str, Any]] = {}
+        #: The tensors that the starting model did not supply.
+        self.untrained: list[str] = []
         self._origin = Card("")
-        self._untrained: list[str] = []
         self._batch_predictor: Predictor | None = None
 
     # Arguments
 
-    def record_arguments(self, **arguments: Any) -> None:
-        """Note what a constructor really received. `save_hyperparameters` sees only the outermost call.
+    def update_settings(self, **values: Any) -> None:
+        """For what a constructor works out, or training fits."""
+        self.settings = self.settings.replace(**values)
+        self.record_arguments(**dict(self.settings))
 
-        A checkpoint must open with the safe loader, so a user's objects are kept out of `hparams`.
-        """
+    def record_arguments(self, **arguments: Any) -> None:
+        """A checkpoint must open with the safe loader, so a user's objects are kept out of `hparams`."""
         for name, value in made_plain(arguments).items():
             if is_plain(value):
                 self.hparams[name] = value
@@ -111,12 +135,12 @@ class BaseModule(LightningModule):
                 self._objects[name] = loggable(value)
 
     def save_hyperparameters(self, *args: Any, **options: Any) -> None:
-        """A subclass may call this again. What was recorded before stands."""
+        """A subclass may call this. The settings stand, and its objects are taken out again."""
         recorded = dict(self.hparams)
-        with warnings.catch_warnings():  # about the objects that `record_arguments` takes out again
-            warnings.filterwarnings("ignore", "Attribute .* is an instance of `nn.Module`")
+        with warnings.catch_warnings(action="ignore"):  # about those objects
             super().save_hyperparameters(*args, **options)
-        self.record_arguments(**{name: recorded.get(name, value) for name, value in self.hparams.items()})
+        self.hparams.pop("settings", None)
+        self.record_arguments(**{**self.hparams, **recorded, **dict(self.settings)})
 
     @property
     def hparams_initial(self) -> AttributeDict:
@@ -177,7 +201,7 @@ class BaseModule(LightningModule):
         if init_from is None:
             arguments = cls.arguments_from_data(data, arguments, None)
             with bounded(cls, arguments):
-                module = cls(**arguments)
+                module = cls(**call_arguments(cls, cls.Settings, arguments, {}))
         else:
             start = init_from if isinstance(init_from, StoredModel) else open_base(init_from)
             arguments = cls.arguments_from_data(data, arguments, start.card)
@@ -196,34 +220,26 @@ class BaseModule(LightningModule):
         if card.family != cls.family and card.family not in cls.starts_from:
             raise UserError(f"{where} is of the family {card.family}, which {cls.__name__} cannot load.")
         missing = {name: kind for name, kind in card.objects.items() if name not in arguments}
-        subclass = None if cls._is_subclass() else card.model_class
+        subclass = None if is_users(cls) else card.model_class
         refuse_subclass(replace(card, model_class=subclass, objects=missing), where)
-        names = set(card.arguments if card.family == cls.family else cls.architecture)
-        names = (names & (keywords(cls) or names)) - fixed_keywords(cls)
-        stored = {name: value for name, value in card.arguments.items() if name in names}
-        with bounded(cls, {**stored, **arguments}, model.weights):
-            module = cls(**{**stored, **arguments})
-        module.load_weights(model)
+        names = set(card.arguments if card.family == cls.family else cls.architecture_names())
+        values = {
+            k: v for k, v in card.arguments.items() if k in names & (keywords(cls) or names)
+        } | arguments
+        same_class = (card.model_class or "").rpartition(".")[2] == cls.__name__
+        named = {k: arguments.get(k, v) for k, v in card.model_arguments.items() if same_class}
+        with bounded(cls, values, model.weights):
+            module = cls(**call_arguments(cls, cls.Settings, values, named))
+        weights, new = module.adapt_weights(model), module.new_weights(card)
+        module.untrained = start_from(module, weights, set(model.weights), new)
         module._origin = card
+        if same_class and not takes_settings(cls):
+            module.update_settings(**cls.Settings.fitted(card.arguments | arguments))
         return module
 
     @classmethod
-    def trained(cls, model: StoredModel, where: object, **arguments: Any) -> Self:
-        """For scoring and predicting: `arguments` reinterpret the weights, and none may start untrained."""
-        check_keywords(cls, arguments, "model.")
-        plain = {name: value for name, value in arguments.items() if is_plain(value)}
-        card = replace(model.card, arguments={**model.card.arguments, **plain})
-        module = cls.from_stored(StoredModel(card, model.weights), where, **arguments)
-        if module._untrained:
-            raise UserError(f"{where} has no {module._untrained[0]}. Train it first, with init_from={where}")
-        return module
-
-    @classmethod
-    def _is_subclass(cls) -> bool:
-        """Whether this is a user's class, and not the one that its family is registered with."""
-        return not cls.__module__.startswith("lightning_lm.") and cls is not family_of(cls.family).part(
-            "module"
-        )
+    def architecture_names(cls) -> tuple[str, ...]:
+        return (*cls.architecture, *cls.Settings.marked(ARCHITECTURE))
 
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """The stored tensors that apply here. A family drops or remaps those of a head that changed."""
@@ -233,20 +249,20 @@ class BaseModule(LightningModule):
         """How the names begin of the network's tensors that a starting model may lack, such as a head's."""
         return ()
 
-    def load_weights(self, model: StoredModel) -> None:
-        weights, new = self.adapt_weights(model), self.new_weights(model.card)
-        self._untrained = start_from(self, weights, set(model.weights), new)
-
     # Storing
 
     def card(self) -> Card:
+        left_out = {*self.Settings.marked(TRAINING), "freeze_backbone", "freeze_norms"}
+        arguments = {k: v for k, v in self.hparams.items() if k not in left_out and not k.startswith("_")}
+        files = self.file_arguments | self.Settings.files()
         return Card(
             family=self.family,
-            arguments={k: made_plain(v) for k, v in self.hparams.items() if k not in _TRAINING_ARGUMENTS},
+            arguments=made_plain(arguments),
             task=self.task_name,
-            model_class=import_name(type(self)) if self._is_subclass() else None,
-            objects={k: str(v) for k, v in self._objects.items() if k not in _TRAINING_ARGUMENTS},
-            files={name: {"argument": argument} for argument, name in self.file_arguments.items()},
+            model_class=import_name(type(self)) if is_users(type(self)) else None,
+            model_arguments=repeatable(self._given, self.Settings) if is_users(type(self)) else {},
+            objects={k: str(v) for k, v in self._objects.items() if k not in left_out},
+            files={name: {"argument": argument} for argument, name in files.items()},
             license=self._origin.license,
             data_credit=self._origin.data_credit,
             base=self._origin.base,
@@ -258,6 +274,7 @@ class BaseModule(LightningModule):
     def restore(self, model: StoredModel) -> None:
         """Go back to an earlier `stored()` of this very module."""
         set_weights(self, model.weights)
+        self.update_settings(**self.Settings.fitted(model.card.arguments))
 
     def save_pretrained(
         self, folder: Location, *, dtype: torch.dtype | None = None, overwrite: bool = True
@@ -269,7 +286,13 @@ class BaseModule(LightningModule):
 
     def checkpoint_state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the weights. All processes call it."""
-        return {CARD_KEY: self.card().to_dict()}
+        card = self.card()
+        if not card.model_class:
+            return {CARD_KEY: card.to_dict()}
+        # `load_from_checkpoint` calls the class with these.
+        values = {k: v for k, v in self.hparams.items() if k in {*self._given, *self.Settings.model_fields}}
+        arguments = call_arguments(type(self), self.Settings, values, card.model_arguments)
+        return {CARD_KEY: card.to_dict(), self.CHECKPOINT_HYPER_PARAMS_KEY: arguments}
 
     def load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
         """Take up what `checkpoint_state` gave. It may be called twice."""
@@ -283,6 +306,8 @@ class BaseModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CARD_KEY in checkpoint:
             self._origin = Card.from_dict(checkpoint[CARD_KEY], "The checkpoint")
+            if not takes_settings(type(self)):
+                self.update_settings(**self.Settings.fitted(self._origin.arguments))
         self.load_checkpoint_state(checkpoint)
 
     # Training
@@ -337,10 +362,6 @@ class BaseModule(LightningModule):
         """Matplotlib figures for the run folder, by file name."""
         return {}
 
-    def pictures(self) -> dict[str, "Figure"]:
-        """Another name for `figures`. A subclass may override either."""
-        return self.figures()
-
     def sample(self) -> str | None:
         """Something to show when training ends."""
         return None
@@ -358,3 +379,13 @@ class BaseModule(LightningModule):
             self._batch_predictor = None  # or the new one would keep the old one alive
             self._batch_predictor = self.predictor()
         return as_predictions(self._batch_predictor.predict(batch))
+
+
+def is_users(kind: type[BaseModule]) -> bool:
+    """Whether this is a user's class, and not the one that its family is registered with."""
+    return not kind.__module__.startswith("lightning_lm.") and kind is not family_of(kind.family).part(
+        "module"
+    )
+
+
+show_settings(BaseModule, ModelSettings)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 
-from lightning_lm.core.loading import pretrained_class
+from lightning_lm.core.loading import trained_module
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
@@ -170,8 +170,8 @@ def _way_on(run: Run) -> Iterator[None]:
 def score(config: dict[str, Any], model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:
     """Evaluate a model on `data.test`. The module then has the figures of its results."""
     with launching({"verb": "evaluate", "config": config}), gpu_settings(config["hardware"]):
-        kind = pretrained_class(model.card, config["model_class"])
-        module = kind.trained(model, config["checkpoint"], **build(config["model"], "model"))
+        arguments = build(config["model"], "model")
+        module = trained_module(model, config["checkpoint"], config["model_class"], arguments)
         options = dict(config["data"])
         data_class = resolve_class(options.pop("_target_", None)) or family_of(model.card.family).part("data")
         if "batch_size" in (keywords(data_class) or {"batch_size"}):

@@ -192,7 +192,7 @@ class RunWriter(Callback):
             self.curves.rows[self.checkpoints.position.steps] = self.throughput.summary
         self.curves.write()
         self.curves.draw()
-        for name, figure in module.pictures().items():
+        for name, figure in module.figures().items():
             save_figure(figure, self.run.path(name))
         # It comes last, as it marks the run as finished.
         storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())

@@ -44,7 +44,7 @@ class PlainModule:
     def complete_results(self, data: object, results: dict[str, dict[str, Any]]) -> dict[str, Any]:
         return {}
 
-    def pictures(self) -> dict[str, "Figure"]:
+    def figures(self) -> dict[str, "Figure"]:
         return {}
 
     def sample(self) -> str | None:

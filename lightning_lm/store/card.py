@@ -30,6 +30,8 @@ class Card:
     #: A user's subclass, and arguments that were a user's objects. Both are notes, never imported.
     model_class: str | None = None
     objects: dict[str, str] = field(default_factory=dict)
+    #: The settings that the subclass's constructor was given by name, before it did anything with them.
+    model_arguments: dict[str, Any] = field(default_factory=dict)
     #: File name to its checksum and `size`. Also `argument`, if the file's bytes are a constructor
     #: argument; `url` and a zip `member`, if it is downloaded.
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -84,7 +86,7 @@ class Card:
         if not isinstance(content.get("family"), str):
             raise UserError(f"{where} is not a model card: it names no family.")
         card = cls(**{f.name: content[f.name] for f in fields(cls) if content.get(f.name) is not None})
-        for name in ("arguments", "objects", "files", "convert", "base"):
+        for name in ("arguments", "model_arguments", "objects", "files", "convert", "base"):
             if not isinstance(getattr(card, name), dict):
                 raise UserError(f"In {where}, '{name}' must be a mapping.")
         for name, entry in card.files.items():

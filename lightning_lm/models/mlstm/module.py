@@ -14,10 +14,11 @@ from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
-from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.data import ByteCollator
 from lightning_lm.models.mlstm.layer import State
-from lightning_lm.models.mlstm.network import BODY, ByteConfig, ByteNetwork
+from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
+from lightning_lm.models.mlstm.settings import MLSTMSettings
+from lightning_lm.signatures import from_arguments
 from lightning_lm.store.card import Card
 
 
@@ -25,47 +26,21 @@ class MLSTMLanguageModel(BaseModule):
     """Predicts the next byte. Each lane's state carries over from window to window (truncated BPTT).
 
     A batch of whole texts, as `collator` makes it, starts from the zero state.
-
-    Args:
-        vocab_size: 256, or 257 for checkpoints that keep id 0 for padding.
-        cleaning: How a text becomes bytes: "none", "nvidia", "openai" or "tweet".
-        unit: The unit that `explain` draws and `generate` holds.
-        polarity: -1 if a high value of that unit means negative.
-        freeze_backbone: Train only the decoder.
     """
 
     family = "mlstm_lm"
     starts_from = ("mlstm_classifier",)
-    architecture = (*BODY, "cleaning")
+    Settings = MLSTMSettings
     throughput_unit = "bytes"
     monitor = ("bits_per_byte", "min")
     task_name = "language model"
     network: ByteNetwork
+    settings: MLSTMSettings
 
-    def __init__(
-        self,
-        hidden_size: int = 256,
-        embedding_size: int = 64,
-        num_layers: int = 1,
-        *,
-        dropout: float = 0.0,
-        weight_norm: bool = True,
-        vocab_size: int = 256,
-        cleaning: str = "none",
-        unit: int | None = None,
-        polarity: int = 1,
-        freeze_backbone: bool = False,
-        optimizer: dict[str, Any] | None = None,
-        schedule: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(optimizer, schedule)
-        cleaning_named(cleaning)
-        config = ByteConfig(hidden_size, embedding_size, num_layers, dropout, weight_norm, vocab_size)
-        self.record_arguments(
-            **vars(config), cleaning=cleaning, unit=unit, polarity=polarity, freeze_backbone=freeze_backbone
-        )
-        self.network = ByteNetwork(config)
-        if freeze_backbone:
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.network = ByteNetwork(from_arguments(ByteConfig, self.hparams))
+        if self.settings.freeze_backbone:
             self.network.embedding.requires_grad_(False)
             self.network.rnn.requires_grad_(False)
         # [2, layers, B, H] for each micro-batch of a step. No buffer, since DDP would copy rank 0's.

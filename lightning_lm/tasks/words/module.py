@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.gathering import gather_rows
 from lightning_lm.core.module import BaseModule
+from lightning_lm.core.weights import start_from
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
@@ -77,7 +78,7 @@ class TableModule(BaseModule):
         return None
 
     def restore(self, model: StoredModel) -> None:
-        self.load_weights(model)
+        start_from(self, self.adapt_weights(model), set(model.weights), self.new_weights(model.card))
 
     def summed(self, values: Any) -> np.ndarray:
         """Numbers added up over all workers, which must all call this."""

@@ -1,0 +1,120 @@
+"""Settings are checked by name, shown to tools, and survive whatever a subclass does with its arguments."""
+
+import inspect
+import pydoc
+import sys
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningCLI
+
+import lightning_lm
+from lightning_lm.errors import UserError
+
+Base = lightning_lm.MLSTMLanguageModel
+FIXED = {"cleaning": "tweet"}
+
+
+class Passing(Base):
+    def __init__(self, own=1, **arguments):
+        super().__init__(**arguments)
+        self.own = own
+
+
+class Fixing(Passing):
+    def __init__(self, **arguments):
+        super().__init__(cleaning="tweet", **arguments)
+
+
+class Spreading(Passing):
+    def __init__(self, **arguments):
+        super().__init__(**FIXED, **arguments)
+
+
+class FixingItsParents(Passing):
+    def __init__(self, **arguments):
+        super().__init__(own=5, **arguments)
+
+
+class Defaulting(Passing):
+    def __init__(self, **arguments):
+        arguments.setdefault("hidden_size", 2)
+        super().__init__(**arguments)
+
+
+class Doubling(Passing):
+    def __init__(self, hidden_size=2, **arguments):
+        super().__init__(hidden_size=2 * hidden_size, **arguments)
+
+
+class Saving(Passing):
+    def __init__(self, **arguments):
+        super().__init__(**FIXED, **arguments)
+        self.save_hyperparameters()
+
+
+class Closed(Base):
+    def __init__(self, hidden_size=2, own=1):
+        super().__init__(hidden_size, 4, cleaning="tweet")
+        self.own = own
+
+
+exec("class Typed(Passing):\n def __init__(self, **a): super().__init__(cleaning='tweet', **a)")
+STYLES = [
+    Passing,
+    Fixing,
+    Spreading,
+    FixingItsParents,
+    Defaulting,
+    Doubling,
+    Saving,
+    Closed,
+    globals()["Typed"],
+]
+
+
+@pytest.mark.parametrize("kind", STYLES)
+def test_any_style_of_subclass_comes_back_as_it_was_saved(kind, tmp_path):
+    module = kind(hidden_size=6, **({} if kind is FixingItsParents else {"own": 3}))
+    for generation in range(2):
+        trainer = Trainer(logger=False, enable_checkpointing=False, accelerator="cpu")
+        trainer.strategy.connect(module)
+        trainer.save_checkpoint(checkpoint := tmp_path / f"{generation}.ckpt", weights_only=bool(generation))
+        module.save_pretrained(folder := tmp_path / str(generation))
+        loaded = [kind.from_pretrained(checkpoint), kind.load_from_checkpoint(checkpoint)]
+        for again in [*loaded, kind.from_pretrained(folder)]:
+            assert (again.settings, again.own) == (module.settings, module.own)
+            torch.testing.assert_close(again.state_dict(), module.state_dict())
+        module = again
+    assert lightning_lm.load(folder, model_class=kind).card.arguments["cleaning"] == module.settings.cleaning
+
+
+def test_what_a_subclass_fixes_wins_over_a_starting_model():
+    module = Spreading.from_pretrained("mlstm-reviews")
+    assert (module.settings.cleaning, module.hparams["cleaning"]) == ("tweet", "tweet")
+    assert module.settings.hidden_size == lightning_lm.load("mlstm-reviews").card.arguments["hidden_size"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"polarity": 7}, "model.polarity cannot be 7"),
+        ({"hidden_size": 8, "unit": 99}, "model.unit must be from 0 to 7"),
+        ({"weight_norm": "false"}, "model.weight_norm cannot be 'false'"),
+        ({"dropout": float("nan")}, "model.dropout cannot be nan"),
+        ({"hiden_size": 8}, "Did you mean 'model.hidden_size'"),
+    ],
+)
+def test_a_wrong_key_or_value_is_refused_by_name(arguments, message):
+    with pytest.raises(UserError, match=message):
+        Base(**arguments)
+
+
+def test_help_and_lightning_cli_show_the_arguments(monkeypatch):
+    assert inspect.signature(Base).parameters["hidden_size"].default == 256
+    assert "polarity: -1 if a high value" in pydoc.render_doc(Base)
+    monkeypatch.setattr(sys, "argv", ["main.py"])
+    for kind, own in ((Base, []), (Passing, ["--model.own=2"])):
+        module = LightningCLI(kind, args=["--model.hidden_size=8", *own], run=False).model
+        assert module.hparams["hidden_size"] == module.network.rnn.hidden_size == 8
