@@ -1,7 +1,8 @@
-"""What was released stays. After adding to the interface, run this file. It never removes from the list."""
+"""A snapshot of the names that the manual shows. After a change to them, run this file to write it again."""
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import yaml
@@ -13,6 +14,8 @@ from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.zoo import zoo_names
 
 LISTED = Path(__file__).with_name("public_interface.txt")
+MANUAL = "".join(page.read_text("utf-8") for page in Path(__file__).parents[1].glob("docs/*.md"))
+NAMED = set(re.findall(r"(?:`|\.|def )(\w+)[`(]", MANUAL))
 VERBS = ("predict", "embed", "generate", "explain")
 
 
@@ -31,9 +34,9 @@ def arguments(target):
 
 
 def methods(kind):
-    """The public methods and properties that a module or data module adds to Lightning's."""
+    """The methods and properties that a module or data module adds to Lightning's, and the manual names."""
     lightnings = {*dir(LightningModule), *dir(LightningDataModule)}
-    members = {name: inspect.getattr_static(kind, name) for name in set(dir(kind)) - lightnings}
+    members = {name: inspect.getattr_static(kind, name) for name in NAMED & set(dir(kind)) - lightnings}
     return {
         name
         for name, member in members.items()
@@ -71,25 +74,14 @@ def interface():
     return found
 
 
-def listed():
-    return {name: set(parts) for name, *parts in map(str.split, LISTED.read_text().splitlines())}
+def snapshot():
+    return "".join(" ".join([name, *sorted(parts)]) + "\n" for name, parts in sorted(interface().items()))
 
 
-def missing(wanted, present):
-    names = sorted(wanted.keys() - present.keys())
-    return names + [f"{name} {part}" for name in present for part in wanted.get(name, set()) - present[name]]
-
-
-def test_all_that_is_listed_is_still_there():
-    assert missing(listed(), interface()) == []
-
-
-def test_all_that_is_public_is_listed():
-    assert missing(interface(), listed()) == [], f"To add these to the list, run {__file__}"
+def test_the_documented_names_are_those_of_the_snapshot():
+    advice = f"If the change is meant, run {__file__}. A name that goes needs a step in CHANGELOG.md."
+    assert snapshot().splitlines() == LISTED.read_text().splitlines(), advice
 
 
 if __name__ == "__main__":
-    merged = listed()
-    for name, parts in interface().items():
-        merged.setdefault(name, set()).update(parts)
-    LISTED.write_text("".join(" ".join([name, *sorted(merged[name])]) + "\n" for name in sorted(merged)))
+    LISTED.write_text(snapshot())
