@@ -9,6 +9,6 @@ tokenizer: words    # or whitespace
 lowercase: true
 segmenter: null     # jieba for Chinese, janome for Japanese
 strip_markup: true  # HTML, BBCode, links, e-mail addresses and @handles
-phrases: true       # count common pairs as one word, such as new_york
-relevance: 0.3      # rank a topic's words by probability (1), or by how particular they are to it (0)
+phrases: auto       # count common pairs as one word, such as new_york; auto is true unless the texts are short
+relevance: auto     # rank words by probability (1) or by how particular they are (0); 0.3, or 1 for short texts
 examples: 0         # training documents a topic whose opening words go into the model, for anyone to read

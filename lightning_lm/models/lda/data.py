@@ -84,6 +84,12 @@ class TopicData(WordData):
 
     def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
         corpus, where = self.corpus("train", tokenizer), describe(self.sources["train"])
+        guessed = self.read_options.format is None and bag_format(self.sources["train"], None) == "libsvm"
+        if guessed and not corpus.counts[0]:
+            raise UserError(
+                f"No document of {where} has word 0. Set data.format=svmlight if its ids start at 1, or "
+                "data.format=libsvm if they start at 0."
+            )
         if tokenizer.segmenter is None:
             warn_if_unsegmented(where, corpus.words, corpus.counts)
         unwanted, least = self._unwanted(corpus, tokenizer), self.min_count

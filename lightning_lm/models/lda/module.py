@@ -27,6 +27,7 @@ from lightning_lm.models.lda.predictor import TopicPredictor
 from lightning_lm.models.lda.relevance import check_relevance
 from lightning_lm.models.lda.scoring import Scores
 from lightning_lm.models.lda.sweep import sweep
+from lightning_lm.models.lda.word_choice import is_short
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
@@ -58,6 +59,7 @@ class TopicModel(TableModule):
         phrases: Count common pairs of words as one, such as "new_york".
         segmenter: What cuts a text into words in place of the tokenizer: "jieba", "janome" or a function.
         relevance: A topic's words are ranked by probability at 1, and by how particular they are to it at 0.
+            `for_data` also takes "auto" for this and `phrases`, and chooses by the documents' length.
         burstiness: What that ranking knows of each word. `for_data` makes it.
     """
 
@@ -138,6 +140,8 @@ class TopicModel(TableModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
+        if isinstance(data, TopicData) and "auto" in (arguments.get("phrases"), arguments.get("relevance")):
+            arguments = _fitted_to_length(data, arguments, start)
         if isinstance(data, TopicData) and data.is_bag and start is None and arguments.get("phrases"):
             arguments = {**arguments, "phrases": False}  # a bag has no neighbours to learn them from
         if start is not None:  # neither its excerpts, nor its wish for them, pass to a new text
@@ -309,6 +313,14 @@ class TopicModel(TableModule):
     def sample(self) -> str:
         topics = self.predictor().topics(count=8, top=8)
         return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)
+
+
+def _fitted_to_length(data: TopicData, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
+    """Gives each "auto" a value. Phrases belong to a vocabulary, so `start` keeps its own."""
+    before = start.arguments if start else {}
+    short = is_short(data.corpus("train", WordTokenizer.of({**before, **arguments, "phrases": False})))
+    fitted = {"phrases": before.get("phrases", not (short or start)), "relevance": 1.0 if short else 0.3}
+    return arguments | {name: value for name, value in fitted.items() if arguments.get(name) == "auto"}
 
 
 class _Sampling(ModuleCallback[TopicModel]):

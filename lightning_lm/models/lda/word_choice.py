@@ -14,10 +14,16 @@ _SUBJECTS = {"amount", "bill", "fire", "interest", "mill", "name", "system", "to
 #: A share of the documents, and the most of the vocabulary that may be dropped for exceeding it. Where more
 #: words do, they are what the text is about, as with few documents or few words.
 _COMMON = ((0.5, 0.05), (0.9, 0.25))
+_SHORT = 80  # words in the mean document
+
+
+def is_short(corpus: WordCorpus) -> bool:
+    """In a few sentences a topic's words seldom meet as it is, and any further cleaning does harm."""
+    return len(corpus.ids) < _SHORT * np.count_nonzero(np.diff(corpus.offsets))
 
 
 def automatic_stop_words(corpus: WordCorpus) -> np.ndarray:
-    """Marks the stop words of the text's languages, and with them numbers and lone letters."""
+    """Marks the stop words of the text's languages, and in long texts numbers and lone letters."""
     counts: Counter[str] = Counter()
     for word, count in zip(corpus.words, corpus.counts.tolist(), strict=True):
         counts[word.lower()] += count
@@ -25,13 +31,14 @@ def automatic_stop_words(corpus: WordCorpus) -> np.ndarray:
         log.info("Stop words: no list fits this text. To name one, set data.stop_words.")
         return np.zeros(len(corpus.words), bool)
     listed = set().union(*map(stop_list, languages)) - _SUBJECTS
-    marks = np.array(
-        [is_listed(w, listed) or w.isdigit() or (len(w) == 1 and w.isascii()) for w in corpus.words]
-    )
+    marks, also = np.array([is_listed(word, listed) for word in corpus.words]), ""
+    if not is_short(corpus):
+        marks |= [word.isdigit() or (len(word) == 1 and word.isascii()) for word in corpus.words]
+        also = ", numbers and lone letters"
     if np.count_nonzero(~marks) < 2:
         log.warning("The text has almost nothing but stop words, so they stay.")
         return np.zeros(len(corpus.words), bool)
-    log.info("Stop words: %s, numbers and lone letters", ", ".join(languages))
+    log.info("Stop words: %s%s", ", ".join(languages), also)
     return marks
 
 

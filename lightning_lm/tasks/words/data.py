@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,7 @@ class WordData(BaseData[WordEncoding]):
             raise UserError(
                 f"This needs text. Set data.{stage} to a file with a document on each line or row."
             )
+        tokenizer = replace(tokenizer, phrases=False)  # they are joined later
         if (stage, tokenizer) not in self._corpora:
             self._corpora[stage, tokenizer] = self.read(self.sources[stage], tokenizer)
         return self._corpora[stage, tokenizer]

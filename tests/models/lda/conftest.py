@@ -34,7 +34,7 @@ def news(tmp_path_factory):
     random, rows = np.random.default_rng(0), []
     for number in range(120):
         desk, month = [("sport", 1), ("money", 3)][number % 2]
-        words = [f"{desk}{int(60 * draw**2)}" for draw in random.random(25)]
+        words = [f"{desk}{int(60 * draw**2)}" for draw in random.random(75)]
         words += [f"both{word}" for word in random.choice(12, 3)]
         text = f"Acme: the {' '.join(words)}<br />and we don't &amp; it is as of 1999 https://x.org"
         text += " New York" * (number % 6 == 0)

@@ -57,6 +57,27 @@ def test_the_defaults_clean_the_text_and_prediction_does_the_same(cli, news, new
     assert model.words_of(Bag(["new", "york"])) == ["new", "york"]
 
 
+def test_short_texts_lose_only_markup_and_stop_words(news, news_run, tmp_path):
+    texts = [" ".join(json.loads(row)["text"].split()[-30:]) for row in news.read_text().splitlines()]
+    texts[:9] = [f"{text} vitamin c 2024" for text in texts[:9]]
+    short, long = lightning_lm.load(train(tmp_path / "run", texts)), lightning_lm.load(news_run)
+    assert {"york", "c", "2024"} <= set(short.words) and not {"new_york", "br", "and"} & set(short.words)
+    further = lightning_lm.load(train(tmp_path / "further", texts, init_from=news_run.folder))
+    chosen = [
+        [model.card.arguments[key] for key in ("phrases", "relevance")] for model in (short, long, further)
+    ]
+    assert chosen == [[False, 1], [True, 0.3], [True, 1]]
+
+
+def test_a_bag_that_may_count_its_words_from_one_is_refused(tmp_path):
+    (tmp_path / "vocab.txt").write_text("apple\npear\nplum\n")
+    (bag := tmp_path / "bag").write_text("0 1:2 2:1\n0 1:1 2:5\n")
+    with pytest.raises(UserError, match=r"data\.format=svmlight"):
+        TopicModel.for_data(TopicData(bag))
+    for kind, words in (("svmlight", ["pear", "apple"]), ("libsvm", ["plum", "pear"])):
+        assert TopicModel.for_data(TopicData(bag, format=kind)).vocabulary.words == words
+
+
 def test_the_constructors_clean_nothing_unasked(news):
     words = TopicModel.for_data(TopicData(news)).vocabulary.words
     assert {"br", "the", "acme", "york"} <= set(words) and "new_york" not in words
