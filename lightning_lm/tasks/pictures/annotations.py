@@ -176,6 +176,8 @@ def _from_folder(folder: str, options: ReadOptions, unmarked: bool) -> Iterator[
         found = texts.get(_stem(image)) or texts.get(os.path.basename(image), [])
         if len(found) > 1:
             raise UserError(f"Both {found[0]} and {found[1]} may mark {image}. Name a folder with only one.")
+        if not found and extension(image) == ".pdf":  # such as the set's description
+            continue
         if not found and not unmarked:
             raise UserError(
                 f"{image} has no gt_{_stem(image)}.txt anywhere in {folder}. "

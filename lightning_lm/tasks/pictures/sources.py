@@ -252,6 +252,7 @@ def _image_column(part: Part) -> tuple[str, list[str]]:
     first = [row for _, row in islice(part.records(), 20)]
     embedded = [column for column in part.columns if any(_is_embedded(row.get(column)) for row in first)]
     paths = [column for column in part.columns if any(_is_path(row.get(column)) for row in first)]
+    paths.sort(key=lambda column: extension(cell_text(first[0].get(column))) == ".pdf")  # crops' sources
     named = [column for column in part.columns if plain(column) in _IMAGE_NAMES]
     images = embedded + paths or named
     if not images:

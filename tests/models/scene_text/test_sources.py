@@ -3,6 +3,7 @@ import pickle
 import lmdb
 import numpy as np
 import pytest
+from PIL import Image
 
 from lightning_lm.errors import UserError
 from lightning_lm.io.tables.options import ReadOptions
@@ -81,6 +82,12 @@ def test_hub_sets_and_parquet(make_set, tmp_path, draw, monkeypatch):
     rows.to_parquet(tmp_path / "hub" / "train.parquet")
     check(f"hf:{tmp_path}/hub:train", draw)
     check(tmp_path / "hub" / "train.parquet", draw)
+
+
+def test_a_column_of_the_crops_documents_is_not_taken_for_the_crops(tmp_path):
+    Image.new("L", (8, 8)).save(crop := tmp_path / "a.png")
+    (images,) = open_sets({"document": ["a.pdf"], "crop": [str(crop)], "label": ["a"]}, labelled=True)
+    assert images.source(0) == str(crop)
 
 
 def test_plain_folders_are_walked_in_natural_order(tmp_path, draw):

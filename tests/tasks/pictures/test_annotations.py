@@ -42,6 +42,7 @@ def folder(tmp_path):
     for name in ("images", "gt"):
         (tmp_path / "set" / name).mkdir(parents=True)
     Image.new("RGB", (80, 50)).save(tmp_path / "set/images/a.png")
+    Image.new("RGB", (80, 50)).save(tmp_path / "set/about.pdf")
     return tmp_path / "set"
 
 
