@@ -13,24 +13,24 @@ files:
     size: 1844704
 scores:
 - data: IC03 photographs
-  detection_f1: 0.7729
-  word_f1: 0.8638
-  word_precision: 0.9487
-  word_recall: 0.7929
+  detection_f1: 0.7885
+  word_f1: 0.8769
+  word_precision: 0.95
+  word_recall: 0.8143
   pictures: 38
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/ic03_test.parquet
 - data: Total-Text photographs
-  detection_f1: 0.5789
-  word_f1: 0.5758
-  word_precision: 0.7692
-  word_recall: 0.4601
+  detection_f1: 0.609
+  word_f1: 0.6193
+  word_precision: 0.7938
+  word_recall: 0.5077
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
 - data: Drawn pages and screens
-  detection_f1: 0.9481
-  word_f1: 0.9688
-  word_precision: 0.9786
-  word_recall: 0.9591
+  detection_f1: 0.9959
+  word_f1: 0.9773
+  word_precision: 0.979
+  word_recall: 0.9755
   pictures: 30
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=drawn/pages
 license: Apache-2.0; the data has its own terms
