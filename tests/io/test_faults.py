@@ -38,6 +38,14 @@ def test_the_texts_are_found_whole(name, texts):
     assert read_texts(FAULTS / name, labels=False).texts == texts
 
 
+def test_a_surveys_second_header_is_told_from_a_row_with_no_id(tmp_path):
+    rows = [", ".join(reversed(row)).upper() for row in cells("survey_two_headers.csv")]
+    (path := tmp_path / "a.csv").write_text("\n".join(rows).replace("RESPONSE", "Response"))
+    assert read_texts(path, labels=False).texts == [text.upper() for text in TEXTS]
+    path.write_text("respondent_id,text\n,First one\n2,Second one\n")
+    assert read_texts(path, labels=False).texts == ["First one", "Second one"]
+
+
 def test_the_labels_are_found():
     assert read_texts(FAULTS / "merged_labels.xlsx").labels == LABELS
     assert read_texts(FAULTS / "nearly_empty_columns.csv").columns.labels == ["v1"]

@@ -27,7 +27,9 @@ PAIR_NAMES = (
     ("question", "sentence"),
     ("1string", "2string"),
 )
-KNOWN_NAMES = frozenset().union(*TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES, {"id", "idx", "index"})
+KNOWN_NAMES = frozenset().union(
+    *TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES, {"id", "idx", "index", "respondentid"}
+)
 SPLIT_NAME = re.compile(r"(train(?:ing)?|val(?:id|idation)?|dev|test(?:ing)?)(_matched|[-_]\d[\w-]*)?(\..*)?")
 #: How pandas, R, SQL and spreadsheets write a missing value.
 MISSING = {"", "nan", "n/a", "na", "<na>", "null", "\\n", "#n/a", "#value!", "#div/0!", "#ref!"}

@@ -19,7 +19,7 @@ __all__ = ["Columns", "cell_text", "choose_columns", "columns_by_part"]
 logger = logging.getLogger(__name__)
 
 _NOT_DATA = {"id", "idx", "index", "unnamed", "key", "file", "filename", "url", "date", "time", "timestamp"}
-_NOT_DATA |= {"uuid", "hash", "annotator"}
+_NOT_DATA |= {"uuid", "hash", "annotator", "respondentid"}
 
 
 @dataclass(frozen=True)

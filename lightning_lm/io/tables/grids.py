@@ -162,7 +162,8 @@ def _survey_header(rows: list[Cells], options: ReadOptions) -> tuple[int, int]:
             return start, 3
         # Qualtrics spells "StartDate" out as "Start Date". SurveyMonkey names each kind of answer.
         repeated = {plain(a) for a, b in zip(names, second, strict=False) if a != b and plain(a) == plain(b)}
-        answer_kinds = _OPEN_ENDED in second or (plain(names[0]) == "respondentid" and not second[0])
+        no_id = any(plain(a) == "respondentid" and not b for a, b in zip(names, second, strict=False))
+        answer_kinds = _OPEN_ENDED in second or (no_id and ("Response" in second or "Respondent ID" in names))
         if repeated & _QUALTRICS_NAMES or answer_kinds or _has_import_ids(second):
             return start, 2
     if options.format in ("qualtrics", "surveymonkey") and len(rows) > 1:
