@@ -19,6 +19,20 @@ copy_each = torch._foreach_copy_
 check_and_unscale = torch._amp_foreach_non_finite_check_and_unscale_
 
 
+def local_shard(tensor: Tensor) -> Tensor:
+    """This rank's part of a DTensor, or an ordinary tensor itself. Importing DTensor would take a second."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return local_shard(tensor) is not tensor
+
+
+def gathered(tensor: Tensor) -> Tensor:
+    """A DTensor whole, for which every rank must call this, or an ordinary tensor itself."""
+    return tensor.full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
+
+
 def _passes(name: str, trial: Callable[[], Any]) -> bool:
     try:
         with torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):

@@ -1,12 +1,17 @@
-"""Putting the loss scale on gradients, taking it off, and measuring them."""
+"""Putting the loss scale on gradients, taking it off, and measuring them.
+
+Of sharded gradients each rank handles its own part, so a flag or a peak holds for that part alone.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
-from lightning_lm.torch_internals import check_and_unscale, multiply_each
+from lightning_lm.torch_internals import check_and_unscale, gathered, local_shard, multiply_each
 
 
 def gradients_of(params: Iterable[Tensor]) -> list[Tensor]:
@@ -20,7 +25,7 @@ def rescale(params: Iterable[Tensor], scale: float) -> None:
         if (grad := param.grad) is None:
             continue
         if scale != 1:
-            grad.mul_(scale)
+            local_shard(grad).mul_(scale)
         if grad.dtype != param.dtype:
             param.grad = grad.to(param.dtype)
 
@@ -39,7 +44,7 @@ def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tens
     """Divide by `scale` in place. Returns a scalar on `device`: 0 if all values are finite, else 1."""
     overflow = torch.zeros((), dtype=torch.float32, device=device)
     by_device = defaultdict(list)
-    for grad in grads:
+    for grad in map(local_shard, grads):
         if grad.dtype == torch.float32 and not grad.is_sparse:
             by_device[grad.device].append(grad)
         else:
@@ -54,11 +59,20 @@ def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tens
 @torch.no_grad()
 def unscale_and_clip(grads: list[Tensor], scale: float, max_norm: float, device: torch.device) -> Tensor:
     """`unscale` and `clip_grad_norm_` with one write instead of two. The norm shows any overflow."""
-    norm = torch.nn.utils.get_total_norm(grads) / scale
+    norm = _total_norm(grads, device) / scale
     factor = (max_norm / (norm + 1e-6)).clamp(max=1.0) / scale
     for place in {grad.device for grad in grads}:  # the factor stays a tensor, so that no GPU is waited for
-        multiply_each([grad for grad in grads if grad.device == place], factor.to(place))
-    return (~norm.isfinite()).to(device, torch.float32)
+        multiply_each([local_shard(grad) for grad in grads if grad.device == place], factor.to(place))
+    return (~norm.isfinite()).float()
+
+
+def _total_norm(grads: list[Tensor], device: torch.device) -> Tensor:
+    """The norm over all ranks' shards. torch takes it only of tensors that are on one mesh, or on none."""
+    by_mesh = defaultdict(list)
+    for grad in grads:
+        by_mesh[getattr(grad, "device_mesh", None)].append(grad)
+    norms = [gathered(get_total_norm(group)).to(device, torch.float32) for group in by_mesh.values()]
+    return reduce(torch.hypot, norms) if norms else torch.zeros((), device=device)
 
 
 def is_finite(grad: Tensor) -> Tensor:
@@ -84,5 +98,5 @@ def mark_overflow(grads: Iterable[Tensor]) -> None:
 
 
 def _values(grad: Tensor) -> Tensor:
-    values = grad.coalesce().values() if grad.is_sparse else grad
+    values = grad.coalesce().values() if grad.is_sparse else local_shard(grad)
     return torch.view_as_real(values) if values.is_complex() else values

@@ -1,6 +1,6 @@
 """fp16 weights with fp32 master copies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError
+from lightning_lm.torch_internals import is_sharded
 
 
 class MasterWeights:
@@ -21,6 +22,7 @@ class MasterWeights:
     """
 
     def __init__(self, module: nn.Module) -> None:
+        _refuse_shards(module.parameters())
         self._masters: dict[Tensor, Tensor] = {}
         self._hooks = ExitStack()
         for param in _worth_halving(module):
@@ -30,6 +32,7 @@ class MasterWeights:
 
     def attach(self, optimizer: Optimizer) -> None:
         """Keep the optimizer's state in fp32: torch would make it, and load it, in the weights' dtype."""
+        _refuse_shards(param for group in optimizer.param_groups for param in group["params"])
         if hasattr(optimizer, "consolidate_state_dict"):
             raise UserError(
                 f"Mode 'fp16_master' cannot work with {type(optimizer).__name__}. Use mode 'fp16'."
@@ -92,6 +95,14 @@ class MasterWeights:
         """The master, on the weight's device, after taking over edits to the weight (clamping, pruning)."""
         master = self._masters[param] = self._masters[param].to(param.device)
         return torch.where(master.to(param.dtype) == param, master, param, out=master if in_place else None)
+
+
+def _refuse_shards(params: Iterable[Tensor]) -> None:
+    if any(map(is_sharded, params)):
+        raise UserError(
+            "Mode 'fp16_master' cannot work with sharded weights, whose fp32 shards are master copies "
+            "already. Use mode 'fp16'."
+        )
 
 
 def _worth_halving(module: nn.Module) -> list[Tensor]:

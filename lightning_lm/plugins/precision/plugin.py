@@ -13,9 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import LBFGS, Optimizer
 
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.plugins.precision import gradients
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
 from lightning_lm.plugins.precision.masters import MasterWeights
 from lightning_lm.plugins.precision.updates import ScaledUpdates
+from lightning_lm.torch_internals import gathered, is_sharded
 
 _DTYPES = {"fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
 
@@ -52,11 +54,18 @@ class ScaledPrecision(Precision):
 
     @staticmethod
     def full_state_dict(module: LightningModule) -> dict[str, Any]:
-        """The module's state, with the fp32 masters in place of any weights that are fp16 at the moment."""
+        """The module's state in ordinary tensors, with the fp32 masters in place of fp16 weights.
+
+        Sharded weights are gathered on the CPU, so for a sharded module every rank must call this.
+        """
         plugin = _plugin_of(module)
         if isinstance(plugin, ScaledPrecision) and plugin._masters is not None:
             return plugin._masters.state_dict(module)
-        return module.state_dict()
+        state = module.state_dict()
+        for name, value in state.items():
+            if is_sharded(value):
+                state[name] = gathered(value).cpu()
+        return state
 
     def convert_module(self, module: nn.Module) -> nn.Module:
         if not isinstance(module, LightningModule) or _plugin_of(module) is not self:
@@ -125,6 +134,10 @@ class ScaledPrecision(Precision):
         with self._outside_autocast():
             self._updates.step(optimizer, **kwargs)
         return result
+
+    def clip_grad_by_norm(self, optimizer: Optimizer, clip_val: float) -> None:
+        grads = gradients.gradients_of(self.main_params(optimizer))
+        gradients.unscale_and_clip(grads, 1.0, clip_val, self._device)
 
     def _kernels(self) -> Any:
         return _without_onednn() if self._avoid_onednn else nullcontext()
