@@ -49,7 +49,7 @@ def _by_frequency(labels: Labels, logits: Tensor, targets: np.ndarray) -> list[f
 
     def merit(power: float) -> tuple[int, float]:
         f1 = _f1(_flags(labels, labels.decide(probabilities, thresholds(power))), truth)
-        doubt = np.mean(1 / (counts + 1))  # of a macro F1 from so few rows
+        doubt = np.mean((counts + 1) ** -0.5)  # about the standard error of an F1 from so few rows
         return int(np.count_nonzero(f1)), f1.mean() - doubt * (power - USUAL_POWER) ** 2
 
     return thresholds(max(POWERS, key=merit))
