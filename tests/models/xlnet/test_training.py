@@ -99,7 +99,8 @@ def test_a_data_set_folder_never_validates_on_its_test_part(start, cli, tmp_path
         for label in ("neg", "pos"):
             (folder := tmp_path / "aclImdb" / part / label).mkdir(parents=True)
             for number in range(count):
-                (folder / f"{number}_5.txt").write_text("the film<br />" * (300 if number == 0 else 2))
+                text = "the film<br />" * (300 if number == 0 else 2)
+                (folder / f"{number}_5.txt").write_text(f"{text} {label} {number}")
     where = [f"init_from={start}", f"data.train={tmp_path / 'aclImdb'}", f"output_dir={tmp_path / 'run'}"]
     outcome = cli("train", "recipe=xlnet_imdb", *where, "trainer.max_steps=1", "hardware=cpu")
     metrics = outcome.json
