@@ -19,7 +19,7 @@ _SHORT = 80  # words in the mean document
 
 def is_short(corpus: WordCorpus) -> bool:
     """In a few sentences a topic's words seldom meet as it is, and any further cleaning does harm."""
-    return len(corpus.ids) < _SHORT * np.count_nonzero(np.diff(corpus.offsets))
+    return len(corpus.ids) < _SHORT * int(np.count_nonzero(np.diff(corpus.offsets)))
 
 
 def automatic_stop_words(corpus: WordCorpus) -> np.ndarray:
