@@ -71,7 +71,8 @@ class VectorModule(TableModule):
         check_choice("optimizer for word vectors", settings["name"], ("sgd", "adagrad"))
         for key in settings:
             check_choice("key for word vectors", f"optimizer.{key}", ["optimizer.name", "optimizer.lr"])
-        self.window, self.lr, self.adagrad = window, settings["lr"], settings["name"] == "adagrad"
+        self.window, self.adagrad = window, settings["name"] == "adagrad"
+        self.lr: float = settings["lr"]
         self._sampler: BlockSampler | None = None
         self._next: Block | None = None
         self._epoch_loss = np.zeros(2)
