@@ -45,6 +45,7 @@ class Texts:
     labels: list[tuple[str, ...]]  # for each row, one string a label column; "" where there is none
     columns: Columns
     places: dict[tuple[str, ...], str] = field(default_factory=dict)  # where each of `labels` first stands
+    class_names: Sequence[str] = ()  # in the order of their numbers, where the file has those
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -81,7 +82,9 @@ def read_texts(
     if not texts:
         raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
     pack = ArrowStrings if len(texts) > _ROWS_IN_A_LIST else list
-    return Texts(pack(texts), None if columns.pair is None else pack(seconds), raw_labels, columns, places)
+    names = first.class_names(columns.labels[0]) if len(columns.labels) == 1 else []
+    pair = None if columns.pair is None else pack(seconds)
+    return Texts(pack(texts), pair, raw_labels, columns, places, names)
 
 
 def as_texts(

@@ -81,3 +81,16 @@ def test_results_keep_their_inputs_separator_and_mark(cli, tmp_path, suffix, sep
     cli("predict", "checkpoint=lda-wiki", f"input={source}", "top=2", f"output={output}")
     header, row = cells(output, delimiter=separator)
     assert (header[:3], row[:2]) == (["\ufeffid", "text", "prediction"], ["1", "Très bon café 😍"])
+
+
+def test_a_model_that_knows_classes_by_number_reads_parquet_that_names_them(cli, tmp_path):
+    import datasets
+
+    table = {"text": TEXTS * 3, "label": [2, 2, 1, 1, 0, 0] * 3}
+    data = datasets.Dataset.from_dict(table)
+    data.to_parquet(numbered := tmp_path / "numbered.parquet")
+    named = data.cast_column("label", datasets.ClassLabel(names=["z", "x", "y"]))
+    named.to_parquet(tmp_path / "named.parquet")
+    cli("train", "recipe=tfidf", f"data.train={numbered}", f"output_dir={tmp_path}/run")
+    scores = cli("evaluate", f"checkpoint={tmp_path}/run", f"data.test={tmp_path}/named.parquet").json
+    assert scores["accuracy"] == 1

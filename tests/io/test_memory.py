@@ -157,3 +157,4 @@ def test_features_are_decoded_as_datasets_decodes_them(tmp_path):
     rows[0]["label"], rows[0]["more"]["tags"], rows[1]["label"] = "pos", ["neg", "pos"], None
     for source in (data, data.with_transform(dict), data.data.table, tmp_path / "a.parquet"):
         assert list(open_table(source).rows()) == rows
+    assert read_texts(tmp_path / "a.parquet").class_names == ["neg", "pos"]

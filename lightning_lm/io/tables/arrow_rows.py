@@ -34,6 +34,12 @@ class ParquetFile(FilePart):
             )
             yield from enumerate(arrow_rows(batches, file.schema_arrow), 1)
 
+    def class_names(self, column: str) -> list[str]:
+        with self._open() as file:
+            feature = _features(file.schema_arrow).get(column, {})
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return feature["names"] if feature.get("_type") == "ClassLabel" else []
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
         import pyarrow
@@ -101,8 +107,12 @@ def dataset_rows(dataset: Any) -> Iterator[Row]:
 
 def arrow_rows(batches: Iterable[Any], schema: Any) -> Iterator[Row]:
     """Rows as `datasets` would give them, if it has left its features in the schema."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
-    return _decoded_rows((row for batch in batches for row in batch.to_pylist()), features or {})
+    return _decoded_rows((row for batch in batches for row in batch.to_pylist()), _features(schema))
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+    return info.get("features") or {}
 
 
 def _decoded_rows(

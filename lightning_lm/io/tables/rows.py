@@ -48,6 +48,10 @@ class Part(ABC):
         """The only columns that may hold labels, if the format tells."""
         return None
 
+    def class_names(self, column: str) -> list[str]:
+        """The names that stand for the numbers from 0 in a column, if the file holds those."""
+        return []
+
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 

@@ -182,6 +182,9 @@ class TextClassificationData(BaseData[TextCollator]):
         file, where = self.file(stage, self.collator.pairs), describe(self.sources[stage])
         if file.pairs is not None and self.collator.pairs is False:
             raise UserError("This model reads one text a row: leave out data.pair_column.")
+        numbers = {name: str(number) for number, name in enumerate(file.class_names)}
+        if set(labels.names) <= set(numbers.values()) - set(numbers):  # the model knows them by number
+            file = relabelled(file, numbers)
         marks = self.marks or unlabelled_marks(file.labels, labels)
         rows, targets = labels.encode(file.labels, file.columns.labels, marks, where, file.places)
         if not len(rows):
