@@ -39,6 +39,7 @@ from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel, check_model_folder, write_folder
 from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
+from lightning_lm.store.upgrade import upgrade_card
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -305,7 +306,7 @@ class BaseModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CARD_KEY in checkpoint:
-            self._origin = Card.from_dict(checkpoint[CARD_KEY], "The checkpoint")
+            self._origin = upgrade_card(Card.from_dict(checkpoint[CARD_KEY], "The checkpoint"))
             if not takes_settings(type(self)):
                 self.update_settings(**self.Settings.fitted(self._origin.arguments))
         self.load_checkpoint_state(checkpoint)

@@ -18,6 +18,7 @@ from lightning_lm.io.storage import Location
 from lightning_lm.store import checksums, large_tables
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.readme import readme_for
+from lightning_lm.store.upgrade import upgrade_card
 
 NETWORK = "network."
 
@@ -70,7 +71,7 @@ def read_folder(folder: Location, card: Card | None = None) -> StoredModel:
     except safetensors.SafetensorError as error:
         raise UserError(f"{storage.join(folder, WEIGHTS)} is not a safetensors file: {error}") from error
     large_tables.find_parts(weights, storage.join(storage.absolute(folder), large_tables.FOLDER))
-    return StoredModel(replace(card, arguments={**card.arguments, **in_files}), weights)
+    return StoredModel(upgrade_card(replace(card, arguments={**card.arguments, **in_files})), weights)
 
 
 def _read_checked(location: str, entry: dict) -> bytes:

@@ -12,6 +12,7 @@ import numpy as np
 from lightning_lm.errors import UserError, check_at_least, import_extra
 from lightning_lm.io import storage
 from lightning_lm.store.card import Card
+from lightning_lm.store.upgrade import upgrade_card
 
 CARD_KEY = "lightning_lm.card"
 #: Before the name of an argument that is a file, such as a tokenizer. The value is in base64.
@@ -49,7 +50,7 @@ class Graph:
         for key, value in self.metadata.items():
             if key.startswith(FILE_KEY):
                 card.arguments[key.removeprefix(FILE_KEY)] = base64.b64decode(value)
-        return card
+        return upgrade_card(card)
 
 
 def _usual_threads() -> int:

@@ -15,6 +15,7 @@ from lightning_lm.store.foreign import Foreign, convert_foreign
 from lightning_lm.store.graphs import open_export
 from lightning_lm.store.hub import fetch_from_hub
 from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run
+from lightning_lm.store.upgrade import accepted_today, upgrade_card
 from lightning_lm.store.zoo import zoo_folder, zoo_names
 
 
@@ -52,7 +53,8 @@ def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
 
 
 def from_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:
-    return StoredModel(Card.from_dict(checkpoint.get(CARD_KEY), where), dict(checkpoint["state_dict"]))
+    card = upgrade_card(Card.from_dict(checkpoint.get(CARD_KEY), where))
+    return StoredModel(card, dict(checkpoint["state_dict"]))
 
 
 def _open_run(run: Run) -> StoredModel:
@@ -80,7 +82,7 @@ def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:
     else:
         location = storage.join(folder, *card.files) if len(card.files) == 1 else folder
         model = convert_foreign(Foreign(location), **{**card.convert, **options})
-    arguments = {**model.card.arguments, **card.arguments}
+    arguments = accepted_today(model.card.family, model.card.arguments | card.arguments)
     model.card = replace(card, family=model.card.family, arguments=arguments, files=model.card.files)
     return model
 

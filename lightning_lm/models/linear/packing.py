@@ -5,6 +5,7 @@ import zipfile
 
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import CARD, Card
+from lightning_lm.store.upgrade import upgrade_card
 
 
 def pack_card(card: Card) -> bytes:
@@ -26,4 +27,4 @@ def unpack_card(content: bytes) -> Card:
     except (zipfile.BadZipFile, KeyError) as error:
         raise UserError("The model's encoder.zip does not hold a card.") from error
     card.arguments |= files
-    return card
+    return upgrade_card(card)
