@@ -107,7 +107,7 @@ def _bench_recipe(request: Request) -> None:
             name: round(metrics[name], 4) for name in (unit, "peak_memory_mb", "data_wait_share", "processes")
         }
         on_gpu = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
-        rows[-1]["run_memory_mb"] = round(metrics["peak_memory_mb"] - (0 if on_gpu else before), 1)
+        rows[-1]["run_memory_mb"] = round(max(0, metrics["peak_memory_mb"] - (0 if on_gpu else before)), 1)
         request.report(rows[-1])
     if rows:
         _report(rows, config["name"], request.config["output"])
