@@ -1,5 +1,6 @@
 """Models of the Hugging Face Hub."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def _snapshot(repository: str, revision: str | None) -> str:
     if (folder / CARD).exists():
         card = Card.from_yaml((folder / CARD).read_bytes(), f"hf:{repository}")
         return download(allow_patterns=[*card.files, "tables/*.npy"])
+    with suppress(FileNotFoundError):  # It only names the licence: offline, a cache may lack it.
+        download(allow_patterns=["README.md"])
     if (folder / "modules.json").exists():  # sentence-transformers keeps its modules in folders
         download(allow_patterns=["*Pooling/config.json", "*Dense/*"])
     else:  # Offline, the client vouches for a snapshot only where it has the list of the repository's files.
