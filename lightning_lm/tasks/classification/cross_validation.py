@@ -64,6 +64,7 @@ class _Search:
         # is the fit on X [N, F], and much faster.
         self.reduced = x.shape[0] < min(x.shape[1], MAX_GRAM_ROWS)
         self.x = x
+        self.scale = _known_length(x) if sparse.issparse(x) else 1.0
         if self.reduced:
             wide: Any = x.astype(np.float64)
             gram = (wide @ wide.T).toarray() if sparse.issparse(wide) else wide @ wide.T
@@ -86,7 +87,7 @@ class _Search:
             return self.x[rows]
         squares = self.features[rows].power(2)
         known = np.bincount(self.features[others].indices, minlength=squares.shape[1]) > 0
-        scales = np.sqrt((squares @ np.ones(len(known))) / (squares @ known).clip(1e-12))
+        scales = self.scale * np.sqrt((squares @ np.ones(len(known))) / (squares @ known).clip(1e-12))
         return sparse.diags(scales.astype(np.float32)) @ self.x[rows]
 
     def fit(self, c: float) -> Probe:
@@ -95,7 +96,16 @@ class _Search:
         if self.reduced:
             by_row = linalg.solve_triangular(self.x.T, weight.double().numpy().T)  # w = X^T L^-T v
             weight = torch.from_numpy(self.features.T @ by_row).float().t()
-        return replace(probe, weight=weight)
+        return replace(probe, weight=weight * self.scale)
+
+
+def _known_length(rows: sparse.csr_matrix) -> float:
+    """The mean length of a row without the terms that no other row has.
+
+    The bias was fitted beside known terms of that length, so a new text's are scaled to it.
+    """
+    shared = np.bincount(rows.indices, minlength=rows.shape[1]) > 1
+    return float(np.sqrt(rows.power(2) @ shared).mean())
 
 
 def _prior_logits(labels: Labels, y: np.ndarray, class_weights: Tensor | None) -> Tensor:
