@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from lightning_lm import load
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm import cuda_gates
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
+from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
+from lightning_lm.models.mlstm.settings import MLSTMSettings
 from lightning_lm.store.card import Card
 
 from . import mlstm_baseline as baseline
@@ -32,7 +33,7 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from _launches(torch.device(device))
     for size in (32,) if settings.quick else sizes:
         torch.manual_seed(0)
-        network = ByteNetwork(ByteConfig(size)).to(device)
+        network = ByteNetwork(MLSTMSettings(hidden_size=size)).to(device)
         values = torch.randint(256, (9 if settings.quick else 129, BATCH), device=device)
         yield from _training(settings, network, values)
         if settings.wants(f"featurize_h{size}"):

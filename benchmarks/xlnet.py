@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from lightning_lm.errors import import_extra
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.xlnet.convert import from_transformers
-from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
+from lightning_lm.models.xlnet.network import XLNet
 from lightning_lm.models.xlnet.predictor import XLNetPredictor
+from lightning_lm.models.xlnet.settings import XLNetSettings
 from lightning_lm.models.xlnet.tokenizer import CLS_SEGMENT, train_vocabulary
 from lightning_lm.store.card import Card
 
@@ -46,7 +47,7 @@ def run(settings: Settings) -> Iterator[Result]:
     device = settings.device
     width, layers, heads = (16, 2, 2) if settings.quick else (768, 12, 12)
     peer = Peer(width, layers, heads).to(device)
-    ours = XLNet(XLNetConfig(hidden_size=width, num_layers=layers, num_heads=heads)).to(device)
+    ours = XLNet(XLNetSettings(hidden_size=width, num_layers=layers, num_heads=heads)).to(device)
     ours.load_state_dict(from_transformers(peer.model.state_dict(), layers))
 
     for length in (64, 128):

@@ -53,3 +53,9 @@ def repeatable(given: Mapping[str, Any], settings: type[ModelSettings]) -> dict[
     changing = {*settings.marked(FITTED), *settings.marked(TRAINING), *settings.files()}
     names = settings.model_fields.keys() - changing
     return {name: value for name, value in given.items() if name in names and is_plain(value)}
+
+
+def own_methods(module: object, *names: str) -> list[str]:
+    """Those of these methods that a user's class defines. A fast path that goes round them must give way."""
+    homes = {name: next(kind for kind in type(module).__mro__ if name in vars(kind)) for name in names}
+    return [name for name, home in homes.items() if not home.__module__.startswith("lightning_lm.")]

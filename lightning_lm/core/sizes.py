@@ -50,15 +50,11 @@ def bounded(
     builder: type, arguments: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None = None
 ) -> Iterator[None]:
     """Surrounds the building of a network: one that takes these `weights`, or else a new one."""
-    if not builder.__module__.startswith(
-        "lightning_lm."
-    ):  # a user's class may mean anything by its arguments
-        yield
-        return
+    ours = builder.__module__.startswith("lightning_lm.")
     for name, limit in LIMITS.items():
-        if isinstance(value := arguments.get(name), int | float) and value > limit:
+        if ours and isinstance(value := arguments.get(name), int | float) and value > limit:
             raise UserError(f"{name} may be at most {limit:,}, not {value:,}.")
-    if weights is None:
+    if weights is None or not ours:  # a user's class may build more than any weights show
         numbers, problem = (
             psutil.virtual_memory().total // 4,
             "The model does not fit in this machine's memory",

@@ -61,12 +61,24 @@ def family(request, tmp_path, monkeypatch):
     if name == "text_classifier":
         pytest.importorskip("transformers")
         return Family(name, llm.TextClassifier, {"init_from": STORED / name}, *labelled)
+    if name == "tfidf":
+        return Family(name, llm.TfidfClassifier, {}, *labelled)
+    if name == "few_shot":
+        return Family(name, llm.FewShotClassifier, {"init_from": STORED / "xlnet"}, *labelled)
+    if name == "mlstm_transfer":  # a way to train an mlstm_classifier
+        return Family(name, llm.MLSTMTransfer, {"init_from": STORED / "mlstm_lm", "c_values": 30}, *labelled)
+    if name == "text_detector":
+        marks = STORED.with_name("1-detector") / "crops" / "marks.txt"
+        options = {"train": marks, "val": marks, "crop_size": 64, "batch_size": 2}
+        images = {"image": list(map(drawn, WORDS[:2]))}
+        return Family(name, llm.TextDetector, {"channels": 4}, llm.TextDetectorData, images, options)
     if name == "scene_text":
         table = {"image": list(map(drawn, WORDS)), "label": WORDS}
         sizes = {"charset": "abdgo", "channels": 16, "hidden_size": 4, "width": 32}
         return Family(name, llm.SceneTextRecognizer, sizes, llm.SceneTextData, table, rows)
     if name == "lda":
         return Family(name, llm.TopicModel, {"num_topics": 2}, llm.TopicData, {"text": TEXTS}, {})
+    assert name in ("word2vec", "multisense"), f"Give this fixture a tiny {name} and its data."
     Path("pairs.csv").write_text(PAIRS)
     kind = {"word2vec": llm.Word2Vec, "multisense": llm.MultiSenseEmbedding}[name]
     texts = llm.WordVectorData, {"text": TEXTS}, {"val": "pairs.csv"}

@@ -13,13 +13,13 @@ from lightning_lm.io import storage
 from lightning_lm.models.hub_encoder.network import build_config, output_layer, position_limit
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY
 from lightning_lm.models.hub_encoder.sentence_modules import read_modules
+from lightning_lm.models.hub_encoder.settings import HubSettings
 from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
 
-FILES = {"config": "encoder.json", "tokenizer": "tokenizer.json"}
 _OF_THE_HEAD = ("id2label", "label2id", "num_labels", "problem_type", "architectures", huggingface.OUR_KEY)
 
 
@@ -60,7 +60,7 @@ def convert(source: Foreign) -> StoredModel | None:
         head = output_layer(model)
         weights = {name: tensor for name, tensor in weights.items() if not name.startswith(f"model.{head}.")}
     task = f"text, {arguments['task']}" if "task" in arguments else "text, pretrained"
-    files = {name: {"argument": argument} for argument, name in FILES.items()}
+    files = {name: {"argument": argument} for argument, name in HubSettings.files().items()}
     return StoredModel.of_network(Card("text_classifier", arguments, task, files=files), weights)
 
 

@@ -1,5 +1,6 @@
 """A Hub encoder's ONNX export. Its inputs are `ids`, `segments` and `mask`, padded on the right."""
 
+from lightning_lm.models.hub_encoder.settings import HubSettings
 from lightning_lm.models.hub_encoder.tokenizer import HubTokenizer
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.classification.classifier import ExportedClassifier
@@ -10,4 +11,4 @@ class ExportedHubEncoder(ExportedClassifier):
 
     @staticmethod
     def build_encoder(card: Card) -> HubTokenizer:
-        return HubTokenizer.from_arguments(card.arguments)
+        return HubTokenizer(HubSettings.of(card.arguments))

@@ -1,7 +1,5 @@
 """A sequence classifier of the transformers library, built from its config alone."""
 
-import json
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,6 +7,7 @@ from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, Pooling
+from lightning_lm.models.hub_encoder.settings import HubSettings
 
 
 def _inert(settings: Any) -> Any:
@@ -51,27 +50,19 @@ def output_layer(model: nn.Module) -> str:
     return [name for name, part in model.named_modules() if isinstance(part, nn.Linear)][-1]
 
 
-@dataclass(frozen=True)
-class HubConfig:
-    config: bytes  # the content of the encoder's config.json
-    max_length: int
-    activation_checkpointing: bool = False
-
-
 class HubNetwork(nn.Module):
-    def __init__(self, config: HubConfig, outputs: int) -> None:
+    def __init__(self, settings: HubSettings) -> None:
         super().__init__()
-        stored = json.loads(config.config)
-        self.pooling = Pooling(**stored.get(POOLING_KEY, {}))
-        settings = build_config(stored)
-        settings.num_labels = outputs
+        self.pooling = Pooling(**settings.encoder_config.get(POOLING_KEY, {}))
+        config = build_config(settings.encoder_config)
+        config.num_labels = len(settings.classes.names)
         classifier = import_extra("transformers", "hf").AutoModelForSequenceClassification
-        self.model = classifier.from_config(settings, trust_remote_code=False, dtype=torch.float32)
-        if (limit := position_limit(self.model)) and config.max_length > limit:
+        self.model = classifier.from_config(config, trust_remote_code=False, dtype=torch.float32)
+        if (limit := position_limit(self.model)) and settings.max_length > limit:
             raise UserError(f"This encoder reads at most {limit} tokens. Set model.max_length={limit}.")
-        if config.activation_checkpointing:
+        if settings.activation_checkpointing:
             if not self.model.supports_gradient_checkpointing:
-                raise UserError(f"{settings.model_type} models have no activation_checkpointing.")
+                raise UserError(f"{config.model_type} models have no activation_checkpointing.")
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
 
     def _arguments(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:

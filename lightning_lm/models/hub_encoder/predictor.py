@@ -6,12 +6,11 @@ from typing import Any
 import safetensors.torch
 
 from lightning_lm.models.hub_encoder.exported import ExportedHubEncoder
-from lightning_lm.models.hub_encoder.network import HubConfig, HubNetwork, output_layer
+from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY
+from lightning_lm.models.hub_encoder.settings import HubSettings
 from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY, HubTokenizer
-from lightning_lm.signatures import from_arguments
 from lightning_lm.store import huggingface
-from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
 
@@ -21,12 +20,11 @@ class HubPredictor(TransformerPredictor):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> HubNetwork:
-        outputs = len(Labels.checked(arguments.get("labels"), arguments.get("task")).names)
-        return HubNetwork(from_arguments(HubConfig, arguments), outputs)
+        return HubNetwork(HubSettings.of(arguments))
 
     @staticmethod
     def build_tokenizer(arguments: dict[str, Any]) -> HubTokenizer:
-        return HubTokenizer.from_arguments(arguments)
+        return HubTokenizer(HubSettings.of(arguments))
 
     def huggingface_files(self) -> huggingface.Files:
         arguments, model = self.card.arguments, self.network.model

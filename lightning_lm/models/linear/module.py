@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.construction import call_arguments
 from lightning_lm.core.loader import batch_values
-from lightning_lm.errors import UserError, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.models.linear.form import FORM, form_features
 from lightning_lm.models.linear.network import DenseWeights, LinearNetwork
 from lightning_lm.models.linear.packing import pack_card
-from lightning_lm.models.linear.predictor import LinearPredictor, encode_texts
+from lightning_lm.models.linear.predictor import encode_texts
+from lightning_lm.models.linear.settings import FewShotSettings, TfidfSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import StoredModel
@@ -24,46 +26,33 @@ from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.cross_validation import JoinedProbes, fit_joined, make_folds
 from lightning_lm.tasks.classification.data import TextClassificationData
-from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches, checked_c_values
+from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches
 from lightning_lm.tasks.classification.module import ClassificationModule
 from lightning_lm.tasks.classification.probe import Features
 from lightning_lm.tasks.classification.report import Results
-from lightning_lm.tasks.classification.tfidf import C_VALUES, Tfidf
+from lightning_lm.tasks.classification.tfidf import Tfidf
 
 log = logging.getLogger(__name__)
 TFIDF = "tfidf"
-KINDS = ("embedding", "layers", FORM, TFIDF)
 DEFAULT_ENCODER = "xlnet-mini"
 
 
 class LinearClassifier(ClassificationModule):
-    """The fit builds the network, whose size depends on the training texts.
+    """The fit builds the network, whose size depends on the training texts."""
 
-    `tune_thresholds` is "auto" by default, and uses the rows that cross-validation holds out.
-
-    Args:
-        c_values: Inverse strengths of the L2 penalty, for cross-validation to choose from.
-        terms: The content of a fitted model's `terms.json`.
-    """
-
+    Settings = TfidfSettings
+    settings: TfidfSettings
     network: LinearNetwork
     distributable = False
     cross_validates = True
     #: The kinds of features that the fit may use.
     kinds: Sequence[str] = (TFIDF,)
 
-    def __init__(
-        self,
-        *,
-        c_values: Sequence[float] = C_VALUES,
-        terms: bytes | None = None,
-        **task: Any,
-    ) -> None:
-        if not (task.get("thresholds") or task.get("class_weights")):
-            task.setdefault("tune_thresholds", "auto")
-        super().__init__(**task)
-        terms = terms and Tfidf.from_bytes(terms).to_bytes()  # hashes, even if the stored model has words
-        self.record_arguments(c_values=checked_c_values(c_values), terms=terms)
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.network = LinearNetwork.of(self.settings)
+        if self.network.tfidf is not None:  # hashes, even if the stored model has words
+            self.update_settings(terms=self.network.tfidf.to_bytes())
         self.automatic_optimization = False
         self._cross_validation: dict[str, Any] = {}
 
@@ -118,7 +107,7 @@ class LinearClassifier(ClassificationModule):
             features[TFIDF] = tfidf.transform(texts)
 
         folds = make_folds(self.labels, texts, targets)
-        fit = fit_joined(self.labels, features, targets, folds, self.hparams["c_values"], self._class_weights)
+        fit = fit_joined(self.labels, features, targets, folds, self.settings.c_values, self._class_weights)
         self._use_fit(fit, dense, tfidf if TFIDF in fit.weights else None)
         self._cross_validation = {"best_c": {kind: fit.c_values[kind] for kind in fit.weights}}
         total = sum(fit.shares.values())
@@ -139,9 +128,9 @@ class LinearClassifier(ClassificationModule):
         if tfidf is not None:
             network.head.terms.copy_(fit.weights[TFIDF].t())
         self.network = network.to(self.device)
-        self.hparams["terms"] = None if tfidf is None else tfidf.to_bytes()
+        self.update_settings(terms=None if tfidf is None else tfidf.to_bytes())
         if widths:
-            self.hparams["widths"] = widths
+            self.update_settings(widths=widths)
 
     def checkpoint_state(self) -> dict[str, Any]:
         state = {"cross_validation": self._cross_validation, UNFINISHED_KEY: not self._fitted}
@@ -167,11 +156,6 @@ class TfidfClassifier(LinearClassifier):
     """TF-IDF of words, word pairs and characters, with a linear model."""
 
     family = "tfidf"
-    file_arguments: ClassVar[dict[str, str]] = {"terms": "terms.json"}
-
-    def __init__(self, **linear: Any) -> None:
-        super().__init__(**linear)
-        self.network = LinearPredictor.build_network(dict(self.hparams))
 
     def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
         """This model is the baseline."""
@@ -179,37 +163,15 @@ class TfidfClassifier(LinearClassifier):
 
 
 class FewShotClassifier(LinearClassifier):
-    """A linear model on another model's frozen features. Start it with `FewShotClassifier.for_data(data)`.
-
-    Args:
-        features: What cross-validation may join: the encoder's "embedding", its pooled "layers" (only a
-            transformer has these), the text's "form", and "tfidf".
-        encoder: The content of `encoder.zip`. `for_data` and `from_pretrained` make it from any checkpoint.
-        widths: The kinds of dense features that a fitted model uses, and the size of each.
-    """
+    """A linear model on another model's frozen features. Start it with `FewShotClassifier.for_data(data)`."""
 
     family = "few_shot"
-    file_arguments: ClassVar[dict[str, str]] = {"terms": "terms.json", "encoder": "encoder.zip"}
+    Settings = FewShotSettings
+    settings: FewShotSettings
 
-    def __init__(
-        self,
-        *,
-        features: Sequence[str] = KINDS,
-        c_values: Sequence[float] = (1.0, 10.0, 100.0),
-        encoder: bytes | None = None,
-        widths: dict[str, int] | None = None,
-        **linear: Any,
-    ) -> None:
-        super().__init__(c_values=c_values, **linear)
-        self.kinds = list(features) if isinstance(features, list | tuple) else [str(features)]
-        for kind in self.kinds:
-            check_choice("kind of features", kind, KINDS)
-        if not set(self.kinds) - {FORM, TFIDF}:
-            raise UserError("model.features needs embedding or layers. For TF-IDF alone, use recipe=tfidf.")
-        if not isinstance(encoder, bytes):
-            raise UserError("FewShotClassifier starts from an encoder. Build it with for_data.")
-        self.record_arguments(features=self.kinds, encoder=encoder, widths=widths)
-        self.network = LinearPredictor.build_network(dict(self.hparams))
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.kinds = self.settings.features
         self._known: dict[str, dict[str, Tensor]] = {}  # each training text's features, until the fit
 
     @classmethod
@@ -229,7 +191,7 @@ class FewShotClassifier(LinearClassifier):
         if model.card.family == cls.family:
             return super().from_stored(model, where, **arguments)
         refuse_subclass(model.card, where)
-        module = cls(encoder=pack_card(model.card), **arguments)
+        module = cls(**call_arguments(cls, cls.Settings, {**arguments, "encoder": pack_card(model.card)}, {}))
         source = family_of(model.card.family).part("predictor").from_stored(model)
         assert module.network.encoder is not None
         module.network.encoder.network.load_state_dict(source.network.state_dict())

@@ -1,6 +1,7 @@
 """A linear model on TF-IDF features, on an encoder's frozen features, or on both."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from lightning_lm.models.linear.encoder import FrozenEncoder
 from lightning_lm.models.linear.form import FORM, form_features
+from lightning_lm.models.linear.packing import unpack_card
+from lightning_lm.models.linear.settings import FewShotSettings, TfidfSettings
 from lightning_lm.tasks.classification.tfidf import Tfidf
 
 
@@ -63,6 +66,14 @@ class LinearNetwork(nn.Module):
         super().__init__()
         self.tfidf, self.encoder = tfidf, encoder
         self.head = LinearHead(outputs, len(tfidf or ()), widths)
+
+    @classmethod
+    def of(cls, settings: TfidfSettings) -> Self:
+        outputs = len(settings.classes.names)
+        tfidf = None if settings.terms is None else Tfidf.from_bytes(settings.terms)
+        if not isinstance(settings, FewShotSettings):
+            return cls(outputs, tfidf, None, {})
+        return cls(outputs, tfidf, FrozenEncoder(unpack_card(settings.encoder)), settings.widths or {})
 
     def forward(self, batch: Mapping[str, Sequence[str]]) -> Tensor:
         texts = batch["texts"]

@@ -8,15 +8,12 @@ from torch import Tensor
 
 from lightning_lm.core.export.nodes import Nodes
 from lightning_lm.errors import UserError
-from lightning_lm.models.linear.encoder import FrozenEncoder
 from lightning_lm.models.linear.exported import ExportedLinear
 from lightning_lm.models.linear.form import FORM, WIDTH
 from lightning_lm.models.linear.network import LinearNetwork
-from lightning_lm.models.linear.packing import unpack_card
-from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.models.linear.settings import FewShotSettings, TfidfSettings
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.texts import Text
-from lightning_lm.tasks.classification.tfidf import Tfidf
 
 
 def encode_texts(texts: Sequence[Text]) -> dict[str, Any]:
@@ -38,14 +35,7 @@ class LinearPredictor(TextClassifierPredictor):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> LinearNetwork:
-        labels = Labels.checked(arguments["labels"], arguments["task"])
-        terms, encoder = arguments.get("terms"), arguments.get("encoder")
-        return LinearNetwork(
-            len(labels.names),
-            tfidf=None if terms is None else Tfidf.from_bytes(terms),
-            encoder=None if encoder is None else FrozenEncoder(unpack_card(encoder)),
-            widths=arguments.get("widths") or {},
-        )
+        return LinearNetwork.of((FewShotSettings if "encoder" in arguments else TfidfSettings).of(arguments))
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Any]:
         return encode_texts(texts)

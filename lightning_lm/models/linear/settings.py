@@ -38,7 +38,7 @@ class FewShotSettings(TfidfSettings):
     """Inverse strengths of the L2 penalty. Cross-validation chooses one for each kind of features."""
     encoder: Annotated[bytes, File("encoder.zip")] = b""
     """The content of `encoder.zip`. `for_data` and `from_pretrained` make it from any checkpoint."""
-    widths: Annotated[dict[Kind, PositiveInt] | None, FITTED] = None
+    widths: Annotated[dict[str, PositiveInt] | None, FITTED] = None
     """The kinds of dense features that a fitted model uses, and the size of each."""
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.models.mlstm.settings import (
+    MLSTMClassifierSettings,
+    MLSTMSettings,
+)
 
 # Where NVIDIA's transliteration spells a common character otherwise than anyascii does.
 _SPELLINGS = {
@@ -92,11 +96,11 @@ def padded_bytes(texts: Sequence[Any]) -> dict[str, np.ndarray]:
     return {"bytes": padded, "lengths": lengths}
 
 
-def cleaned_bytes(texts: Sequence[Any], arguments: Mapping[str, Any]) -> list[bytes]:
-    """What a model with these arguments reads of each text."""
+def cleaned_bytes(texts: Sequence[Any], settings: MLSTMSettings) -> list[bytes]:
+    """What a model with these settings reads of each text."""
     if not all(isinstance(text, str) for text in texts):
         raise UserError("The mLSTM reads one text a row, not a pair.")
-    cleaned = map(cleaning_named(arguments.get("cleaning", "none")), texts)
-    if arguments.get("skip_last_byte"):
+    cleaned = map(CLEANINGS[settings.cleaning], texts)
+    if isinstance(settings, MLSTMClassifierSettings) and settings.skip_last_byte:
         return [text[:-1] or text for text in cleaned]
     return list(cleaned)

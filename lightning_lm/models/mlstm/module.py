@@ -1,7 +1,8 @@
 """The byte-level mLSTM language model."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.construction import own_methods
 from lightning_lm.core.gathering import gather_rows
 from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
@@ -16,10 +18,20 @@ from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.models.mlstm.data import ByteCollator
 from lightning_lm.models.mlstm.layer import State
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork
+from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.settings import MLSTMSettings
-from lightning_lm.signatures import from_arguments
 from lightning_lm.store.card import Card
+
+#: A subclass's `forward` gets whole texts in windows of about this many bytes in all.
+WINDOW_BYTES = 1 << 14
+
+
+class Cost(NamedTuple):
+    """The means over some bytes of the module's `loss` and of the cross-entropy."""
+
+    loss: Tensor
+    nats: Tensor
+    bytes: int
 
 
 class MLSTMLanguageModel(BaseModule):
@@ -39,20 +51,20 @@ class MLSTMLanguageModel(BaseModule):
 
     def __init__(self, *leading: Any, **arguments: Any) -> None:
         super().__init__(*leading, **arguments)
-        self.network = ByteNetwork(from_arguments(ByteConfig, self.hparams))
+        self.network = ByteNetwork(self.settings)
         if self.settings.freeze_backbone:
             self.network.embedding.requires_grad_(False)
             self.network.rnn.requires_grad_(False)
         # [2, layers, B, H] for each micro-batch of a step. No buffer, since DDP would copy rank 0's.
         self._lanes: dict[int, Tensor] = {}
         self._saved_lanes: Tensor | None = None
-        self.seen_nats_and_bytes = RowMetric(2, dtype=torch.float64)
+        self.seen_costs = RowMetric(3, dtype=torch.float64)
 
     def new_weights(self, start: Card) -> tuple[str, ...]:
         return () if start.family == self.family else ("network.decoder.",)
 
     def collator(self) -> ByteCollator:
-        return ByteCollator(self.hparams["cleaning"])
+        return ByteCollator(self.settings.cleaning)
 
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
         return [*super().required_callbacks(), _FreshLanes(self)]
@@ -63,28 +75,47 @@ class MLSTMLanguageModel(BaseModule):
         """Logits [T, B, V] of what follows each of the bytes [T, B], and the state to carry on with."""
         return self.network(values, state, reset)
 
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The mean over N bytes, from their logits [N, V] and their ids [N]. The logits are at least fp32."""
+        return F.cross_entropy(logits, targets)
+
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
-        loss = self._window_loss(batch) if "slot" in batch else self._text_loss(batch)
-        self.log("train_bits_per_byte", loss.detach() / math.log(2), prog_bar=True)
+        loss, nats, _ = self._window_cost(batch) if "slot" in batch else self._text_cost(batch)
+        self.log("train_bits_per_byte", nats.detach() / math.log(2), prog_bar=True)
         return loss
 
-    def _text_loss(self, batch: dict[str, Any]) -> Tensor:
-        nats, count = self._nats_and_bytes(batch)
-        return nats.sum() / count.clamp(min=1)
+    def _cost(self, logits: Tensor, following: Tensor) -> Cost:
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        targets = self.network.ids(following)
+        loss = self.loss(logits, targets)
+        nats = F.cross_entropy(logits.detach(), targets) if own_methods(self, "loss") else loss
+        return Cost(loss, nats, len(targets))
 
-    def _nats_and_bytes(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """The cost of each text [B], and how many bytes were predicted in all."""
-        values, lengths = batch_values(batch, "bytes", "lengths")
-        nats = self.network.read(values, lengths, score=True).nats
-        assert nats is not None
-        return nats, (lengths - 1).clamp(min=0).sum()
-
-    def _window_loss(self, batch: dict[str, Any]) -> Tensor:
+    def _window_cost(self, batch: dict[str, Any]) -> Cost:
         values, slot = batch["bytes"], batch["slot"]
         logits, state = self(values[:-1], self.carried(slot, values.shape[1]), batch["reset"])
         self.carry(slot, state)
-        logits = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
-        return F.cross_entropy(logits, self.network.ids(values[1:].flatten()))
+        return self._cost(logits.flatten(0, 1), values[1:].flatten())
+
+    def _text_cost(self, batch: dict[str, Any]) -> Cost:
+        values, lengths = batch_values(batch, "bytes", "lengths")
+        count = int((lengths - 1).clamp(min=0).sum())
+        if count and own_methods(self, "forward", "loss"):
+            parts = list(self._costs_by_window(values.t(), lengths))
+            loss = torch.stack([part.loss * part.bytes for part in parts]).sum()
+            nats = torch.stack([part.nats * part.bytes for part in parts]).sum()
+        else:
+            loss = nats = cast(Tensor, self.network.read(values, lengths, score=True).nats).sum()
+        return Cost(loss / max(count, 1), nats / max(count, 1), count)
+
+    def _costs_by_window(self, values: Tensor, lengths: Tensor) -> Iterator[Cost]:
+        """Padded texts [T, B] through `forward` and `loss`, which the network's faster `read` goes round."""
+        state, last, span = None, int(lengths.max()) - 1, max(1, WINDOW_BYTES // len(lengths))
+        for start in range(0, last, span):
+            stop = min(start + span, last)
+            logits, state = self(values[start:stop], state, None)
+            live = torch.arange(start + 1, stop + 1, device=values.device)[:, None] < lengths
+            yield self._cost(logits[live], values[start + 1 : stop + 1][live])
 
     def batch_units(self, batch: dict[str, Any]) -> int:
         return batch["reset"].numel() if "reset" in batch else int(batch["lengths"].sum())
@@ -116,15 +147,17 @@ class MLSTMLanguageModel(BaseModule):
         self._lanes, self._saved_lanes = {}, checkpoint.get("lanes") if resuming else None
 
     def evaluation_step(self, batch: dict[str, Tensor]) -> None:
-        nats, count = self._nats_and_bytes(batch)
-        self.seen_nats_and_bytes.update(torch.stack([nats.cpu().double().sum(), count.cpu().double()])[None])
+        loss, nats, count = self._text_cost(batch)
+        sums = [float(loss) * count, float(nats) * count, count]
+        self.seen_costs.update(torch.tensor([sums], dtype=torch.float64))
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
-        batches = self.seen_nats_and_bytes.gather(self)
+        batches = self.seen_costs.gather(self)
         if not len(batches):
             return {}
-        nats, count = batches.sum(0).tolist()
-        return {"bits_per_byte": nats / count / math.log(2) if count else math.nan, "bytes": int(count)}
+        loss, nats, count = batches.sum(0)  # with no bytes, the means are NaN
+        bits = float(nats / count) / math.log(2)
+        return {"bits_per_byte": bits, "loss": float(loss / count), "bytes": int(count)}
 
     def sample(self) -> str:
         return self.predictor().generate("The ", length=300, temperature=0.7, seed=0)

@@ -1,8 +1,7 @@
 """Byte-level mLSTM networks. B texts, T steps, H units; a text is a row of bytes with a length."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
@@ -11,62 +10,23 @@ from torch.utils.checkpoint import checkpoint
 from tqdm import tqdm
 
 from lightning_lm.core.transfers import upload
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.progress import progress_bar
 from lightning_lm.models.mlstm.cleaning import padded_bytes
 from lightning_lm.models.mlstm.layer import MLSTM, Bound, State
 from lightning_lm.models.mlstm.recurrence import STRETCH
+from lightning_lm.models.mlstm.settings import (
+    MLSTMClassifierSettings,
+    MLSTMSettings,
+    Pooling,
+)
 from lightning_lm.models.mlstm.words import WordBag
 
-POOLINGS = ("last", "max", "min", "mean")
+POOLINGS = get_args(Pooling)
 # A window holds at most this many state values (rows times units), which bounds memory for any length.
 WINDOW_VALUES = 1 << 22
 #: The sizes that `whole_texts` runs. Larger weights fit no cache, and threads should then share a product.
 KERNEL_UNITS = range(128, 1025, 32)
-#: The arguments that belong to the weights of any mLSTM, and those that a classifier adds.
-BODY = ("hidden_size", "embedding_size", "num_layers", "weight_norm", "vocab_size")
-HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads", "decoder")
-
-
-@dataclass(frozen=True)
-class ByteConfig:
-    """`MLSTMLanguageModel` explains the fields."""
-
-    hidden_size: int
-    embedding_size: int = 64
-    num_layers: int = 1
-    dropout: float = 0.0
-    weight_norm: bool = True
-    vocab_size: int = 256
-
-    def __post_init__(self) -> None:
-        check_choice("vocab_size", self.vocab_size, (256, 257))
-        check_at_least(1, embedding_size=self.embedding_size)
-
-
-@dataclass(frozen=True)
-class ClassifierConfig(ByteConfig):
-    """`MLSTMClassifier` explains the fields."""
-
-    word_rows: int = 0
-    state: str = "c"
-    pooling: str | Sequence[str] = "last"
-    all_layers: bool = False
-    head_sizes: Sequence[int] = ()
-    head_dropout: float = 0.0
-    heads: int = 1
-    decoder: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_features(self.state, self.pooling)
-        sizes = self.head_sizes
-        if not isinstance(sizes, list | tuple) or not all(type(n) is int and n > 0 for n in sizes):
-            raise UserError(f"head_sizes must be a list of widths, like [256,64], not {sizes!r}.")
-        if not (isinstance(self.head_dropout, int | float) and 0 <= self.head_dropout < 1):
-            raise UserError(f"head_dropout must be at least 0 and below 1, not {self.head_dropout!r}.")
-        check_at_least(1, heads=self.heads)
-        check_at_least(0, word_rows=self.word_rows)
 
 
 class Reading(NamedTuple):
@@ -82,13 +42,13 @@ def pad_bytes(texts: Sequence[Any]) -> dict[str, Tensor]:
 class ByteNetwork(nn.Module):
     """Embedding, mLSTM and next-byte decoder. With 257 ids, id 0 is padding and byte b is id b + 1."""
 
-    def __init__(self, config: ByteConfig, decoder: bool = True) -> None:
+    def __init__(self, settings: MLSTMSettings, decoder: bool = True) -> None:
         super().__init__()
-        self.offset, self.dropout = config.vocab_size - 256, config.dropout
-        self.embedding = nn.Embedding(config.vocab_size, config.embedding_size)
-        sizes = config.embedding_size, config.hidden_size, config.num_layers
-        self.rnn = MLSTM(*sizes, dropout=config.dropout, weight_norm=config.weight_norm)
-        self.decoder: Any = nn.Linear(config.hidden_size, config.vocab_size) if decoder else None
+        self.offset, self.dropout = settings.vocab_size - 256, settings.dropout
+        self.embedding = nn.Embedding(settings.vocab_size, settings.embedding_size)
+        sizes = settings.embedding_size, settings.hidden_size, settings.num_layers
+        self.rnn = MLSTM(*sizes, dropout=settings.dropout, weight_norm=settings.weight_norm)
+        self.decoder: Any = nn.Linear(settings.hidden_size, settings.vocab_size) if decoder else None
         if self.decoder is not None:
             nn.init.zeros_(self.decoder.bias)
 
@@ -232,20 +192,21 @@ class ClassifierNetwork(ByteNetwork):
     are `exclusive`, else by sigmoid. With `word_rows`, a `WordBag` adds to the logits.
     """
 
-    def __init__(self, config: ClassifierConfig, outputs: int, exclusive: bool = True) -> None:
-        super().__init__(config, config.decoder)
-        pooling = check_features(config.state, config.pooling)
+    def __init__(self, settings: MLSTMClassifierSettings) -> None:
+        super().__init__(settings, settings.has_decoder)
+        pooling, outputs = settings.poolings, len(settings.classes.names)
         self.feature_options: dict[str, Any] = {
-            "state": config.state,
+            "state": settings.state,
             "pooling": pooling,
-            "all_layers": config.all_layers,
+            "all_layers": settings.all_layers,
         }
-        self.head_dropout, self.heads, self.exclusive = config.head_dropout, config.heads, exclusive
-        layers = config.num_layers if config.all_layers else 1
-        sizes = [config.hidden_size * layers * len(pooling), *config.head_sizes, outputs * config.heads]
+        self.head_dropout, self.heads = settings.head_dropout, settings.heads
+        self.exclusive = settings.task != "multilabel"
+        layers = settings.num_layers if settings.all_layers else 1
+        sizes = [settings.hidden_size * layers * len(pooling), *settings.head_sizes, outputs * settings.heads]
         self.head: Any = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
-        self.slope = nn.PReLU() if config.head_sizes else nn.Identity()
-        self.words = WordBag(config.word_rows, outputs) if config.word_rows else None
+        self.slope = nn.PReLU() if settings.head_sizes else nn.Identity()
+        self.words = WordBag(settings.word_rows, outputs) if settings.word_rows else None
 
     def classify(self, features: Tensor) -> Tensor:
         x = features.to(self.head[0].weight.dtype)

@@ -14,16 +14,16 @@ from lightning_lm.models.mlstm import onnx_export
 from lightning_lm.models.mlstm.cleaning import Cleaning, cleaned_bytes, cleaning_named
 from lightning_lm.models.mlstm.exported import ExportedMLSTM
 from lightning_lm.models.mlstm.network import (
-    ByteConfig,
     ByteNetwork,
-    ClassifierConfig,
     ClassifierNetwork,
     check_features,
     pad_bytes,
 )
 from lightning_lm.models.mlstm.sampling import continuation, unit_values
-from lightning_lm.signatures import from_arguments
-from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.models.mlstm.settings import (
+    MLSTMClassifierSettings,
+    MLSTMSettings,
+)
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.texts import Text, as_read
 from lightning_lm.viz.heatmap import write_heatmap
@@ -31,8 +31,8 @@ from lightning_lm.viz.heatmap import write_heatmap
 EXAMPLE = "The first half is a joy, warm and very funny. Then it turns dull, and the ending is simply awful."
 
 
-def encode_texts(texts: Sequence[Text], arguments: Any) -> dict[str, Tensor]:
-    return pad_bytes(cleaned_bytes(texts, arguments))
+def encode_texts(texts: Sequence[Text], settings: MLSTMSettings) -> dict[str, Tensor]:
+    return pad_bytes(cleaned_bytes(texts, settings))
 
 
 class _BytePredictor(TextPredictor):
@@ -45,7 +45,8 @@ class _BytePredictor(TextPredictor):
 
     def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
         """`bytes` and `lengths`, in int64 as the ONNX export takes them."""
-        return {name: tensor.long() for name, tensor in encode_texts(texts, self.card.arguments).items()}
+        settings = MLSTMClassifierSettings.of(self.card.arguments)
+        return {name: tensor.long() for name, tensor in encode_texts(texts, settings).items()}
 
     def sentiment_unit(self) -> tuple[int, int]:
         """The model's own unit, and its polarity."""
@@ -129,7 +130,7 @@ class _BytePredictor(TextPredictor):
 class LanguageModelPredictor(_BytePredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ByteNetwork:
-        return ByteNetwork(from_arguments(ByteConfig, arguments))
+        return ByteNetwork(MLSTMSettings.of(arguments))
 
     def embed(
         self, texts: Any, *, batch_size: int | None = None, state: str = "c", pooling: Any = "last"
@@ -158,9 +159,7 @@ class ClassifierPredictor(_BytePredictor, TextClassifierPredictor):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> ClassifierNetwork:
-        labels = Labels.checked(arguments.get("labels"), arguments.get("task"))
-        config = from_arguments(ClassifierConfig, arguments)
-        return ClassifierNetwork(config, len(labels.names), exclusive=labels.task != "multilabel")
+        return ClassifierNetwork(MLSTMClassifierSettings.of(arguments))
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         return self.network.features(batch)

@@ -2,7 +2,6 @@
 
 import io
 import logging
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,61 +11,44 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from lightning_lm.core.callbacks import ModuleCallback
+from lightning_lm.core.construction import own_methods
 from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import RowMetric
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
-from lightning_lm.models.mlstm.network import BODY
 from lightning_lm.models.mlstm.probe_figures import unit_figure, weights_figure
+from lightning_lm.models.mlstm.settings import (
+    MLSTMTransferSettings,
+)
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.runs import UNFINISHED_KEY
-from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches, checked_c_values
+from lightning_lm.tasks.classification.head_fit import HeadFit, LabelledBatches
 from lightning_lm.tasks.classification.metrics import MONITORS
 from lightning_lm.tasks.classification.probe import Probe, fit_probe
 
 log = logging.getLogger(__name__)
-_C_VALUES = tuple(2.0**n for n in range(-8, 1))
+_LINEAR_HEAD = {"head_sizes": [], "heads": 1, "head_dropout": 0.0, "dropout": 0.0, "lm_loss_weight": 0.0}
 
 
 class MLSTMTransfer(MLSTMClassifier):
     """One pass over the training rows caches their features, and its last step fits the head.
 
     The result is saved, and loads, as an ordinary `MLSTMClassifier`.
-
-    Args:
-        c_values: Inverse strengths of the L1 penalty. The first with the best validation score is kept.
-        top_units: How many of the strongest units the second fit may use.
     """
 
-    architecture = (*BODY, "cleaning", "decoder", "skip_last_byte")
+    Settings = MLSTMTransferSettings
+    settings: MLSTMTransferSettings
     distributable = False
 
-    def __init__(
-        self,
-        *,
-        c_values: Sequence[float] = _C_VALUES,
-        top_units: int = 1,
-        state: str = "c",
-        **classifier: Any,
-    ) -> None:
-        classifier |= {
-            "head_sizes": (),
-            "heads": 1,
-            "head_dropout": 0.0,
-            "dropout": 0.0,
-            "lm_loss_weight": 0.0,
-        }
-        super().__init__(state=state, **classifier)
-        self.record_arguments(c_values=c_values, top_units=top_units)
-        self.c_values = checked_c_values(c_values)
-        check_at_least(1, top_units=top_units)
-        self.top_units, self.automatic_optimization = top_units, False
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments | _LINEAR_HEAD)
+        self.automatic_optimization = False
         self.requires_grad_(False)
         # The second fit: its feature `columns`, `weight` and `bias`; and the C of both fits.
         self._top: dict[str, Any] = {}
-        self.seen_top_features = RowMetric(top_units)
+        self.seen_top_features = RowMetric(self.settings.top_units)
         self._shown: tuple[Tensor, Tensor, str] | None = None
 
     @classmethod
@@ -79,11 +61,6 @@ class MLSTMTransfer(MLSTMClassifier):
             )
         decoder = start.arguments.get("decoder", True)  # the frozen state still fits it
         return super().arguments_from_data(data, {"decoder": decoder, **arguments, "word_rows": 0}, start)
-
-    def card(self) -> Card:
-        card = super().card()
-        card.arguments = {k: v for k, v in card.arguments.items() if k not in ("c_values", "top_units")}
-        return card
 
     def configure_optimizers(self) -> None:
         return None
@@ -124,23 +101,28 @@ class MLSTMTransfer(MLSTMClassifier):
         train = self._all_features(train_batches)
         val = self._all_features(val_batches) if val_batches else train
         whole = fit_probe(
-            self.labels, train, val, self.c_values, self._class_weights, self.hparams["tune_thresholds"]
+            self.labels,
+            train,
+            val,
+            self.settings.c_values,
+            self._class_weights,
+            self.settings.tune_thresholds,
         )
-        columns = whole.ranking()[: self.top_units]
+        columns = whole.ranking()[: self.settings.top_units]
         narrowed = [(features[:, columns], targets) for features, targets in (train, val)]
-        top = fit_probe(self.labels, narrowed[0], narrowed[1], self.c_values, self._class_weights)
+        top = fit_probe(self.labels, narrowed[0], narrowed[1], self.settings.c_values, self._class_weights)
         if not whole.weight.any():
             log.warning("The penalty removed every feature. Add larger values to model.c_values.")
         self.network.head[0].load_state_dict({"weight": whole.weight, "bias": whole.bias})
         self._top = {"columns": columns, "weight": top.weight, "bias": top.bias, "c": whole.c, "top_c": top.c}
-        if self.hparams["unit"] is not None:
+        if self.settings.unit is not None:
             return
         units = self.network.rnn.hidden_size
-        layers = self.network.rnn.num_layers if self.hparams["all_layers"] else 1
+        layers = self.network.rnn.num_layers if self.settings.all_layers else 1
         strongest = next(
             n for n in whole.ranking().tolist() if n // units % layers == layers - 1
         )  # top layer
-        self.hparams.update(unit=strongest % units, polarity=1 if whole.signed()[strongest] >= 0 else -1)
+        self.update_settings(unit=strongest % units, polarity=1 if whole.signed()[strongest] >= 0 else -1)
 
     def checkpoint_state(self) -> dict[str, Any]:
         return {**super().checkpoint_state(), "top_units": self._top, UNFINISHED_KEY: not self._top}
@@ -152,6 +134,8 @@ class MLSTMTransfer(MLSTMClassifier):
         features = self.features(inputs)
         if self._top:
             self.seen_top_features.update(features[:, self._top["columns"]])
+        if own_methods(self, "forward"):
+            return self(inputs)
         return self.network.classify(features.to(self.device))
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:

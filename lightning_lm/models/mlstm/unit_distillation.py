@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_lm.core.construction import own_methods
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.models.mlstm.classifier import MLSTMClassifier
 from lightning_lm.models.mlstm.network import ClassifierNetwork
@@ -35,15 +36,19 @@ class UnitDistillation(Distillation):
         check_at_least(0.0, **{"distillation.unit_weight": unit_weight, "distillation.hints": hints})
         if learns_embeddings or student.labels.task not in ("binary", "multiclass"):
             raise UserError("UnitDistillation needs a teacher that chooses one class for each text.")
-        if not (isinstance(student, MLSTMClassifier) and student.lm_loss_weight):
+        if not (isinstance(student, MLSTMClassifier) and student.settings.lm_loss_weight):
             raise UserError("UnitDistillation needs model=mlstm_classifier, with a model.lm_loss_weight.")
-        if student.hparams["state"] != "h" or student.hparams["all_layers"]:
+        if student.settings.state != "h" or student.settings.all_layers:
             raise UserError("UnitDistillation needs model.state=h and model.all_layers=false.")
-        self.unit = student.hparams["unit"] or 0
-        if not 0 <= self.unit < student.hparams["hidden_size"]:
-            raise UserError(f"model.unit must be from 0 to {student.hparams['hidden_size'] - 1}.")
-        student.hparams.update(unit=self.unit, polarity=1)
-        self.unit_weight, self.hints, self.lm_loss_weight = unit_weight, hints, student.lm_loss_weight
+        if own_methods(student, "forward") or own_methods(self, "forward"):
+            raise UserError(
+                "UnitDistillation runs the network itself, and cannot follow a forward of your own. Use "
+                "distillation._target_=lightning_lm.Distillation."
+            )
+        self.unit = student.settings.unit or 0
+        student.update_settings(unit=self.unit, polarity=1)
+        self.unit_weight, self.hints = unit_weight, hints
+        self.lm_loss_weight = student.settings.lm_loss_weight
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         targets = batch["targets"]

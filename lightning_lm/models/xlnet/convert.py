@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.xlnet.tokenizer import VOCABULARY, read_vocabulary
+from lightning_lm.models.xlnet.settings import VOCABULARY
+from lightning_lm.models.xlnet.tokenizer import read_vocabulary
 from lightning_lm.store import huggingface
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel

@@ -1,5 +1,6 @@
 """An XLNet's ONNX export. Its inputs are `ids`, `segments` and `mask`, padded on the left."""
 
+from lightning_lm.models.xlnet.settings import XLNetSettings
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.classification.classifier import ExportedClassifier
@@ -10,4 +11,4 @@ class ExportedXLNet(ExportedClassifier):
 
     @staticmethod
     def build_encoder(card: Card) -> XLNetTokenizer:
-        return XLNetTokenizer.from_arguments(card.arguments)
+        return XLNetTokenizer(XLNetSettings.of(card.arguments))

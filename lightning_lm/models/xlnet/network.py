@@ -4,55 +4,13 @@ B is the batch, L the length, W the width, H the heads and D the width of a head
 positions are queries: all L, except in the top layer, whose output is read at cls alone.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.models.xlnet.kernels import ACTIVATIONS, Dense, attend, dropout, recomputed
-
-#: The arguments that belong to the weights.
-ARCHITECTURE = (
-    *("vocab_size", "hidden_size", "num_layers", "num_heads", "inner_size"),
-    *("activation", "norm_eps", "max_distance"),
-)
-
-
-@dataclass(frozen=True)
-class XLNetConfig:
-    """By default, XLNet-Base. `XLNetClassifier` explains the fields."""
-
-    vocab_size: int = 32000
-    hidden_size: int = 768
-    num_layers: int = 12
-    num_heads: int = 12
-    inner_size: int | None = None
-    activation: str = "gelu"
-    norm_eps: float = 1e-12
-    max_distance: int | None = None
-    dropout: float = 0.1
-    attention_dropout: float = 0.1
-    token_dropout: float = 0.0
-    activation_checkpointing: bool = False
-
-    def __post_init__(self) -> None:
-        check_at_least(1, vocab_size=self.vocab_size, hidden_size=self.hidden_size)
-        check_at_least(1, num_layers=self.num_layers, num_heads=self.num_heads)
-        if self.inner_size is not None:
-            check_at_least(1, inner_size=self.inner_size)
-        if self.max_distance is not None:
-            check_at_least(1, max_distance=self.max_distance)
-        check_choice("activation", self.activation, ACTIVATIONS)
-        if self.hidden_size % self.num_heads or self.hidden_size % 2:
-            raise UserError(
-                f"hidden_size={self.hidden_size} must be even and a multiple of num_heads={self.num_heads}."
-            )
-        for name in ("dropout", "attention_dropout", "token_dropout"):
-            rate = vars(self)[name]
-            if not (isinstance(rate, int | float) and 0 <= rate < 1):
-                raise UserError(f"{name} must be at least 0 and below 1, not {rate!r}.")
+from lightning_lm.models.xlnet.kernels import Dense, attend, dropout, recomputed
+from lightning_lm.models.xlnet.settings import XLNetSettings
 
 
 class Relations(NamedTuple):
@@ -123,13 +81,13 @@ class RelativeAttention(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, config: XLNetConfig) -> None:
+    def __init__(self, settings: XLNetSettings) -> None:
         super().__init__()
-        width, inner = config.hidden_size, config.inner_size or 4 * config.hidden_size
-        self.attention = RelativeAttention(width, config.num_heads, config.attention_dropout)
-        self.attention_norm = nn.LayerNorm(width, config.norm_eps)
-        self.expand, self.contract = Dense(width, inner, activation=config.activation), Dense(inner, width)
-        self.norm, self.rate = nn.LayerNorm(width, config.norm_eps), config.dropout
+        width, inner = settings.hidden_size, settings.inner_size or 4 * settings.hidden_size
+        self.attention = RelativeAttention(width, settings.num_heads, settings.attention_dropout)
+        self.attention_norm = nn.LayerNorm(width, settings.norm_eps)
+        self.expand, self.contract = Dense(width, inner, activation=settings.activation), Dense(inner, width)
+        self.norm, self.rate = nn.LayerNorm(width, settings.norm_eps), settings.dropout
 
     def forward(self, x: Tensor, relations: Relations, last_only: bool) -> Tensor:
         queries = x[:, -1:] if last_only else x
@@ -141,18 +99,16 @@ class Layer(nn.Module):
 class XLNet(nn.Module):
     """Maps `ids`, `segments` and `mask` [B, L], padded on the left, to logits."""
 
-    def __init__(self, config: XLNetConfig, outputs: int = 2) -> None:
+    def __init__(self, settings: XLNetSettings) -> None:
         super().__init__()
-        width = config.hidden_size
-        self.rate, self.token_rate = config.dropout, config.token_dropout
-        self.max_distance, self.activation_checkpointing = (
-            config.max_distance,
-            config.activation_checkpointing,
-        )
-        table = 0.02 * torch.randn(config.vocab_size, width)
+        width = settings.hidden_size
+        self.rate, self.token_rate = settings.dropout, settings.token_dropout
+        self.max_distance = settings.max_distance
+        self.activation_checkpointing = settings.activation_checkpointing
+        table = 0.02 * torch.randn(settings.vocab_size, width)
         self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_layers))
-        self.summary, self.output = Dense(width, width), Dense(width, outputs)
+        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.num_layers))
+        self.summary, self.output = Dense(width, width), Dense(width, len(settings.classes.names))
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         """The top layer's state at cls [B, W]."""

@@ -4,11 +4,10 @@ from typing import Any
 
 from lightning_lm.models.xlnet.convert import exported_files
 from lightning_lm.models.xlnet.exported import ExportedXLNet
-from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
+from lightning_lm.models.xlnet.network import XLNet
+from lightning_lm.models.xlnet.settings import XLNetSettings
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer
-from lightning_lm.signatures import from_arguments
 from lightning_lm.store.huggingface import Files
-from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 
 
@@ -19,12 +18,11 @@ class XLNetPredictor(TransformerPredictor):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> XLNet:
-        outputs = len(Labels.checked(arguments.get("labels"), arguments.get("task")).names)
-        return XLNet(from_arguments(XLNetConfig, arguments), outputs)
+        return XLNet(XLNetSettings.of(arguments))
 
     @staticmethod
     def build_tokenizer(arguments: dict[str, Any]) -> XLNetTokenizer:
-        return XLNetTokenizer.from_arguments(arguments)
+        return XLNetTokenizer(XLNetSettings.of(arguments))
 
     def huggingface_files(self) -> Files:
         weights = self.calibrated_weights(self.network, "output")

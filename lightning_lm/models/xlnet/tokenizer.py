@@ -3,18 +3,17 @@
 import io
 import logging
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
 
 import sentencepiece
 
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
+from lightning_lm.models.xlnet.settings import VOCABULARY, XLNetSettings
 from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, Tokens
 
 log = logging.getLogger(__name__)
-VOCABULARY = "spiece.model"
 WORD_START = "▁"
 CLS_SEGMENT = 2
 #: A vocabulary is trained on about this many characters. More take longer and change little.
@@ -28,8 +27,10 @@ def preprocess(text: str, lowercase: bool) -> str:
     return text.lower() if lowercase else text
 
 
-def read_vocabulary(tokenizer: bytes | Location) -> bytes:
+def read_vocabulary(tokenizer: bytes | Location | None) -> bytes:
     """The content of a SentencePiece model, given as such, or by its file or folder."""
+    if tokenizer is None:
+        raise UserError(f"This XLNet has no {VOCABULARY}. Give its path as model.tokenizer=.")
     if isinstance(tokenizer, bytes):
         return tokenizer
     path = storage.join(tokenizer, VOCABULARY) if storage.is_folder(tokenizer) else tokenizer
@@ -38,18 +39,28 @@ def read_vocabulary(tokenizer: bytes | Location) -> bytes:
     return storage.read_bytes(path)
 
 
+def read_pieces(vocabulary: bytes) -> sentencepiece.SentencePieceProcessor:
+    pieces = sentencepiece.SentencePieceProcessor()
+    try:
+        pieces.LoadFromSerializedProto(vocabulary)
+    except RuntimeError as error:
+        raise UserError(f"The tokenizer is not a SentencePiece model. Give a {VOCABULARY}.") from error
+    return pieces
+
+
 class XLNetTokenizer(Tokenizer):
     """One text is `A sep cls` and a pair is `A sep B sep cls`."""
 
     pad_segment, pads_left = 4, True
 
-    def __init__(self, vocabulary: bytes, lowercase: bool = False, **limits: Any) -> None:
-        super().__init__(**limits)
-        self.lowercase, self.pieces = lowercase, sentencepiece.SentencePieceProcessor()
-        try:
-            self.pieces.LoadFromSerializedProto(vocabulary)
-        except RuntimeError as error:
-            raise UserError(f"The tokenizer is not a SentencePiece model. Give a {VOCABULARY}.") from error
+    def __init__(self, settings: XLNetSettings) -> None:
+        super().__init__(settings)
+        self.lowercase, self.pieces = settings.lowercase, read_pieces(read_vocabulary(settings.tokenizer))
+        if len(self.pieces) > settings.vocab_size:
+            raise UserError(
+                f"The tokenizer has {len(self.pieces):,} pieces, and the model's vocab_size is "
+                f"{settings.vocab_size:,}. Give the {VOCABULARY} that these weights were trained with."
+            )
         self.cls_id, self.sep_id, self.pad_id = self.pieces.piece_to_id(["<cls>", "<sep>", "<pad>"])
         if self.pieces.unk_id() in (self.cls_id, self.sep_id, self.pad_id):
             raise UserError(f"The tokenizer lacks <cls>, <sep> or <pad>. Give an XLNet's {VOCABULARY}.")
@@ -58,20 +69,6 @@ class XLNetTokenizer(Tokenizer):
             for number, piece in enumerate(self.pieces.id_to_piece(list(range(len(self.pieces)))))
             if piece.endswith(",") and piece[-2:-1].isdigit()
         }
-
-    @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        """From a card's or a module's arguments."""
-        if arguments.get("tokenizer") is None:
-            raise UserError(f"This XLNet has no {VOCABULARY}. Give its path as model.tokenizer=.")
-        options = {k: arguments[k] for k in ("lowercase", "max_length", "truncation") if k in arguments}
-        tokenizer = cls(arguments["tokenizer"], **options)
-        if len(tokenizer.pieces) > arguments["vocab_size"]:
-            raise UserError(
-                f"The tokenizer has {len(tokenizer.pieces):,} pieces, and the model's vocab_size is "
-                f"{arguments['vocab_size']:,}. Give the {VOCABULARY} that these weights were trained with."
-            )
-        return tokenizer
 
     def _comma_apart(self, piece: str) -> list[int]:
         """A piece such as "9," as the number's own pieces and a comma, with no new start of a word."""
@@ -102,7 +99,6 @@ class XLNetTokenizer(Tokenizer):
 
 def train_vocabulary(texts: Sequence[str], size: int, lowercase: bool) -> bytes:
     """A unigram model of at most `size` pieces, with XLNet's control ids. It is deterministic."""
-    check_at_least(1, vocab_size=size)
     stride = 1 + sum(map(len, texts)) // TRAINING_CHARACTERS
     sample = (texts[row].encode(errors="replace").decode() for row in range(0, len(texts), stride))
     words = [word for text in sample for word in preprocess(text, lowercase).split()]

@@ -1,23 +1,17 @@
 """Training in one pass, for modules that fit a probe and take no gradient steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.core.construction import own_methods
+from lightning_lm.errors import UserError
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.tasks.classification.data import TextClassificationData
 
 LabelledBatches = Iterable[dict[str, Any]]
-
-
-def checked_c_values(c_values: Sequence[float] | float) -> list[float]:
-    listed: list[Any] = list(c_values) if isinstance(c_values, list | tuple) else [c_values]
-    for c in listed or [0]:
-        check_at_least(1e-12, **{"each of c_values": c})
-    return listed
 
 
 class Probed(Protocol):
@@ -29,6 +23,14 @@ class Probed(Protocol):
 
 class HeadFit(ModuleCallback[Probed]):
     """Fits the head once the last training batch has its features, and ends the run."""
+
+    def setup_fit(self, trainer: Trainer) -> None:
+        if own := own_methods(self.module, "forward", "loss"):
+            raise UserError(
+                f"{type(self.module).__name__} has its own {own[0]}, and a solver fits this head without it. "
+                "Train the base class and load the result with model_class=, or subclass a classifier that "
+                "takes gradient steps."
+            )
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

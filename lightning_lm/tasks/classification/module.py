@@ -18,7 +18,7 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.core.transfers import upload
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io.storage import Location
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.store.card import Card
@@ -42,6 +42,7 @@ from lightning_lm.tasks.classification.report import (
     warn_of_absent_classes,
     warn_of_other_languages,
 )
+from lightning_lm.tasks.classification.settings import ClassifierSettings
 from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.thresholds import has_rare_class, tuned_thresholds
 
@@ -57,77 +58,27 @@ class ClassificationModule(BaseModule):
     """A family supplies `network` (an encoded batch to logits), `encoder` and `output_layer`.
 
     A batch is a dict of `inputs` and `targets`, as `collator` makes it.
-
-    Args:
-        labels: The class names in output order; for regression, the target's name.
-        task: "binary", "multiclass", "multilabel" or "regression". `for_data` finds both from the labels.
-        class_weights: One for each class, or "balanced". For several labels, the weight of a positive.
-        tune_thresholds: Choose `thresholds` at each validation. "auto" chooses them so that rare classes are
-            found, and monitors `f1_macro`; `for_data` turns it off where no class is rare.
-        thresholds: The probability above which a row is positive: one, or one for each of several labels.
-            Of several classes, the one whose probability is the largest multiple of its threshold wins.
-        calibrate: Fit `calibration_temperature` at each validation.
-        calibration_temperature: What the logits are divided by before they become probabilities.
-        unescape_html: Read HTML's entities as their characters. `for_data` turns it on.
-        freeze_backbone: Train only the head.
     """
 
+    Settings = ClassifierSettings
+    settings: ClassifierSettings
     #: Whether a row is a pair of texts; None takes a second text where the file has one.
     pairs: bool | None = False
     #: Whether training holds out rows of its own, and so needs no validation rows.
     cross_validates: ClassVar[bool] = False
 
-    def __init__(
-        self,
-        *,
-        labels: Sequence[str] | None = None,
-        task: str | None = None,
-        class_weights: Sequence[float] | str | None = None,
-        tune_thresholds: bool | str = False,
-        thresholds: Sequence[float] | None = None,
-        calibrate: bool = False,
-        calibration_temperature: float = 1.0,
-        unescape_html: bool = False,
-        freeze_backbone: bool = False,
-        optimizer: dict[str, Any] | None = None,
-        schedule: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(optimizer, schedule)
-        self.record_arguments(
-            labels=labels,
-            class_weights=class_weights,
-            tune_thresholds=tune_thresholds,
-            thresholds=thresholds,
-            calibrate=calibrate,
-            calibration_temperature=calibration_temperature,
-            unescape_html=unescape_html,
-            freeze_backbone=freeze_backbone,
-        )
-        check_at_least(1e-6, calibration_temperature=calibration_temperature)
-        labels, class_weights = self.hparams["labels"], self.hparams["class_weights"]
-        thresholds = self.hparams["thresholds"]
-        self.labels = Labels.checked(labels, task)
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.labels = self.settings.classes
         task, count = self.labels.task, len(self.labels.names)
-        self.hparams.update(labels=self.labels.names, task=task)
+        self.update_settings(labels=self.labels.names, task=task)
         self.monitor, self.task_name = (MONITORS[task], "max"), f"text, {task}"
-        check_choice("value of tune_thresholds", tune_thresholds, (True, False, "auto"))
-        if task == "regression" and (tune_thresholds is True or thresholds):
-            raise UserError("Thresholds apply to classes, and this task is a regression.")
-        if tune_thresholds == "auto" and task != "regression":
+        if self.settings.tune_thresholds == "auto" and task != "regression":
             self.monitor = ("f1_macro", "max")  # accuracy would favour an epoch that finds no rare class
-        allowed = {"binary": (1, 2), "multiclass": (count,)}.get(task, (1, count))
-        if thresholds is not None and not (
-            isinstance(thresholds, list | tuple) and len(thresholds) in allowed
-        ):
-            raise UserError(f"thresholds must be a list of {1 if task == 'binary' else count}, like [0.4].")
-        if not all(isinstance(cut, int | float) and 0 <= cut <= 1 for cut in thresholds or ()):
-            raise UserError(f"thresholds are probabilities, from 0 to 1, not {thresholds}.")
-        listed = isinstance(class_weights, list | tuple) and len(class_weights) == count
-        if class_weights is not None and (
-            task == "regression" or not (listed or class_weights == "balanced")
-        ):
-            raise UserError(f"class_weights must be 'balanced' or {count} numbers, and needs classes.")
-        self._class_weights = torch.tensor(class_weights, dtype=torch.float32) if listed else None
+        weights = self.settings.class_weights
+        self._class_weights = (
+            torch.tensor(weights, dtype=torch.float32) if isinstance(weights, list) else None
+        )
         self.seen_logits = RowMetric(count)
         self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
         self._unlabelled_rows = 0
@@ -139,7 +90,7 @@ class ClassificationModule(BaseModule):
         self.network = network
         names = {part: f"{NETWORK}{name}." for name, part in network.named_modules()}
         self._backbone = tuple(names[part] for part in backbone)
-        if self.hparams["freeze_backbone"]:
+        if self.settings.freeze_backbone:
             for part in backbone:
                 part.requires_grad_(False)
 
@@ -153,7 +104,7 @@ class ClassificationModule(BaseModule):
 
     def collator(self) -> TextCollator:
         encode = self.encode if is_overridden("encode", self, ClassificationModule) else self.encoder()
-        if self.hparams["unescape_html"]:
+        if self.settings.unescape_html:
             encode = partial(encode_unescaped, encode)
         return TextCollator(encode, self.labels, self.pairs)
 
@@ -184,13 +135,14 @@ class ClassificationModule(BaseModule):
     ) -> Self:
         module = super().for_data(data, init_from, **{"unescape_html": True, **arguments})
         module._forget_languages()
-        if module.hparams["tune_thresholds"] == "auto" and not module._needs_thresholds(data):
-            module.hparams["tune_thresholds"], module.monitor = False, (MONITORS[module.labels.task], "max")
+        if module.settings.tune_thresholds == "auto" and not module._needs_thresholds(data):
+            module.update_settings(tune_thresholds=False)
+            module.monitor = (MONITORS[module.labels.task], "max")
         return module
 
     def _needs_thresholds(self, data: LightningDataModule | None) -> bool:
         """Whether a class may be rare, and the user has not seen to that."""
-        if self.hparams["thresholds"] or self.hparams["class_weights"]:
+        if self.settings.thresholds or self.settings.class_weights:
             return False
         if not (isinstance(data, TextClassificationData) and data.has("train")):
             return True
@@ -232,11 +184,6 @@ class ClassificationModule(BaseModule):
     def new_weights(self, start: Card) -> tuple[str, ...]:
         return tuple(name for name in self.state_dict() if not name.startswith(self._backbone))
 
-    def restore(self, model: StoredModel) -> None:
-        super().restore(model)
-        self.hparams["thresholds"] = model.card.arguments.get("thresholds")
-        self.hparams["calibration_temperature"] = model.card.arguments.get("calibration_temperature", 1.0)
-
     def _balance_classes(self, targets: Tensor) -> None:
         """Weigh each class by its rarity among the training `targets`."""
         if self.labels.task == "multilabel":
@@ -266,8 +213,8 @@ class ClassificationModule(BaseModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Prediction]:
         if not (isinstance(batch, dict) and "inputs" in batch):
             return super().predict_step(batch, batch_idx, dataloader_idx)
-        thresholds, neutral = self.hparams.get("thresholds"), self.hparams.get("neutral", False)
-        logits = self(batch["inputs"]).float() / self.hparams["calibration_temperature"]
+        thresholds, neutral = self.settings.thresholds, self.settings.answers_neutral
+        logits = self(batch["inputs"]).float() / self.settings.calibration_temperature
         return self.labels.predictions(self.labels.probabilities(logits).numpy(), thresholds, neutral)
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
@@ -287,8 +234,8 @@ class ClassificationModule(BaseModule):
         if not len(targets):
             return {}
         targets = targets.long() if labels.task in ("binary", "multiclass") else targets
-        if stage == "val" and self.hparams["calibrate"]:
-            self.hparams["calibration_temperature"] = fit_temperature(labels, logits, targets)
+        if stage == "val" and self.settings.calibrate:
+            self.update_settings(calibration_temperature=fit_temperature(labels, logits, targets))
         if stage == "val" and not self.cross_validates:
             self._tune_thresholds(logits, targets)
         scores = self._score(logits, targets, stage)
@@ -297,22 +244,22 @@ class ClassificationModule(BaseModule):
         return {**scores, "unlabelled_rows": self._unlabelled_rows}
 
     def _tune_thresholds(self, logits: Tensor, targets: Tensor) -> None:
-        if how := self.hparams["tune_thresholds"]:
-            calibrated = logits / self.hparams["calibration_temperature"]
-            self.hparams["thresholds"] = tuned_thresholds(self.labels, calibrated, targets, how)
+        if how := self.settings.tune_thresholds:
+            calibrated = logits / self.settings.calibration_temperature
+            self.update_settings(thresholds=tuned_thresholds(self.labels, calibrated, targets, how))
 
     def _score(self, logits: Tensor, targets: Tensor, stage: str) -> dict[str, Any]:
         """The scores of all of a stage's rows. `loss` is the network's own, before the temperature."""
         scores: dict[str, Any] = {}
-        temperature = self.hparams["calibration_temperature"]
+        temperature = self.settings.calibration_temperature
         labels, kept_logits, targets = two_way(self.labels, logits, targets, stage)
         if labels != self.labels:
-            decided, _ = decisions(self.labels, logits / temperature, self.hparams["thresholds"])
+            decided, _ = decisions(self.labels, logits / temperature, self.settings.thresholds)
             neutral = ~torch.isin(decided, torch.tensor(self.labels.poles))
             scores["neutral_share"] = neutral.double().mean().item()
         loss = self.loss(kept_logits, targets, weighted=False).item()
         calibrated = kept_logits / temperature
-        self._latest = ScoredRows(labels, calibrated, targets, self.hparams["thresholds"])
+        self._latest = ScoredRows(labels, calibrated, targets, self.settings.thresholds)
         self._latest_stage = stage
         return {**class_scores(*self._latest), **scores, "loss": loss, "rows": len(targets)}
 
@@ -331,7 +278,7 @@ class ClassificationModule(BaseModule):
     def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
         """TF-IDF's scores for the stages of `results`, and how many rows it learnt from."""
         return baseline_results(
-            self.labels, data, list(results), self._class_weights, self.hparams["tune_thresholds"]
+            self.labels, data, list(results), self._class_weights, self.settings.tune_thresholds
         )
 
     def figures(self) -> dict[str, "Figure"]:
@@ -351,11 +298,11 @@ class _ClassStatistics(ModuleCallback[ClassificationModule]):
 
     def setup_fit(self, trainer: Trainer) -> None:
         self.module._forget_languages()
-        settings = self.module.hparams
+        settings = self.module.settings
         validates = self.module.cross_validates or lightning_internals.has_validation_data(trainer)
-        if settings.get("tune_thresholds") is True and not validates:
+        if settings.tune_thresholds is True and not validates:
             raise UserError("tune_thresholds needs validation rows. Set data.val or data.split.")
-        if settings.get("class_weights") == "balanced":
+        if settings.class_weights == "balanced":
             self.module._balance_classes(_training_targets(trainer))
 
 

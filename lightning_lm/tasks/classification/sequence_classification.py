@@ -11,7 +11,6 @@ from lightning.pytorch.accelerators import XLAAccelerator
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.metrics import RowMetric
-from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, uncompiled
@@ -19,6 +18,7 @@ from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
 from lightning_lm.tasks.classification.sequence_predictor import Transformer
+from lightning_lm.tasks.classification.settings import TransformerSettings
 from lightning_lm.tasks.classification.tokens import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -27,46 +27,18 @@ SAMPLED_ROWS = 2000
 
 
 class TransformerModule(ClassificationModule):
-    """A family supplies `tokenizer`, and a `network` that is a `Transformer`.
+    """A family supplies `tokenizer`, and a `network` that is a `Transformer`."""
 
-    Args:
-        max_length: The most tokens of a row, control tokens included.
-        truncation: What stays of a longer row: its "head", its "tail", or "both" ends.
-        pairs: Whether a row is two texts. `for_data` finds it from the columns.
-        layer_decay: Each stage learns at this share of the rate of the one above it.
-        head_lr_scale: The output layer, which starts untrained, learns at this many times the rate.
-        activation_checkpointing: Keep only each layer's input, and compute the rest again for its gradient.
-    """
-
+    Settings = TransformerSettings
     few_shapes = True
     pairs: bool | None = None
+    settings: TransformerSettings
     tokenizer: Tokenizer
     network: Transformer  # type: ignore[assignment]
 
-    def __init__(
-        self,
-        *,
-        max_length: int = 512,
-        truncation: str = "head",
-        pairs: bool | None = None,
-        layer_decay: float = 1.0,
-        head_lr_scale: float = 1.0,
-        activation_checkpointing: bool = False,
-        **task: Any,
-    ) -> None:
-        super().__init__(**task)
-        if not (isinstance(layer_decay, int | float) and 0 < layer_decay <= 1):
-            raise UserError(f"layer_decay must be above 0 and at most 1, not {layer_decay!r}.")
-        check_at_least(0.0, head_lr_scale=head_lr_scale)
-        self.record_arguments(
-            max_length=max_length,
-            truncation=truncation,
-            pairs=pairs,
-            layer_decay=layer_decay,
-            head_lr_scale=head_lr_scale,
-            activation_checkpointing=activation_checkpointing,
-        )
-        self.pairs = pairs
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.pairs = self.settings.pairs
         self.seen_truncated = RowMetric()
 
     @classmethod
@@ -86,7 +58,7 @@ class TransformerModule(ClassificationModule):
 
     def memory_remedies(self, training: bool) -> list[str]:
         remedies = ["lower model.max_length"]
-        if training and not self.hparams["activation_checkpointing"]:
+        if training and not self.settings.activation_checkpointing:
             remedies.insert(0, "set model.activation_checkpointing=true")
         return remedies
 
@@ -99,11 +71,11 @@ class TransformerModule(ClassificationModule):
             if parameter.requires_grad:
                 scale = 1.0
                 if uncompiled(name).startswith(NETWORK + self.output_layer()):
-                    scale = self.hparams["head_lr_scale"]
+                    scale = self.settings.head_lr_scale
                 exempt = parameter.ndim < 2 or "bias" in name
                 groups[depths.get(id(parameter), 0), scale, exempt].append(parameter)
         return [
-            {"params": parameters, "lr_scale": scale * self.hparams["layer_decay"] ** depth}
+            {"params": parameters, "lr_scale": scale * self.settings.layer_decay**depth}
             | ({"weight_decay": 0.0} if exempt else {})
             for (depth, scale, exempt), parameters in groups.items()
         ]

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from lightning_lm.errors import check_at_least, check_choice
+from lightning_lm.tasks.classification.settings import TransformerSettings
 from lightning_lm.tasks.classification.texts import Text
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 log = logging.getLogger(__name__)
-TRUNCATIONS = ("head", "tail", "both")
 #: The side of a token that is no part of either text, such as a separator.
 CONTROL = -1
 SHORTEST_BUCKET = 32
@@ -52,10 +51,8 @@ class Tokenizer:
     pad_segment: ClassVar[int] = 0
     pads_left: ClassVar[bool] = False
 
-    def __init__(self, max_length: int = 512, truncation: str = "head") -> None:
-        check_at_least(8, max_length=max_length)
-        check_choice("truncation", truncation, TRUNCATIONS)
-        self.max_length, self.truncation = max_length, truncation
+    def __init__(self, settings: TransformerSettings) -> None:
+        self.max_length, self.truncation = settings.max_length, settings.truncation
 
     def tokens(self, first: str, second: str | None) -> Tokens:
         raise NotImplementedError

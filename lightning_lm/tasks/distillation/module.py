@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch import Tensor
 
+from lightning_lm.core.construction import own_methods
 from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import set_weights
@@ -71,7 +72,10 @@ class Distillation(BaseModule):
     def __init__(self, student: ClassificationModule, learns_embeddings: bool = False) -> None:
         super().__init__()
         self._student = (student,)  # not a child, so that a checkpoint has just the student's tensors
-        self.network = student.network
+        self._parameters, self._buffers = student._parameters, student._buffers  # a subclass may have some
+        for name, part in student.named_children():
+            if not isinstance(part, RowMetric):
+                self.add_module(name, part)
         self.optimizer_settings, self.schedule = student.optimizer_settings, student.schedule
         self.lr = self.optimizer_settings.get("lr")
         self.learns_embeddings = learns_embeddings
@@ -106,9 +110,14 @@ class Distillation(BaseModule):
             raise UserError(f"The student's labels must be the teacher's: {data.teacher.labels.names}.")
         if data.teacher.pairs and student.pairs is False:
             raise UserError(f"The teacher reads pairs of texts, and {type(student).__name__} cannot.")
-        if student.hparams["tune_thresholds"] or student.hparams["class_weights"] == "balanced":
+        if student.settings.tune_thresholds or student.settings.class_weights == "balanced":
             raise UserError(
                 "A student follows its teacher: leave out tune_thresholds and balanced class_weights."
+            )
+        if data.teacher.labels is None and (own := own_methods(student, "forward", "loss")):
+            raise UserError(
+                f"Embeddings are learned without the {own[0]} of {type(student).__name__}. Distil into its "
+                "base class, and then train it with init_from= the result."
             )
         module = cls(student, data.teacher.labels is None, **arguments)
         module._follow(data.teacher)
@@ -130,14 +139,13 @@ class Distillation(BaseModule):
     def _follow(self, teacher: Teacher) -> None:
         """The student decides as its teacher does, unless it has thresholds of its own."""
         self._teacher_digest, self._teacher_thresholds = teacher.weights_digest, teacher.thresholds
-        settings = self.student.hparams
-        settings["thresholds"] = settings["thresholds"] or teacher.thresholds
+        self.student.update_settings(thresholds=self.student.settings.thresholds or teacher.thresholds)
         if teacher.labels and teacher.card.arguments.get("neutral"):
-            if "neutral" not in settings:
+            if "neutral" not in self.student.Settings.model_fields:
                 raise UserError(
                     "The teacher can answer 'neutral', and so the student needs model=mlstm_classifier."
                 )
-            settings["neutral"] = True
+            self.student.update_settings(neutral=True)
 
     def checkpoint_state(self) -> dict[str, Any]:
         return {**super().checkpoint_state(), _TEACHER_KEY: self._teacher_digest}
@@ -173,6 +181,7 @@ class Distillation(BaseModule):
         """Features [B, width] or logits [B, outputs]."""
         if self.learns_embeddings:
             return cast(HasFeatures, self.network).features(inputs)
+        self.student.training = self.training
         return self.student(inputs)
 
     def loss(self, outputs: Tensor, targets: Tensor, weighted: bool = True) -> Tensor:
@@ -206,14 +215,15 @@ class Distillation(BaseModule):
         return {**scores, "loss": loss, "rows": len(losses)}
 
     def _label_scores(self, stage: str) -> dict[str, Any]:
-        labels, settings = self.student.labels, self.student.hparams
+        labels, settings = self.student.labels, self.student.settings
         logits, taught = self.seen_outputs.gather(self), self.seen_targets.gather(self)
         rows, targets = known_targets(labels, self.seen_labels.gather(self))
         # Thresholds were chosen on the teacher's probabilities, and a temperature would move those.
-        if len(rows) and stage == "val" and settings["calibrate"] and not settings["thresholds"]:
-            settings["calibration_temperature"] = fit_temperature(labels, logits[rows], targets)
-        logits = logits / settings["calibration_temperature"]
-        thresholds = settings["thresholds"], self._teacher_thresholds
+        if len(rows) and stage == "val" and settings.calibrate and not settings.thresholds:
+            temperature = fit_temperature(labels, logits[rows], targets)
+            self.student.update_settings(calibration_temperature=temperature)
+        logits = logits / self.student.settings.calibration_temperature
+        thresholds = settings.thresholds, self._teacher_thresholds
         scores = {"agreement": agreement(labels, logits, taught, thresholds)}
         if not len(rows):
             return scores
@@ -223,7 +233,7 @@ class Distillation(BaseModule):
         if not isinstance(data, TeacherData):
             return {}
         return baseline_scores(
-            self.student.labels, data.rows, results, bool(self.student.hparams["thresholds"])
+            self.student.labels, data.rows, results, bool(self.student.settings.thresholds)
         )
 
     def card(self) -> Card:
@@ -240,9 +250,7 @@ class Distillation(BaseModule):
 
     def restore(self, model: StoredModel) -> None:
         set_weights(self, model.weights, strict=False)
-        self.student.hparams["calibration_temperature"] = model.card.arguments.get(
-            "calibration_temperature", 1.0
-        )
+        self.student.update_settings(**self.student.Settings.fitted(model.card.arguments))
 
     def predictor(self) -> TextPredictor:
         return cast(TextPredictor, self.student.predictor())

@@ -5,7 +5,8 @@ import copy
 import torch
 
 from lightning_lm import MLSTM
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.settings import MLSTMSettings
 
 
 def reference(layer, x, state=None, reset=None):
@@ -67,7 +68,9 @@ def check_layer(steps, batch, size, depth, norm, tolerance, dtype=torch.float32,
 
 def check_reading(lengths, state, all_layers, tolerance, dtype=torch.float64, device="cpu"):
     """Features and costs of random texts, through two layers."""
-    exact = shaken(ByteNetwork(ByteConfig(6, 4, 2, vocab_size=257))).double()
+    exact = shaken(
+        ByteNetwork(MLSTMSettings(hidden_size=6, embedding_size=4, num_layers=2, vocab_size=257))
+    ).double()
     net = copy.deepcopy(exact).to(device, dtype)
     texts = [bytes(torch.randint(256, (n,)).tolist()) for n in lengths]
     inputs = [tensor.to(device) for tensor in pad_bytes(texts).values()]

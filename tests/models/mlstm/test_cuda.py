@@ -17,7 +17,8 @@ from mlstm_equations import check_layer, check_reading, reference
 
 from lightning_lm import MLSTM
 from lightning_lm.models.mlstm import cuda_gates, cuda_recurrence, graphs, network
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.settings import MLSTMSettings
 from lightning_lm.models.mlstm.words import WordBag
 
 pytestmark = pytest.mark.gpu
@@ -85,7 +86,7 @@ def test_a_second_backward_pass_gives_the_same_gradients():
 
 
 def test_fine_tuning_and_prediction_replay_a_few_graphs_that_follow_the_weights(monkeypatch):
-    net = ByteNetwork(ByteConfig(8, 4))
+    net = ByteNetwork(MLSTMSettings(hidden_size=8, embedding_size=4))
     on_gpu, eager, known = copy.deepcopy(net).to(GPU), [], []
     usual = graphs.Eager.run
     monkeypatch.setattr(graphs.Eager, "run", lambda *arguments: eager.append(usual(*arguments)))

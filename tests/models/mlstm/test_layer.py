@@ -9,7 +9,8 @@ from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from lightning_lm import MLSTM, UserError
 from lightning_lm.models.mlstm import gates, kernels, network
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.settings import MLSTMSettings
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -68,7 +69,9 @@ def test_a_second_backward_pass_gives_the_same_gradients():
 
 def test_parameter_count_of_the_papers_model():
     with torch.device("meta"):
-        count = sum(p.numel() for p in ByteNetwork(ByteConfig(4096, weight_norm=False)).parameters())
+        count = sum(
+            p.numel() for p in ByteNetwork(MLSTMSettings(hidden_size=4096, weight_norm=False)).parameters()
+        )
     assert count + 4 * 4096 == 86_294_784  # the original's two gate biases are one here
 
 
@@ -81,7 +84,7 @@ def test_reading_texts_in_windows(monkeypatch, state, all_layers):
 
 def test_long_texts_train_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(network, "WINDOW_VALUES", 256 * 2 * 50)
-    net = ByteNetwork(ByteConfig(8))
+    net = ByteNetwork(MLSTMSettings(hidden_size=8))
 
     def kept(length):
         sizes = []

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from lightning_lm.models.mlstm import whole_texts
-from lightning_lm.models.mlstm.network import ByteConfig, ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
+from lightning_lm.models.mlstm.settings import MLSTMSettings
 
 POOLING = ["last", "mean", "max", "min"]
 
@@ -25,7 +26,7 @@ def test_any_lengths_and_a_change_of_weights(units, halved, threads, monkeypatch
     monkeypatch.setattr(whole_texts, "BYTES_PER_CALL", 100)
     torch.manual_seed(0)
     torch.set_num_threads(threads)
-    network, rng = ByteNetwork(ByteConfig(units)).eval(), random.Random(0)
+    network, rng = ByteNetwork(MLSTMSettings(hidden_size=units)).eval(), random.Random(0)
     if halved:  # as the zoo stores them, which the kernel packs in half the space
         network.half().float()
     for count in (1, 2, 7, 30):

@@ -11,8 +11,9 @@ import torch
 
 from lightning_lm import MLSTMClassifier, TextClassificationData
 from lightning_lm.models.mlstm import sampling
-from lightning_lm.models.mlstm.network import ClassifierConfig, ClassifierNetwork, pad_bytes
+from lightning_lm.models.mlstm.network import ClassifierNetwork, pad_bytes
 from lightning_lm.models.mlstm.predictor import ClassifierPredictor
+from lightning_lm.models.mlstm.settings import MLSTMClassifierSettings
 from lightning_lm.models.mlstm.unit_losses import FULL_CELL, unit_losses
 from lightning_lm.models.mlstm.words import DAMPING, MULTIPLIERS, PAIR_MULTIPLIER, PRIME, SPAN
 from lightning_lm.store.card import Card
@@ -24,7 +25,9 @@ TEXTS = [b"\nNot GOOD, not good: incomprehensibilities \xf0\x9f\x98\x80 4/5", b"
 def network():
     torch.manual_seed(0)
     made = ClassifierNetwork(
-        ClassifierConfig(6, word_rows=101, state="h", pooling=["last", "mean", "max"]), 3
+        MLSTMClassifierSettings(
+            hidden_size=6, labels=[0, 1, 2], word_rows=101, state="h", pooling=["last", "mean", "max"]
+        )
     )
     torch.nn.init.normal_(made.words.table)
     return made.eval()

@@ -8,7 +8,8 @@ import transformers
 from lightning_lm.errors import UserError
 from lightning_lm.models.xlnet import kernels
 from lightning_lm.models.xlnet.convert import from_transformers, to_transformers
-from lightning_lm.models.xlnet.network import XLNet, XLNetConfig
+from lightning_lm.models.xlnet.network import XLNet
+from lightning_lm.models.xlnet.settings import XLNetSettings
 
 SIZES = {"vocab_size": 50, "hidden_size": 24, "num_heads": 3}
 
@@ -32,7 +33,7 @@ def twins(layers=3, activation=("gelu", "gelu"), clamp=None, **options):
     for parameter in peer.parameters():  # biases and norms start at 0 and 1, where a mix-up would hide
         parameter.data += 0.1 * torch.randn_like(parameter)
     options |= {"activation": activation[0], "max_distance": clamp}
-    ours = XLNet(XLNetConfig(**SIZES, num_layers=layers, inner_size=40, **options), 3).eval()
+    ours = XLNet(XLNetSettings(**SIZES, num_layers=layers, inner_size=40, labels=[0, 1, 2], **options)).eval()
     ours.load_state_dict(from_transformers(peer.state_dict(), layers))
     return ours, peer
 
@@ -133,4 +134,4 @@ def test_token_dropout_acts_in_training_only_and_spares_cls():
 )
 def test_impossible_settings_are_named(wrong):
     with pytest.raises(UserError, match=next(iter(wrong))):
-        XLNetConfig(**{**SIZES, **wrong})
+        XLNetSettings(**{**SIZES, **wrong})

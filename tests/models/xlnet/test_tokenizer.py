@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_lm.errors import UserError
+from lightning_lm.models.xlnet.settings import XLNetSettings
 from lightning_lm.models.xlnet.tokenizer import XLNetTokenizer, preprocess, train_vocabulary
 from lightning_lm.tasks.classification.tokens import CONTROL, kept_places
 
@@ -18,7 +19,7 @@ def test_preprocessing():
 
 
 def test_layout_of_one_text_and_of_a_pair(vocabulary):
-    tokenizer = XLNetTokenizer(vocabulary)
+    tokenizer = XLNetTokenizer(XLNetSettings(tokenizer=vocabulary))
     (the,), (film,) = tokenizer.ids("the"), tokenizer.ids("film")
     batch = tokenizer.encode([("the film", "film"), "the", ("the", " "), ""])
     assert batch["ids"].tolist() == [
@@ -32,7 +33,7 @@ def test_layout_of_one_text_and_of_a_pair(vocabulary):
 
 @pytest.mark.parametrize("text", ["in 1999, and", "for 19, or 9, minutes", "a9,", "film9, the"])
 def test_a_comma_after_a_digit_is_a_piece_of_its_own(vocabulary, text):
-    tokenizer = XLNetTokenizer(vocabulary)
+    tokenizer = XLNetTokenizer(XLNetSettings(tokenizer=vocabulary))
     plain = tokenizer.pieces.encode(text, out_type=str)
     pieces = tokenizer.pieces.id_to_piece(tokenizer.ids(text))
     assert any(piece.endswith("9,") for piece in plain)
@@ -43,7 +44,7 @@ def test_a_comma_after_a_digit_is_a_piece_of_its_own(vocabulary, text):
 @seeded
 @given(text=st.text() | st.sampled_from(["<cls>", "a <sep> b", "<pad>", "\ud800"]))
 def test_no_text_makes_a_control_token(vocabulary, text):
-    ids = XLNetTokenizer(vocabulary).encode([text])["ids"][0].tolist()
+    ids = XLNetTokenizer(XLNetSettings(tokenizer=vocabulary)).encode([text])["ids"][0].tolist()
     assert ids[-2:] == [SEP, CLS]
     assert not {CLS, SEP, PAD} & set(ids[:-2])
 
@@ -63,7 +64,7 @@ def test_truncation_takes_from_the_longer_text_and_the_second_on_a_tie(first, se
 
 
 def test_buckets_and_the_mark_of_a_truncated_row(vocabulary):
-    tokenizer = XLNetTokenizer(vocabulary, max_length=100)
+    tokenizer = XLNetTokenizer(XLNetSettings(tokenizer=vocabulary, max_length=100))
     batches = [tokenizer.encode(["the " * words], bucketed=True) for words in (1, 30, 31, 63, 98, 99)]
     assert [batch["ids"].shape[1] for batch in batches] == [32, 32, 64, 100, 100, 100]
     assert [batch["truncated"].item() for batch in batches] == [False] * 5 + [True]
@@ -76,7 +77,7 @@ def test_a_trained_vocabulary_has_the_released_control_ids_and_repeats():
     assert pieces.id_to_piece(list(range(9))) == [
         f"<{name}>" for name in ("unk", "s", "/s", "cls", "sep", "pad", "mask", "eod", "eop")
     ]
-    assert 0 not in XLNetTokenizer(vocabulary, lowercase=True).ids("THE FOX 長い")
+    assert 0 not in XLNetTokenizer(XLNetSettings(tokenizer=vocabulary, lowercase=True)).ids("THE FOX 長い")
     assert train_vocabulary(texts, 500, lowercase=True) == vocabulary
     with pytest.raises(UserError, match=r"Raise model\.vocab_size"):
         train_vocabulary(texts[:2], 12, lowercase=True)
@@ -85,4 +86,4 @@ def test_a_trained_vocabulary_has_the_released_control_ids_and_repeats():
 @pytest.mark.parametrize("content", [b"<html>", b""])
 def test_another_file_is_refused(content):
     with pytest.raises(UserError, match=r"spiece\.model"):
-        XLNetTokenizer(content)
+        XLNetTokenizer(XLNetSettings(tokenizer=content))
