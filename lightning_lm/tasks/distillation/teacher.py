@@ -17,6 +17,7 @@ from lightning_lm.store.families import family_of
 from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.tasks.classification.labels import Labels
+from lightning_lm.tasks.classification.language import other_language
 from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
 from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
 from lightning_lm.tasks.classification.texts import Text, text_length
@@ -114,8 +115,19 @@ class Teacher:
             return self.predictor.tokenizer.row(text).shape[1]
         return text_length(text)
 
+    def _check_languages(self, texts: Sequence[Text]) -> None:
+        """A stray row in a hundred does no harm. More would teach the student the teacher's guesses."""
+        others = [name for text in texts if (name := other_language(text, self.card.languages))]
+        if len(others) > max(1, len(texts) // 100):
+            raise UserError(
+                f"The teacher reads only {self.card.languages}, and {len(others):,} of {len(texts):,} "
+                f"texts are in another language, such as {others[0]}. Leave them out, or change teacher."
+            )
+
     def outputs(self, texts: Sequence[Text]) -> np.ndarray:
         """What `compute` gives, by way of the cache."""
+        if self.labels is not None:
+            self._check_languages(texts)
         self.fill_cache(texts)
         wanted = np.array([_key(text) for text in texts], np.uint64)
         distinct, places = np.unique(wanted, return_inverse=True)

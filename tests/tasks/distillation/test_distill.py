@@ -250,3 +250,10 @@ def test_the_copies_of_a_text_stay_on_one_side():
     assert len(data.rows["val"].texts) == 8 and set(data.rows["val"].texts).isdisjoint(
         data.rows["train"].texts
     )
+
+
+def test_an_english_teacher_labels_no_german():
+    texts = ["Das Hotel war wunderbar.", "Das Essen war leider kalt und teuer.", "It was good."]
+    data = lightning_lm.TeacherData({"text": texts}, teacher="mlstm-sentiment")
+    with pytest.raises(lightning_lm.UserError, match="2 of 3 texts are in another language, such as German"):
+        data.setup("fit")
