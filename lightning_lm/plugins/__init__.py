@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_lm.plugins.ddp.strategy import LargeBatchDDPStrategy
+    from lightning_lm.plugins.exact_resume import ExactResume
     from lightning_lm.plugins.optim.fused_adam import FusedAdam
     from lightning_lm.plugins.parameter_server.strategy import ParameterServerStrategy
     from lightning_lm.plugins.precision.loss_scaler import LossScaler
     from lightning_lm.plugins.precision.plugin import ScaledPrecision
 
-__all__ = ["FusedAdam", "LargeBatchDDPStrategy", "LossScaler", "ParameterServerStrategy", "ScaledPrecision"]
+__all__ = [
+    "ExactResume",
+    "FusedAdam",
+    "LargeBatchDDPStrategy",
+    "LossScaler",
+    "ParameterServerStrategy",
+    "ScaledPrecision",
+]
 
 _MODULES = {
+    "ExactResume": "exact_resume",
     "FusedAdam": "optim.fused_adam",
     "LargeBatchDDPStrategy": "ddp.strategy",
     "LossScaler": "precision.loss_scaler",

@@ -13,7 +13,7 @@ from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.plugins import ScaledPrecision
-from lightning_lm.plugins.lightning_internals import set_position, slurm_environment
+from lightning_lm.plugins.lightning_internals import slurm_environment
 from lightning_lm.run import slurm
 from lightning_lm.run.signals import STOP_SIGNALS, StopRequest
 from lightning_lm.store.large_tables import folder_beside
@@ -86,11 +86,9 @@ def _count_votes_in_step(strategy: Strategy, votes: list[bool]) -> list[bool]:
 
 @dataclass
 class _Position:
-    """Where the next batch is. Counted in optimizer steps, so that it holds under another accumulation."""
+    """How far a run is. `global_step` would count the steps of each optimizer."""
 
     steps: int = 0
-    epoch: int = 0
-    step_in_epoch: int = 0
     just_validated: bool = False
 
     @classmethod
@@ -162,13 +160,8 @@ class RunCheckpoints(Callback):
             self._leave(trainer, stop)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        last = index + 1 == trainer.num_training_batches
-        if last or (index + 1) % trainer.accumulate_grad_batches == 0:
-            self.position = _Position(
-                steps=self.position.steps + 1,
-                epoch=trainer.current_epoch + last,
-                step_in_epoch=0 if last else (index + 1) // trainer.accumulate_grad_batches,
-            )
+        if trainer.is_last_batch or (index + 1) % trainer.accumulate_grad_batches == 0:
+            self.position = _Position(self.position.steps + 1)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.position.just_validated |= not trainer.sanity_checking
@@ -211,18 +204,14 @@ class RunCheckpoints(Callback):
         self._saved_steps = self.position.steps
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["accumulation"] = trainer.accumulate_grad_batches
         if not self.save_optimizer:
             checkpoint["optimizer_states"] = [{**s, "state": {}} for s in checkpoint["optimizer_states"]]
 
     def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        """Set Lightning's counters from our position. Its own skip or repeat work at an epoch's edges."""
         if self.state_key not in checkpoint["callbacks"]:
             raise UserError("This checkpoint was not written by a lightning-lm run. Use it with init_from=.")
         if not self.save_optimizer:
             log.warning("The checkpoint holds no optimizer state, so the moments start afresh.")
-        position = _Position.of(checkpoint["callbacks"][self.state_key])
-        set_position(checkpoint, trainer, **vars(position))
         for stopper in trainer.early_stopping_callbacks:
             if state := checkpoint["callbacks"].get(stopper.state_key):
                 state["patience"] = stopper.patience  # the config's, which a resume may raise

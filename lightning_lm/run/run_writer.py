@@ -14,15 +14,16 @@ from lightning_lm.core.data import BaseData
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
-from lightning_lm.plugins.lightning_internals import has_validation_data, set_default_root_dir
+from lightning_lm.plugins import ExactResume
+from lightning_lm.plugins.lightning_internals import has_validation_data, set_default_root_dir, wrap_loaders
 from lightning_lm.run.best_model import BestModel, end_averaging
 from lightning_lm.run.checkpointing import RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
-from lightning_lm.run.exact_resume import Reseed
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.run.objects import described
 from lightning_lm.run.scores import evaluate
+from lightning_lm.run.signals import shield_workers
 from lightning_lm.run.trainable import Trainable, trainable
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
@@ -63,7 +64,7 @@ class RunWriter(Callback):
         self._trained = self._has_results = False
 
     def callbacks(self) -> list[Callback]:
-        callbacks = [self, self.throughput, self.best, self.checkpoints, Reseed(self.config["seed"])]
+        callbacks = [ExactResume(self.config["seed"]), self, self.throughput, self.best, self.checkpoints]
         if self.config["early_stopping"]["patience"] is not None:
             name, mode = self.best.monitor.name, self.best.monitor.mode
             settings = self.config["early_stopping"]
@@ -81,6 +82,7 @@ class RunWriter(Callback):
             vars(self.run).update(trainer.strategy.broadcast(vars(self.run)))
             self.config["output_dir"] = self.run.folder
             set_default_root_dir(trainer, self.run.folder)
+            wrap_loaders(trainer, shield_workers)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.early_stopping_callbacks and not has_validation_data(trainer):

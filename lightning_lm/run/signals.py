@@ -43,11 +43,12 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
-def shield_workers(loader: object) -> None:
+def shield_workers(loader: object) -> object:
     """Schedulers signal every process of a job, and a worker's death would raise in the middle of a step."""
     if sys.platform == "linux" and isinstance(loader, DataLoader) and loader.num_workers:
         method = (loader.multiprocessing_context or multiprocessing).get_start_method()
         loader.multiprocessing_context = _Spawning() if method in ("spawn", "forkserver") else _Forking()
+    return loader
 
 
 if sys.platform == "linux":

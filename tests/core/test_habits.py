@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 import lightning_lm
 from lightning_lm import Prediction, UserError
-from lightning_lm.run.exact_resume import Reseed
+from lightning_lm.plugins import ExactResume
 
 CLASSIFIERS = ["mlstm_classifier", "xlnet", "text_classifier"]
 NEURAL = ["mlstm_lm", *CLASSIFIERS, "scene_text"]
@@ -62,7 +62,7 @@ def test_no_hook_needs_super(family):
 
     def run(kind, epochs, **resume):
         torch.manual_seed(0)
-        data, fit = family.data(), trainer(max_epochs=epochs, callbacks=[Reseed(0)])
+        data, fit = family.data(), trainer(max_epochs=epochs, callbacks=[ExactResume(0)])
         module = family.module(data, kind, schedule={"name": "constant"})
         fit.fit(module, data, **resume)
         fit.save_checkpoint(f"{epochs}.ckpt")
