@@ -18,8 +18,9 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_lm.core.export.int8 import quiet, with_int8_convolutions
 from lightning_lm.errors import import_extra
 from lightning_lm.models.scene_text.convert import rename
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
+from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.store.card import Card
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
@@ -55,8 +56,13 @@ def _pair(name: str, settings: Settings) -> tuple[SceneTextNetwork, Baseline]:
     channels, hidden = (16, 8) if settings.quick else (512, 256)
     peer = Baseline(ALPHANUMERIC, trba=name == "trba", channels=channels, hidden=hidden)
     ours = SceneTextNetwork(
-        SceneTextConfig(
-            ALPHANUMERIC, **MODELS[name], sequence="bilstm", channels=channels, hidden_size=hidden, width=100
+        SceneTextSettings(
+            charset=ALPHANUMERIC,
+            **MODELS[name],
+            sequence="bilstm",
+            channels=channels,
+            hidden_size=hidden,
+            width=100,
         )
     )
     ours.load_state_dict(rename(peer.state_dict(), MODELS[name]["extractor"]))

@@ -1,10 +1,5 @@
 _target_: lightning_lm.MultiSenseEmbedding
-embedding_size: 100
-senses: 3
-top_words: 5000     # the commonest words, which get senses
-sense_words: null   # more such words: a list or a file
-assignment: window  # or pair, as in the original
+subsample: auto  # 1.0e-4, and more for a small text; 0 keeps every word
+# These are the defaults. They stand here to replace the values of init_from.
+assignment: window
 window: 5
-subsample: auto     # 1.0e-4, and more for a small text; 0 keeps every word
-tokenizer: words    # or whitespace
-lowercase: true

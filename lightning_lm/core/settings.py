@@ -100,6 +100,10 @@ class ModelSettings(Settings):
         """From a card's arguments, which may also hold a subclass's own."""
         return cls(**{name: value for name, value in arguments.items() if name in cls.model_fields})
 
+    def card_arguments(self) -> dict[str, Any]:
+        """Every value that a card states, so that no later default changes a converted model."""
+        return {name: value for name, value in self if name not in self.marked(TRAINING)}
+
     @classmethod
     def fitted(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {name: arguments[name] for name in cls.marked(FITTED) if name in arguments}

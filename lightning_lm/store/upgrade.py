@@ -23,6 +23,10 @@ SWITCHES: dict[str, tuple[str, ...]] = {
     "text_classifier": _TRANSFORMER,
     "tfidf": _CLASSIFIER,
     "few_shot": _CLASSIFIER,
+    "scene_text": ("charset_repeats",),
+    "lda": ("lowercase", "learn_alpha", "strip_markup", "phrases"),
+    "word2vec": ("lowercase", "keep_outputs"),
+    "multisense": ("lowercase",),
 }
 
 

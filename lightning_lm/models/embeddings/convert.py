@@ -13,6 +13,7 @@ import torch
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.io.streams import Input
+from lightning_lm.models.embeddings.settings import Word2VecSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -69,12 +70,12 @@ def convert(source: Foreign, *, max_words: int | None = None, encoding: str = "u
     kept = _usable_words(spellings, encoding, where)
     if len(kept) < len(vectors):
         vectors = vectors[list(kept.values())]
-    arguments = {
-        "embedding_size": size,
-        "vocabulary": Vocabulary(list(kept), np.zeros(len(kept))).to_bytes(),
-        "lowercase": all(word == word.lower() for word in kept),
-    }
-    card = Card("word2vec", arguments, task="word vectors")
+    settings = Word2VecSettings(
+        embedding_size=size,
+        vocabulary=Vocabulary(list(kept), np.zeros(len(kept))).to_bytes(),
+        lowercase=all(word == word.lower() for word in kept),
+    )
+    card = Card("word2vec", settings.card_arguments(), task="word vectors")
     return StoredModel.of_network(card, {"vectors.values": torch.from_numpy(vectors)})
 
 

@@ -1,7 +1,7 @@
 """word2vec."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 
-from lightning_lm.core.arguments import made_plain
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io.parts import INDEX, Parts
 from lightning_lm.models.embeddings.blocks import Pieces, Text
-from lightning_lm.models.embeddings.defaults import NGRAMS, OLD_WORD_RATE, fitted_buckets
+from lightning_lm.models.embeddings.defaults import OLD_WORD_RATE
 from lightning_lm.models.embeddings.huffman import no_paths
 from lightning_lm.models.embeddings.kernels import Rows, Scratch, train_words
-from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, VectorNetwork, WordConfig, parts_name
+from lightning_lm.models.embeddings.network import OUTPUTS, VECTORS, parts_name
 from lightning_lm.models.embeddings.predictor import VectorPredictor
 from lightning_lm.models.embeddings.sampling import Block
+from lightning_lm.models.embeddings.settings import Word2VecSettings
 from lightning_lm.models.embeddings.training import VectorModule
 from lightning_lm.paramserver.table import Table
 from lightning_lm.store.card import Card
@@ -33,65 +33,21 @@ _OLD_TEXT_SHARE = 0.1
 
 
 class Word2Vec(VectorModule):
-    """Word vectors (Mikolov et al., 2013).
-
-    Other arguments: `window`, `subsample`, `tokenizer` and `lowercase`.
-
-    Args:
-        method: "skipgram" or "cbow".
-        loss: "negative_sampling" or "hierarchical_softmax".
-        negatives: Negative samples for each centre, which its whole window shares.
-        keep_outputs: Whether model folders hold the output vectors too. Only further training uses them.
-        ngrams: The shortest and longest character n-grams that a word's vector is made of. True is [3, 6].
-        ngram_buckets: The rows that the n-grams share. By default it follows from the vocabulary's size.
-        old_word_rate: In fine-tuning, the share of the learning rate that old words get. 0 freezes them.
-        old_words: How many of the first words are old. `for_data` sets it from `init_from`.
-    """
+    """Word vectors (Mikolov et al., 2013)."""
 
     family = "word2vec"
-    architecture = ("embedding_size", "ngrams", "ngram_buckets", "tokenizer", "lowercase")
+    Settings = Word2VecSettings
     task_name = "word vectors"
+    settings: Word2VecSettings
 
-    def __init__(
-        self,
-        embedding_size: int = 100,
-        *,
-        method: str = "skipgram",
-        loss: str = "negative_sampling",
-        negatives: int = 5,
-        keep_outputs: bool = True,
-        ngrams: Sequence[int] | bool | None = None,
-        ngram_buckets: int | None = None,
-        old_word_rate: float = OLD_WORD_RATE,
-        old_words: int = 0,
-        **common: Any,
-    ) -> None:
-        super().__init__(**common)
-        check_choice("method", method, ("skipgram", "cbow"))
-        check_choice("loss", loss, ("negative_sampling", "hierarchical_softmax"))
-        check_at_least(1, negatives=negatives)
-        check_at_least(0.0, old_word_rate=old_word_rate)
-        check_at_least(0, old_words=old_words)
-        if old_words > len(self.vocabulary):
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        if self.settings.old_words > (words := len(self.vocabulary)):
             raise UserError(
-                f"old_words is {old_words:,}, and the vocabulary has only {len(self.vocabulary):,}."
+                f"old_words is {self.settings.old_words:,}, and the vocabulary has only {words:,}."
             )
-        ngrams = _lengths(ngrams)
-        if ngram_buckets is None:
-            ngram_buckets = 0 if ngrams is None else fitted_buckets(len(self.vocabulary))
-        config = WordConfig(embedding_size, ngrams, ngram_buckets)
-        self.record_arguments(
-            **vars(config),
-            method=method,
-            loss=loss,
-            negatives=negatives,
-            keep_outputs=keep_outputs,
-            old_word_rate=old_word_rate,
-            old_words=old_words,
-        )
-        self.cbow = method == "cbow"
-        self.negatives = negatives if loss == "negative_sampling" else 0
-        self.use_network(VectorNetwork(config, self.vocabulary, seed=torch.initial_seed() % 2**32))
+        self.update_settings(ngram_buckets=self.network.buckets)
+        self.negatives = self.settings.negatives if self.settings.loss == "negative_sampling" else 0
 
     @classmethod
     def arguments_from_data(
@@ -100,8 +56,9 @@ class Word2Vec(VectorModule):
         arguments = super().arguments_from_data(data, arguments, start)
         if start is None or start.family != cls.family:
             return arguments
-        _check_same_ngrams(start.arguments, {**start.arguments, **arguments})
-        old_words = len(Vocabulary.from_bytes(start.arguments.get("vocabulary")))
+        before = Word2VecSettings.of(start.arguments)
+        _check_same_ngrams(before, dict(before) | arguments)
+        old_words = len(Vocabulary.from_bytes(before.vocabulary))
         arguments = {"old_words": old_words, "old_word_rate": OLD_WORD_RATE, **arguments}
         log.info(
             "%s old words learn at model.old_word_rate=%s. 0 freezes them, and 1 lets them move freely.",
@@ -114,12 +71,12 @@ class Word2Vec(VectorModule):
         self, block: Block, vectors: Rows, outputs: Rows, rates: tuple[float, float]
     ) -> list[Any]:
         paths = no_paths() if self.negatives else self.network.paths
-        ngrams = self.network.ngrams
+        ngrams, window, cbow = self.network.ngrams, self.settings.window, self.settings.method == "cbow"
         most = self.negatives + 1 if self.negatives else int(np.diff(paths.starts).max())
 
         def train(text: Text) -> tuple[float, int]:
-            scratch = Scratch.sized(2 * self.window, most, self.network.vectors.shape[1])
-            return train_words(text, vectors, outputs, paths, ngrams, self.window, self.cbow, rates, scratch)
+            scratch = Scratch.sized(2 * window, most, self.network.vectors.shape[1])
+            return train_words(text, vectors, outputs, paths, ngrams, window, cbow, rates, scratch)
 
         return in_threads(train, block.texts)
 
@@ -128,14 +85,14 @@ class Word2Vec(VectorModule):
 
         A few from the old text keep a new word away from the words that the new text lacks.
         """
-        if not self.hparams["old_words"]:
+        if not self.settings.old_words:
             return self.vocabulary.counts
         known = pieces.mapping >= 0
         new = np.bincount(pieces.mapping[known], pieces.corpus.counts[known], len(self.vocabulary))
         return new + self.vocabulary.counts * (_OLD_TEXT_SHARE * new.sum() / self.vocabulary.counts.sum())
 
     def _row_rates(self, ids: np.ndarray) -> np.ndarray | None:
-        old_words, slow = self.hparams["old_words"], self.hparams["old_word_rate"]
+        old_words, slow = self.settings.old_words, self.settings.old_word_rate
         if not old_words:
             return None
         is_new = (ids >= old_words) & (ids < len(self.vocabulary))
@@ -149,14 +106,14 @@ class Word2Vec(VectorModule):
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
         """New words keep their random start. Outputs are not taken if they are of another loss or tree."""
-        weights, before = dict(model.weights), model.card.arguments
-        _check_same_ngrams(before, self.hparams)
-        same_tree = self.negatives or before["vocabulary"] == self.hparams["vocabulary"]
-        if not same_tree or before.get("loss", "negative_sampling") != self.hparams["loss"]:
+        weights, before = dict(model.weights), Word2VecSettings.of(model.card.arguments)
+        _check_same_ngrams(before, dict(self.settings))
+        same_tree = self.negatives or before.vocabulary == self.settings.vocabulary
+        if not same_tree or before.loss != self.settings.loss:
             weights.pop(OUTPUTS, None)
             weights.pop(parts_name(OUTPUTS), None)
         has_outputs = OUTPUTS in weights or parts_name(OUTPUTS) in weights
-        guesses = not has_outputs and self.hparams["old_words"] and self.negatives
+        guesses = not has_outputs and self.settings.old_words and self.negatives
         if guesses:
             _read_whole(weights, VECTORS, self.network.vectors.shape[1])
         self._add_new_words(weights, VECTORS, self.network.vectors, self.network.buckets)
@@ -182,7 +139,7 @@ class Word2Vec(VectorModule):
 
     def _guessed_outputs(self, vectors: torch.Tensor) -> torch.Tensor:
         """Outputs of zero would teach a new word nothing. Trained ones resemble the centred vectors."""
-        old_words = np.arange(self.hparams["old_words"])
+        old_words = np.arange(self.settings.old_words)
         centred = self.network.word_vectors(old_words, vectors.float().numpy().__getitem__)
         centred -= centred.mean(0)
         centred *= _OWN_SCORE / max(np.square(centred).sum(1).mean(), _OWN_SCORE)
@@ -190,7 +147,7 @@ class Word2Vec(VectorModule):
 
     def stored(self) -> StoredModel:
         model = super().stored()
-        if not self.hparams["keep_outputs"]:
+        if not self.settings.keep_outputs:
             model.weights.pop(OUTPUTS, None)
             model.tables.pop(OUTPUTS.removesuffix("values"), None)
         return model
@@ -209,16 +166,11 @@ def _read_whole(weights: dict[str, torch.Tensor], name: str, width: int) -> None
         weights[name] = table.state_dict()["values"]
 
 
-def _lengths(ngrams: Sequence[int] | bool | None) -> Sequence[int] | None:
-    if isinstance(ngrams, bool):
-        ngrams = NGRAMS if ngrams else None
-    return made_plain(ngrams)
-
-
-def _check_same_ngrams(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for name in ("ngrams", "ngram_buckets"):
-        if (before.get(name) or None) != (_lengths(now.get(name)) or None):
+def _check_same_ngrams(before: Word2VecSettings, arguments: Mapping[str, Any]) -> None:
+    ngrams = Word2VecSettings(ngrams=arguments["ngrams"]).ngrams  # true stands for a pair
+    for name, value in {"ngrams": ngrams, "ngram_buckets": arguments["ngram_buckets"]}.items():
+        if (old := getattr(before, name) or None) != (value or None):
             raise UserError(
-                f"The checkpoint has {name}={before.get(name) or 'null'}, and its vectors depend on that. "
+                f"The checkpoint has {name}={old or 'null'}, and its vectors depend on that. "
                 f"Leave out model.{name}, or train without init_from."
             )

@@ -15,9 +15,9 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
 from lightning_lm.models.embeddings.formats import write_word2vec
 from lightning_lm.models.embeddings.lookup import VectorLookup, unit
-from lightning_lm.models.embeddings.network import OUTPUTS, VectorNetwork, WordConfig, parts_name
+from lightning_lm.models.embeddings.network import OUTPUTS, VectorNetwork, parts_name
 from lightning_lm.models.embeddings.queries import QueryReader
-from lightning_lm.signatures import from_arguments
+from lightning_lm.models.embeddings.settings import Word2VecSettings
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.large_tables import as_tensor
 from lightning_lm.tasks.words.predictor import as_documents
@@ -39,7 +39,7 @@ class VectorPredictor(VectorLookup):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> VectorNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
-        return VectorNetwork(from_arguments(WordConfig, arguments), vocabulary)
+        return VectorNetwork(Word2VecSettings.of(arguments), vocabulary)
 
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:

@@ -14,9 +14,9 @@ from lightning_lm.models.embeddings.blocks import keep_shares
 from lightning_lm.models.embeddings.formats import write_mixture
 from lightning_lm.models.embeddings.lookup import unit
 from lightning_lm.models.embeddings.matrices import Matrix, matrix_of
-from lightning_lm.models.embeddings.network import SenseConfig, VectorNetwork
+from lightning_lm.models.embeddings.network import VectorNetwork
 from lightning_lm.models.embeddings.predictor import InContext, VectorPredictor, WordPrediction
-from lightning_lm.signatures import from_arguments
+from lightning_lm.models.embeddings.settings import MultiSenseSettings
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 _LEAST_PRIOR = 0.05  # a sense below this is too little trained to be anyone's neighbour
@@ -41,7 +41,7 @@ class SensePredictor(VectorPredictor):
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> VectorNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
-        return VectorNetwork(from_arguments(SenseConfig, arguments), vocabulary)
+        return VectorNetwork(MultiSenseSettings.of(arguments), vocabulary)
 
     @cached_property
     def sense_vectors(self) -> Matrix:

@@ -7,24 +7,25 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.optimization import Schedule
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.models.embeddings.blocks import Pieces
-from lightning_lm.models.embeddings.defaults import EPOCHS, SUBSAMPLE, fitted_epochs, fitted_subsample
+from lightning_lm.models.embeddings.defaults import EPOCHS, fitted_epochs, fitted_subsample
 from lightning_lm.models.embeddings.kernels import Rows
 from lightning_lm.models.embeddings.network import VectorNetwork
 from lightning_lm.models.embeddings.rows import as_rows
 from lightning_lm.models.embeddings.sampling import Block, BlockSampler
+from lightning_lm.models.embeddings.settings import VectorSettings
 from lightning_lm.models.embeddings.word_tests import WordTest, score_word_tests
 from lightning_lm.paramserver.table import Table
 from lightning_lm.plugins import ParameterServerStrategy
 from lightning_lm.plugins.lightning_internals import next_batch_index
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
-from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.data import WordData
 from lightning_lm.tasks.words.module import TableModule
 
@@ -46,11 +47,7 @@ def merging_weights(progress: np.ndarray, workers: int) -> np.ndarray:
 class VectorModule(TableModule):
     """Trains vectors on blocks of text, with the rows that each block needs.
 
-    Args:
-        window: The most words on each side that are context. Each centre draws its own reach up to this.
-        subsample: The threshold t of subsampling common words; 0 keeps all. `for_data` fits it to the
-            text's size, unless it is given as a number.
-        optimizer: `name` (sgd or adagrad) and `lr`. By default the rate falls linearly to nothing.
+    `optimizer` takes `name` (sgd or adagrad) and `lr`. By default the learning rate falls linearly.
     """
 
     monitor = ("score", "max")
@@ -58,21 +55,24 @@ class VectorModule(TableModule):
     negatives = 0
     network: VectorNetwork
     schedule: Schedule
+    settings: VectorSettings
 
-    def __init__(self, *, window: int = 5, subsample: float = SUBSAMPLE, **common: Any) -> None:
-        common["schedule"] = common.get("schedule") or {"name": "linear", "final_ratio": 1e-4}
-        super().__init__(**common)
-        check_at_least(1, window=window)
-        check_at_least(0.0, subsample=subsample)
-        self.record_arguments(window=window, subsample=subsample)
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        if not self.settings.schedule:
+            self.schedule = Schedule("linear", final_ratio=1e-4)
         if not isinstance(self.schedule, Schedule):
             raise UserError("Word vectors have no torch optimizer. Choose a schedule by schedule.name.")
-        settings = {"name": "sgd", "lr": 0.025, **self.optimizer_settings}
-        check_choice("optimizer for word vectors", settings["name"], ("sgd", "adagrad"))
-        for key in settings:
+        optimizer = {"name": "sgd", "lr": 0.025, **self.optimizer_settings}
+        check_choice("optimizer for word vectors", optimizer["name"], ("sgd", "adagrad"))
+        for key in optimizer:
             check_choice("key for word vectors", f"optimizer.{key}", ["optimizer.name", "optimizer.lr"])
-        self.window, self.adagrad = window, settings["name"] == "adagrad"
-        self.lr: float = settings["lr"]
+        self.adagrad = optimizer["name"] == "adagrad"
+        self.lr: float = optimizer["lr"]
+        self.network = VectorNetwork(self.settings, self.vocabulary, seed=torch.initial_seed() % 2**32)
+        if self.adagrad:
+            for name in _PULL:
+                setattr(self.network, f"updater_state_{name}", Table(*getattr(self.network, name).shape))
         self._sampler: BlockSampler | None = None
         self._next: Block | None = None
         self._epoch_loss = np.zeros(2)
@@ -88,7 +88,7 @@ class VectorModule(TableModule):
         arguments.pop("subsample", None)
         keeps_counts = start is not None and not cls.grows_vocabulary  # and so the threshold that suits them
         if isinstance(data, WordData) and not keeps_counts:
-            tokenizer = WordTokenizer.of({**(start.arguments if start else {}), **arguments})
+            tokenizer = cls.Settings.tokenizer_of({**(start.arguments if start else {}), **arguments})
             tokens = len(data.corpus("train", tokenizer).ids)
             arguments["subsample"] = fitted_subsample(tokens)
             log.info("For %s tokens, model.subsample=%g was chosen.", f"{tokens:,}", arguments["subsample"])
@@ -102,12 +102,6 @@ class VectorModule(TableModule):
             epochs = EPOCHS
         log.info("For %s tokens, trainer.max_epochs=%d was chosen.", f"{tokens:,}", epochs)
         return epochs
-
-    def use_network(self, network: VectorNetwork) -> None:
-        self.network = network
-        if self.adagrad:
-            for name in _PULL:
-                setattr(network, f"updater_state_{name}", Table(*getattr(network, name).shape))
 
     def train_texts(
         self, block: Block, vectors: Rows, outputs: Rows, rates: tuple[float, float]
@@ -128,7 +122,7 @@ class VectorModule(TableModule):
 
     def train_block(self, pieces: Pieces) -> None:
         if self._sampler is None:
-            settings = self.hparams["subsample"], self.window, self.negatives
+            settings = self.settings.subsample, self.settings.window, self.negatives
             self._sampler = BlockSampler(self.network, self._word_counts(pieces), *settings)
         block = self._next if self._next and self._next.seed == pieces.seed else self._sampler.sample(pieces)
         accumulation, strategy = self.trainer.accumulate_grad_batches, self.trainer.strategy

@@ -9,7 +9,8 @@ from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.decoding import MAX_LINE, TextFile
 from lightning_lm.io.streams import Input
-from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
+from lightning_lm.models.lda.network import TopicNetwork
+from lightning_lm.models.lda.settings import TopicSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -44,13 +45,16 @@ def convert(
     if not entries:
         raise UserError(f"{source.location} holds no counts.")
     ids, topics, counts = np.array(entries).reshape(-1, 3).T
-    config = TopicConfig(num_topics or int(topics.max()) + 1, alpha, beta)
     known = Vocabulary(words, np.bincount(ids, counts, len(words)))
-    network = TopicNetwork(config, known)
+    settings = TopicSettings(
+        num_topics=num_topics or int(topics.max()) + 1,
+        alpha=alpha,
+        beta=beta,
+        vocabulary=known.to_bytes(),
+        lowercase=all(word == word.lower() for word in words),
+    )
+    network = TopicNetwork(settings, known)
     network.counts.add(ids, counts, topics)
     network.totals.add(np.zeros_like(topics), counts, topics)
-    lowercase = all(word == word.lower() for word in words)
-    card = Card(
-        "lda", {**vars(config), "vocabulary": known.to_bytes(), "lowercase": lowercase}, task="topic model"
-    )
+    card = Card("lda", settings.card_arguments(), task="topic model")
     return StoredModel.of_network(card, network.state_dict())

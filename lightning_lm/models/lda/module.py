@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.core.callbacks import ModuleCallback
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.parts import INDEX, Parts
 from lightning_lm.models.lda import likelihood
@@ -22,20 +22,18 @@ from lightning_lm.models.lda.data import TopicData
 from lightning_lm.models.lda.dense_gibbs import gibbs_sampler
 from lightning_lm.models.lda.examples import typical_documents, with_texts
 from lightning_lm.models.lda.metropolis import MetropolisSampler
-from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
+from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.predictor import TopicPredictor
-from lightning_lm.models.lda.relevance import check_relevance
 from lightning_lm.models.lda.scoring import Scores
+from lightning_lm.models.lda.settings import TopicSettings
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.models.lda.word_choice import is_short
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.large_tables import as_tensor
-from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 from lightning_lm.tasks.words.module import TableModule
-from lightning_lm.tasks.words.segmenters import Segmenter
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 GIBBS_UP_TO = 20_000  # topics
@@ -45,86 +43,22 @@ _INDEXED_TOKENS = 1 << 27  # a worker keeps the word order of so many tokens, at
 
 
 class TopicModel(TableModule):
-    """An epoch is one sweep over all tokens. Other arguments: `tokenizer` and `lowercase`.
-
-    Args:
-        alpha: The prior weight of each topic in a document; with `learn_alpha`, where each starts.
-        beta: The prior weight of each word in a topic.
-        sampler: "gibbs", "metropolis" (LightLDA's), or "auto" to choose by the number of topics.
-        mh_steps: Metropolis-Hastings cycles for each token.
-        examples: For how many typical documents of each topic the model keeps the opening words. Whoever
-            gets the model can read them.
-        example_texts: Those, as training leaves them.
-        strip_markup: Remove HTML, BBCode, links, e-mail addresses and @handles from every text.
-        phrases: Count common pairs of words as one, such as "new_york".
-        segmenter: What cuts a text into words in place of the tokenizer: "jieba", "janome" or a function.
-        relevance: A topic's words are ranked by probability at 1, and by how particular they are to it at 0.
-            `for_data` also takes "auto" for this and `phrases`, and chooses by the documents' length.
-        burstiness: What that ranking knows of each word. `for_data` makes it.
-    """
+    """Topics by collapsed sampling. An epoch is one sweep over all tokens."""
 
     family = "lda"
-    architecture = (
-        "num_topics",
-        "alpha",
-        "beta",
-        "tokenizer",
-        "lowercase",
-        "strip_markup",
-        "phrases",
-        "segmenter",
-    )
-    file_arguments: ClassVar[dict[str, str]] = {
-        **TableModule.file_arguments,
-        "example_texts": "examples.json",
-    }
+    Settings = TopicSettings
     monitor = ("perplexity", "min")
     task_name = "topic model"
     network: TopicNetwork
+    settings: TopicSettings
 
-    def __init__(
-        self,
-        num_topics: int = 100,
-        *,
-        alpha: float = 0.1,
-        beta: float = 0.01,
-        learn_alpha: bool = False,
-        sampler: str = "auto",
-        mh_steps: int = 2,
-        examples: int = 0,
-        example_texts: bytes | None = None,
-        strip_markup: bool = False,
-        phrases: bool = False,
-        segmenter: str | Segmenter | None = None,
-        relevance: float = 1.0,
-        burstiness: bytes | None = None,
-        **common: Any,
-    ) -> None:
-        super().__init__(**common)
-        if self.optimizer_settings:
-            raise UserError("A topic model is sampled, and has no optimizer. Leave out optimizer.*")
-        check_choice("sampler", sampler, ("auto", "gibbs", "metropolis"))
-        check_at_least(1, mh_steps=mh_steps)
-        check_at_least(0, examples=examples)
-        check_relevance(relevance)
-        reading: dict[str, Any] = {"strip_markup": strip_markup, "phrases": phrases, "segmenter": segmenter}
-        self.tokenizer = WordTokenizer(self.tokenizer.name, self.tokenizer.lowercase, **reading)
-        config = TopicConfig(num_topics=num_topics, alpha=alpha, beta=beta)
-        self.record_arguments(
-            **vars(config),
-            learn_alpha=learn_alpha,
-            sampler=sampler,
-            mh_steps=mh_steps,
-            examples=examples,
-            example_texts=example_texts,
-            relevance=relevance,
-            burstiness=burstiness,
-            **reading,
-        )
-        self.network = TopicNetwork(config, self.vocabulary)
-        self.new_sampler: Any = partial(MetropolisSampler, topics=num_topics, steps=mh_steps)
-        if sampler == "gibbs" or (sampler == "auto" and num_topics <= GIBBS_UP_TO):
-            self.new_sampler = partial(gibbs_sampler, topics=num_topics)
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.network = TopicNetwork(self.settings, self.vocabulary)
+        topics, sampler = self.settings.num_topics, self.settings.sampler
+        self.new_sampler: Any = partial(MetropolisSampler, topics=topics, steps=self.settings.mh_steps)
+        if sampler == "gibbs" or (sampler == "auto" and topics <= GIBBS_UP_TO):
+            self.new_sampler = partial(gibbs_sampler, topics=topics)
         #: Between runs, every training token's topic, with a mark of the text that they belong to.
         self._state: dict[str, Any] | None = None
         self._collector = Collector()
@@ -149,14 +83,16 @@ class TopicModel(TableModule):
         arguments = {**super().arguments_from_data(data, arguments, start)}
         if isinstance(data, TopicData) and data.has("train"):
             known = {**(start.arguments if start else {}), **arguments}
-            new = data.burstiness(WordTokenizer.of(known), Vocabulary.from_bytes(known["vocabulary"]))
+            new = data.burstiness(
+                TopicSettings.tokenizer_of(known), Vocabulary.from_bytes(known["vocabulary"])
+            )
             old = known.get("burstiness") or b""
             arguments["burstiness"] = old + new[len(old) :]
         return arguments
 
     def adapt_weights(self, model: StoredModel) -> dict[str, torch.Tensor]:
         """The stored counts stay, as a prior for the new documents. New words start with none."""
-        weights, before = dict(model.weights), model.card.arguments
+        weights = dict(model.weights)
         if (name := f"network.counts.{INDEX}") in weights:
             parts = Parts.from_array(weights[name].numpy())
             weights[name] = as_tensor(replace(parts, rows=max(parts.rows, len(self.vocabulary))))
@@ -164,7 +100,7 @@ class TopicModel(TableModule):
             lengths = weights["network.counts.lengths"]
             new_words = len(self.vocabulary) - len(lengths)
             weights["network.counts.lengths"] = torch.nn.functional.pad(lengths, (0, new_words))
-        if before["alpha"] != self.hparams["alpha"]:
+        if TopicSettings.of(model.card.arguments).alpha != self.settings.alpha:
             weights["network.alpha"] = self.network.alpha
         return weights
 
@@ -182,7 +118,7 @@ class TopicModel(TableModule):
             raise UserError(
                 "The training text has changed since this checkpoint. Start a new run with init_from=."
             )
-        self._state, self._assignments, self._indexes, topics = None, {}, {}, self.hparams["num_topics"]
+        self._state, self._assignments, self._indexes, topics = None, {}, {}, self.settings.num_topics
         for block in self._blocks:
             start, stop = block.starts[[0, -1]].tolist()
             if known is not None:
@@ -249,7 +185,7 @@ class TopicModel(TableModule):
     def _end_sweep(self) -> None:
         if (self.current_epoch + 1) % _EVERY:
             return
-        learns_alpha = self.hparams["learn_alpha"] and self.current_epoch > _EVERY
+        learns_alpha = self.settings.learn_alpha and self.current_epoch > _EVERY
         for _ in range(5 if learns_alpha else 0):
             alpha = self.network.prior
             terms = self.summed(
@@ -263,9 +199,9 @@ class TopicModel(TableModule):
         if data.has("val"):  # coherence needs more documents than are usually held out
             self.scores["train"]["npmi"] = self._training_npmi()
         own = [(block, self._assignments[block.starts[0]]) for block in self._blocks]
-        sizes, kept = np.array(self.network.totals.get()[0]), self.hparams["examples"]
+        sizes, kept = np.array(self.network.totals.get()[0]), self.settings.examples
         self._typical = typical_documents(self, self._corpus, own, sizes, kept or _PAGE_EXAMPLES)
-        self.hparams["example_texts"] = self._excerpts(data) if kept else None
+        self.update_settings(example_texts=self._excerpts(data) if kept else None)
         self._state = self._gathered_state()
         self._blocks, self._assignments, self._indexes = [], {}, {}
 
@@ -276,8 +212,7 @@ class TopicModel(TableModule):
 
     def _running_scores(self) -> Scores:
         if self._scores is None:
-            ranking = self.hparams["relevance"], self.hparams["burstiness"]
-            self._scores = Scores(self.network, *ranking)
+            self._scores = Scores(self.network, self.settings.relevance, self.settings.burstiness)
         return self._scores
 
     def _training_npmi(self) -> float:
@@ -300,7 +235,7 @@ class TopicModel(TableModule):
     ) -> dict[str, Any]:
         """Writes the run's page, which is where excerpts of the training text belong."""
         if self._typical:
-            predictor, excerpts = self.predictor(), self.hparams["example_texts"]
+            predictor, excerpts = self.predictor(), self.settings.example_texts
             predictor.card.arguments["example_texts"] = excerpts or self._excerpts(cast(TopicData, data))
             predictor.explain(storage.join(self.trainer.default_root_dir, _PAGE))
         return {}
@@ -318,8 +253,12 @@ class TopicModel(TableModule):
 def _fitted_to_length(data: TopicData, arguments: dict[str, Any], start: Card | None) -> dict[str, Any]:
     """Gives each "auto" a value. Phrases belong to a vocabulary, so `start` keeps its own."""
     before = start.arguments if start else {}
-    short = is_short(data.corpus("train", WordTokenizer.of({**before, **arguments, "phrases": False})))
-    fitted = {"phrases": before.get("phrases", not (short or start)), "relevance": 1.0 if short else 0.3}
+    tokenizer = TopicSettings.tokenizer_of({**before, **arguments, "phrases": False})
+    short = is_short(data.corpus("train", tokenizer))
+    fitted = {
+        "phrases": TopicSettings.of(before).phrases if start else not short,
+        "relevance": 1.0 if short else 0.3,
+    }
     return arguments | {name: value for name, value in fitted.items() if arguments.get(name) == "auto"}
 
 

@@ -19,15 +19,15 @@ from lightning_lm.io.tables.reader import open_table
 from lightning_lm.models.lda.folding import Fit, Topics, fold_in, topics_for
 from lightning_lm.models.lda.groups import read_groups
 from lightning_lm.models.lda.lightlda_files import write_lightlda
-from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
+from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.phrases import join_words
 from lightning_lm.models.lda.relevance import TopicWords, check_relevance, topic_words
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics
+from lightning_lm.models.lda.settings import TopicSettings
 from lightning_lm.models.lda.survey import Breakdown, Survey, opening
 from lightning_lm.models.lda.topic_figure import write_topic_figure
 from lightning_lm.models.lda.topic_page import page_places, page_words, write_topic_page
 from lightning_lm.models.lda.topic_table import Names, Topic, read_names, write_table
-from lightning_lm.signatures import from_arguments
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
 from lightning_lm.tasks.words.predictor import Bag, Document, WordPredictor, as_documents, documents_of
 from lightning_lm.tasks.words.vocabulary import Vocabulary
@@ -48,10 +48,12 @@ class TopicPredictor(WordPredictor):
     fields = ("prediction", "confidence", "topic_words", "probabilities", "unknown_words", "error")
     network: TopicNetwork
 
+    Settings = TopicSettings
+
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> TopicNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
-        return TopicNetwork(from_arguments(TopicConfig, arguments), vocabulary)
+        return TopicNetwork(TopicSettings.of(arguments), vocabulary)
 
     @cached_property
     def _topics_for(self) -> Callable[[list[np.ndarray]], Topics]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
-from lightning_lm.models.scene_text.preprocess import usual_widening
+from lightning_lm.models.scene_text.network import SceneTextNetwork
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -97,9 +97,9 @@ def convert(
             arguments["charset"] = read_charset(charset)
             if len(set(arguments["charset"])) < len(arguments["charset"]):
                 arguments["charset_repeats"] = True
-        arguments["widen"] = usual_widening(arguments) if widen is None else widen
         _check_settings(source.location, arguments, characters, original)
-        SceneTextNetwork(SceneTextConfig(**arguments)).load_state_dict(weights)
+        settings = SceneTextSettings(**arguments, widen="auto" if widen is None else widen)
+        SceneTextNetwork(settings).load_state_dict(weights)
     except (KeyError, RuntimeError, AttributeError) as error:
         detail = " ".join(str(error).split())[:300]
         raise UserError(f"{source.location} is not a whole four-stage recognizer: {detail}") from error
@@ -108,7 +108,7 @@ def convert(
         listed = ", ".join(f"{name}={value}" for name, value in assumed.items())
         notes.append(f"The original file does not record these settings, so they were assumed: {listed}")
         log.warning("%s\nIf it was trained otherwise, give the true values to `convert`.", notes[0])
-    card = Card("scene_text", arguments, task="word recognition", notes=notes)
+    card = Card("scene_text", settings.card_arguments(), task="word recognition", notes=notes)
     return StoredModel.of_network(card, weights)
 
 

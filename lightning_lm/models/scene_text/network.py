@@ -1,7 +1,6 @@
 """The four-stage word recognizer of Baek et al. (2019): rectifier, extractor, sequence stage and head."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,56 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from lightning_lm.core.prediction import Prediction
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
 from lightning_lm.models.scene_text.search import Search
 from lightning_lm.models.scene_text.sequences import BiLSTM, MixerLSTM, ResidualLSTM
-from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
+from lightning_lm.models.scene_text.settings import Own, SceneTextSettings
+from lightning_lm.tasks.pictures.charset import Charset
 from lightning_lm.tasks.pictures.layers import ConvUnit
 from lightning_lm.tasks.pictures.pixels import scaled_batch
-
-Stage = str | nn.Module | None
-MAX_LENGTH = 2000  # characters; the attention head takes a step for each
-
-
-@dataclass(frozen=True)
-class SceneTextConfig:
-    """`SceneTextRecognizer` describes the fields."""
-
-    charset: str = PRINTABLE
-    rectifier: Stage = "none"
-    extractor: Stage = "compact"
-    sequence: Stage = "residual_lstm"
-    head: Stage = "ctc"
-    channels: int = 192
-    hidden_size: int = 128
-    control_points: int = 20
-    max_length: int = 25
-    height: int = 32
-    width: int = 128
-    in_channels: int = 1
-    resize: str = "stretch"
-    widen: float = 0.0
-    charset_repeats: bool = False
-    decoding: str = "greedy"
-    lexicon: bytes | None = None
-
-    def __post_init__(self) -> None:
-        check_at_least(16, **{"model.channels": self.channels})
-        check_at_least(4, **{"model.control_points": self.control_points})
-        check_at_least(1, **{"model.hidden_size": self.hidden_size, "model.max_length": self.max_length})
-        check_choice("model.decoding", self.decoding, ("greedy", "search"))
-        if self.lexicon and self.decoding != "search":
-            raise UserError("A lexicon needs model.decoding=search.")
-        if self.control_points % 2:
-            raise UserError(
-                f"model.control_points must be even, for two rows of points, not {self.control_points}."
-            )
-        if self.max_length > MAX_LENGTH:
-            raise UserError(f"model.max_length may be at most {MAX_LENGTH:,}, not {self.max_length:,}.")
 
 
 def to_batch(images: Sequence[np.ndarray]) -> Tensor:
@@ -69,26 +29,20 @@ def to_batch(images: Sequence[np.ndarray]) -> Tensor:
 class SceneTextNetwork(nn.Module):
     """Images [batch, in_channels, height, width] from -1 to 1, to logits [batch, steps, classes]."""
 
-    def __init__(self, config: SceneTextConfig) -> None:
+    def __init__(self, settings: SceneTextSettings) -> None:
         super().__init__()
-        height, width, in_channels = config.height, config.width, config.in_channels
-        channels, hidden_size = config.channels, config.hidden_size
-        self.charset = Charset(config.charset, config.charset_repeats)
-        self.preprocess = Preprocess(height, width, in_channels, config.resize, config.widen)
+        height, width, in_channels = settings.height, settings.width, settings.in_channels
+        channels, hidden_size = settings.channels, settings.hidden_size
+        self.charset = Charset(settings.charset, settings.charset_repeats)
+        self.preprocess = Preprocess(height, width, in_channels, settings.resize, settings.widen)
 
         self.rectifier = _build(
-            "rectifier",
-            config.rectifier,
+            settings.rectifier,
             none=nn.Identity,
-            tps=lambda: ThinPlateSpline(in_channels, height, width, config.control_points),
+            tps=lambda: ThinPlateSpline(in_channels, height, width, settings.control_points),
         )
-        if config.widen and isinstance(self.rectifier, ThinPlateSpline):
-            raise UserError("The TPS rectifier needs images of one width. Set model.widen=0.")
-        if self.preprocess.any_width and isinstance(self.rectifier, ThinPlateSpline):
-            raise UserError("The TPS rectifier needs images of one width. Set model.resize=pad.")
         self.extractor = _build(
-            "extractor",
-            config.extractor,
+            settings.extractor,
             compact=lambda: Compact(in_channels, channels),
             deep_compact=lambda: DeepCompact(in_channels, channels),
             vgg=lambda: VGG(in_channels, channels),
@@ -99,8 +53,7 @@ class SceneTextNetwork(nn.Module):
         images = _probe("rectifier", self.rectifier, torch.zeros(1, in_channels, height, width), 4)
         frames = _as_frames(_probe("extractor", self.extractor, images, 4))
         self.sequence = _build(
-            "sequence",
-            config.sequence,
+            settings.sequence,
             none=nn.Identity,
             bilstm=lambda: BiLSTM(frames.shape[2], hidden_size),
             residual_lstm=lambda: ResidualLSTM(frames.shape[2], hidden_size),
@@ -108,14 +61,13 @@ class SceneTextNetwork(nn.Module):
         )
         _, self.frames, features = _probe("sequence", self.sequence, frames, 3).shape
         self.head: SceneTextHead = _build(
-            "head",
-            config.head,
+            settings.head,
             ctc=lambda: CTCHead(features, len(self.charset)),
-            attention=lambda: AttentionHead(features, len(self.charset), hidden_size, config.max_length),
+            attention=lambda: AttentionHead(features, len(self.charset), hidden_size, settings.max_length),
         )
-        if isinstance(config.head, nn.Module):
+        if callable(settings.head):
             self._check_head(torch.zeros(1, self.frames, features))
-        self.search = Search(config.charset, config.lexicon) if config.decoding == "search" else None
+        self.search = Search(settings.charset, settings.lexicon) if settings.decoding == "search" else None
         if self.search and not isinstance(self.head, CTCHead):
             raise UserError("model.decoding=search needs the CTC head. Set model.decoding=greedy.")
         for unit in self.modules():
@@ -170,16 +122,14 @@ def _as_frames(maps: Tensor) -> Tensor:
     return maps.mean(2).transpose(1, 2)
 
 
-def _build(stage: str, choice: Stage, **builders: Callable[[], nn.Module]) -> Any:
-    if isinstance(choice, nn.Module):
-        return choice
-    name = str(choice).lower().replace("attn", "attention")  # The paper's names work too.
-    check_choice(f"model.{stage}", name, builders)
-    return builders[name]()
+def _build(choice: str | Own, **builders: Callable[[], nn.Module]) -> Any:
+    return builders[choice]() if isinstance(choice, str) else choice
 
 
 @torch.no_grad()
 def _probe(name: str, stage: nn.Module, inputs: Tensor, dimensions: int) -> Tensor:
+    if not isinstance(stage, nn.Module):
+        raise UserError(f"model.{name} must be a name or an instance of nn.Module, not {stage!r}.")
     modes = [(module, module.training) for module in stage.modules()]
     try:
         outputs = stage.eval()(inputs)

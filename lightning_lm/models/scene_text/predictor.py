@@ -23,11 +23,11 @@ from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.scene_text.exported import ExportedRecognizer, quantized
 from lightning_lm.models.scene_text.heads import AttentionHead
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
+from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
 from lightning_lm.models.scene_text.reader import TextReader
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.models.scene_text.sheet import Entry, write_sheet
-from lightning_lm.signatures import from_arguments
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.graphs import Graph
 from lightning_lm.tasks.pictures.predictor import (
@@ -49,7 +49,7 @@ class SceneTextPredictor(TextReader, Exportable):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> SceneTextNetwork:
-        return SceneTextNetwork(from_arguments(SceneTextConfig, arguments))
+        return SceneTextNetwork(SceneTextSettings.of(arguments))
 
     @classmethod
     def from_stored(cls, model: StoredModel) -> Self:

@@ -1,14 +1,12 @@
 """From an image of any size to the network's input."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
-
-from lightning_lm.errors import check_at_least, check_choice
 
 MAX_ASPECT = 64  # EasyOCR's scaling
 MAX_LINE_ASPECT = 256
@@ -32,12 +30,6 @@ class Preprocess:
     in_channels: int = 1
     resize: str = "stretch"
     widen: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_at_least(1, **{"model.height": self.height, "model.width": self.width})
-        check_at_least(0.0, **{"model.widen": self.widen})
-        check_choice("model.in_channels", self.in_channels, (1, 3))
-        check_choice("model.resize", self.resize, ("stretch", "pad", "easyocr"))
 
     @property
     def mode(self) -> str:
@@ -71,12 +63,6 @@ class Preprocess:
             used = min(width, math.ceil(self.height * image.width / image.height))
         pixels = np.atleast_3d(np.asarray(image.resize((used, self.height), Image.Resampling.BICUBIC)))
         return pixels if used == width else np.pad(pixels, [(0, 0), (0, width - used), (0, 0)], mode="edge")
-
-
-def usual_widening(arguments: Mapping[str, Any]) -> float:
-    """CTC reads a line at 3/4 of its aspect ratio, even if it was trained on words. TPS needs one width."""
-    head, rectifier = (str(arguments.get(*each)).lower() for each in (("head", "ctc"), ("rectifier", "none")))
-    return 0.75 if (head, rectifier) == ("ctc", "none") and arguments.get("resize") != "easyocr" else 0.0
 
 
 def _scale_as_opencv(image: Image.Image, rows: int, columns: int) -> Image.Image:

@@ -17,8 +17,9 @@ from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource, read_image
 from lightning_lm.io.memory import Data
 from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line, turned
-from lightning_lm.models.scene_text.preprocess import Preprocess, usual_widening
+from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.search import Search
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
 from lightning_lm.tasks.pictures.charset import Charset
 from lightning_lm.tasks.pictures.predictor import (
@@ -167,7 +168,8 @@ class TextReader(PicturePredictor):
         return {}
 
     def _too_narrow(self) -> str:
-        way_out = "model.widen=0.75" if usual_widening(self.card.arguments) else f"checkpoint={RECOGNIZER}"
+        widen = SceneTextSettings.of(self.card.arguments).usual_widening()
+        way_out = f"model.widen={widen}" if widen else f"checkpoint={RECOGNIZER}"
         return f"This model squeezes a line into the width of a word. For long lines, set {way_out}."
 
     def _is_squeezed(self, image: Image.Image) -> bool:

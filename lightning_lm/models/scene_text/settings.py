@@ -46,8 +46,8 @@ class SceneTextSettings(ModelSettings):
     resize: Annotated[Literal["stretch", "pad", "easyocr"], ARCHITECTURE] = "stretch"
     """How an image is brought to `height` and `width`."""
     widen: Annotated[NonNegativeFloat, ARCHITECTURE] = 0.0
-    """The share of its aspect ratio that a long crop keeps. With 0 it is squeezed into `width`. `for_data`
-    also takes "auto": 0.75 where the stages allow it."""
+    """The share of its aspect ratio that a long crop keeps. With 0 it is squeezed into `width`. "auto" is
+    0.75 where the stages allow it."""
     charset_repeats: Annotated[bool, ARCHITECTURE] = False
     """Whether `charset` may hold a character twice, as some converted models' do."""
     decoding: Annotated[Literal["greedy", "search"], ARCHITECTURE] = "greedy"
@@ -66,13 +66,20 @@ class SceneTextSettings(ModelSettings):
         """The paper writes None, TPS, ResNet, BiLSTM and Attn."""
         return stage if callable(stage) else str(stage).lower().replace("attn", "attention")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _widen_auto(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("widen") != "auto":
+            return values
+        return values | {"widen": cls(**values | {"widen": 0.0}).usual_widening()}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.charset in ("auto", "extend"):
             raise UserError(
                 f"charset={self.charset} needs labels: give data.train, or in Python pass data.charset()."
             )
-        if self.lexicon and self.decoding != "search":
+        if isinstance(self.lexicon, bytes) and self.lexicon and self.decoding != "search":
             raise UserError("A lexicon needs model.decoding=search.")
         if self.rectifier == "tps" and (self.widen or self.resize == "easyocr"):
             way_out = "widen=0" if self.widen else "resize=pad"

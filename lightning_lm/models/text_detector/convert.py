@@ -2,6 +2,7 @@
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
+from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -17,4 +18,5 @@ def convert(source: Foreign) -> StoredModel | None:
     from lightning_lm.models.text_detector.paddle import OnnxNetwork
 
     OnnxNetwork(graph := storage.read_bytes(graphs[0]))
-    return StoredModel(Card("text_detector", {"onnx": graph}, task="text detection"), {})
+    arguments = TextDetectorSettings(onnx=graph).card_arguments()
+    return StoredModel(Card("text_detector", arguments, task="text detection"), {})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,12 +15,12 @@ from lightning_lm.core.metrics import RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.models.text_detector.data import collate
-from lightning_lm.models.text_detector.paddle import finder_of
-from lightning_lm.models.text_detector.predictor import TextDetectorPredictor
+from lightning_lm.models.text_detector.paddle import finder_of, network_of
 from lightning_lm.models.text_detector.scores import line_counts, summary, word_counts
+from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.models.text_detector.targets import detection_loss
 from lightning_lm.store.card import Card
-from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
+from lightning_lm.store.zoo import DETECTOR
 from lightning_lm.tasks.pictures.reading import Read, Recognizer, read_page
 
 
@@ -28,39 +28,25 @@ class TextDetector(BaseModule):
     """Finds the lines of text in a picture.
 
     A batch is a dict of `images` and `targets`, as `collator` makes it.
-
-    Args:
-        channels: The width of the first stage. The others have 2, 3 and 4 times as many.
-        onnx: The bytes of another program's DBNet, which runs in place of ours and cannot be trained.
-        recognizer: The checkpoint that reads a test set's lines, for `word_f1`. None leaves that out.
     """
 
     family = "text_detector"
     task_name = "text detection"
     throughput_unit = "images"
     monitor = ("detection_f1", "max")
-    architecture = ("channels",)
-    file_arguments: ClassVar[dict[str, str]] = {"onnx": "detector.onnx"}
+    Settings = TextDetectorSettings
+    settings: TextDetectorSettings
 
-    def __init__(
-        self,
-        channels: int = 32,
-        *,
-        onnx: bytes | None = None,
-        recognizer: str | None = RECOGNIZER,
-        optimizer: dict[str, Any] | None = None,
-        schedule: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(optimizer, schedule)
-        self.record_arguments(channels=channels, onnx=onnx, recognizer=recognizer)
-        self.network = TextDetectorPredictor.build_network({"channels": channels, "onnx": onnx})
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.network = network_of(self.settings)
         self.seen_counts = RowMetric(6)  # for each picture: of its lines, and of its words
 
     @classmethod
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
-        if start is not None and start.arguments.get("onnx"):
+        if start is not None and TextDetectorSettings.of(start.arguments).onnx:
             raise UserError(f"A detector in ONNX cannot be trained. Start from init_from={DETECTOR}.")
         return arguments
 
@@ -71,19 +57,22 @@ class TextDetector(BaseModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """`logits` [batch, 2, H/2, W/2]. `targets` has three maps: core, weights and threshold."""
+        return detection_loss(logits, targets)
+
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
         images, targets = batch_values(batch, "images", "targets")
-        loss = detection_loss(self(images), targets)
+        loss = self.loss(self(images), targets)
         self.log("train_loss", loss, prog_bar=True, batch_size=len(images))
         return loss
 
     @cached_property
     def _read(self) -> Read:
-        recognizer = load(self.hparams["recognizer"], device=self.device)
+        name = cast(str, self.settings.recognizer)
+        recognizer = load(name, device=self.device)
         if not isinstance(recognizer, Recognizer):
-            raise UserError(
-                f"{self.hparams['recognizer']} is of the family {recognizer.card.family}, and reads no text."
-            )
+            raise UserError(f"{name} is of the family {recognizer.card.family}, and reads no text.")
         return recognizer.reader()
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
@@ -101,7 +90,7 @@ class TextDetector(BaseModule):
         self.seen_counts.update(torch.tensor([[*found, *words]]))
 
     def _reads(self, stage: str) -> bool:
-        return stage.startswith("test") and self.hparams["recognizer"] is not None
+        return stage.startswith("test") and self.settings.recognizer is not None
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         counts = self.seen_counts.gather(self)

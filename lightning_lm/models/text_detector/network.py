@@ -1,31 +1,19 @@
 """A small DBNet (Liao et al., 2020): a picture to the probability that each pixel is in a line's core."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_lm.errors import check_at_least
+from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.tasks.pictures.layers import ConvUnit, Residual
-
-
-@dataclass(frozen=True)
-class TextDetectorConfig:
-    """`TextDetector` describes the fields."""
-
-    channels: int = 32
-
-    def __post_init__(self) -> None:
-        check_at_least(4, **{"model.channels": self.channels})
 
 
 class TextDetectorNetwork(nn.Module):
     """RGB [batch, 3, H, W] from -1 to 1, to logits [batch, 2, H/2, W/2] of the core and of its threshold."""
 
-    def __init__(self, config: TextDetectorConfig) -> None:
+    def __init__(self, settings: TextDetectorSettings) -> None:
         super().__init__()
-        c = config.channels
+        c = settings.channels
         self.stages = nn.ModuleList(  # at 1/4, 1/8, 1/16 and 1/32 of the picture's size
             [nn.Sequential(ConvUnit(3, c // 2, 4, stride=2), ConvUnit(c // 2, c, stride=2))]
             + [nn.Sequential(ConvUnit(n * c - c, n * c, stride=2), Residual(n * c, n * c)) for n in (2, 3, 4)]

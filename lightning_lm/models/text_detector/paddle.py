@@ -9,8 +9,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lightning_lm.errors import UserError, import_extra
-from lightning_lm.models.text_detector.network import core_probabilities
+from lightning_lm.models.text_detector.network import TextDetectorNetwork, core_probabilities
 from lightning_lm.models.text_detector.regions import Finder
+from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.tasks.pictures.boxes import size_of
 from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
 
@@ -58,6 +59,10 @@ class PaddleFinder(Finder):
         """DBNet's u A / L."""
         width, height = size_of(box)
         return UNCLIP * width * height / (2 * (width + height))
+
+
+def network_of(settings: TextDetectorSettings) -> nn.Module:
+    return TextDetectorNetwork(settings) if settings.onnx is None else OnnxNetwork(settings.onnx)
 
 
 def finder_of(network: nn.Module, forward: Callable[[Tensor], Tensor]) -> Finder:

@@ -11,14 +11,10 @@ from lightning_lm.core.export.tracing import trace
 from lightning_lm.errors import UserError
 from lightning_lm.models.text_detector.exported import ExportedDetector
 from lightning_lm.models.text_detector.lines import LineFinder
-from lightning_lm.models.text_detector.network import (
-    TextDetectorConfig,
-    TextDetectorNetwork,
-    core_probabilities,
-)
-from lightning_lm.models.text_detector.paddle import OnnxNetwork, finder_of
+from lightning_lm.models.text_detector.network import core_probabilities
+from lightning_lm.models.text_detector.paddle import OnnxNetwork, finder_of, network_of
 from lightning_lm.models.text_detector.regions import STRIDE, Finder
-from lightning_lm.signatures import from_arguments
+from lightning_lm.models.text_detector.settings import TextDetectorSettings
 
 
 class TextDetectorPredictor(LineFinder, Exportable):
@@ -26,9 +22,7 @@ class TextDetectorPredictor(LineFinder, Exportable):
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> nn.Module:
-        if isinstance(arguments.get("onnx"), bytes):
-            return OnnxNetwork(arguments["onnx"])
-        return TextDetectorNetwork(from_arguments(TextDetectorConfig, arguments))
+        return network_of(TextDetectorSettings.of(arguments))
 
     def finder(self) -> Finder:
         return finder_of(self.network, self._logits)

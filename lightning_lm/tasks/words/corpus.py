@@ -4,20 +4,18 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby, pairwise
-from typing import Any, Self
 
 import numpy as np
 
-from lightning_lm.errors import check_choice
 from lightning_lm.io.corpus import Corpus, prepare_corpus
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.tasks.words.markup import without_markup
-from lightning_lm.tasks.words.segmenters import IDEOGRAPHS, SEGMENTERS, Segmenter, named_segmenter
+from lightning_lm.tasks.words.segmenters import IDEOGRAPHS, Segmenter, named_segmenter
 
 _ASCII_WORD = re.compile(r"\w+(?:'\w+)*")
 _PIECES_KEPT, _TOKENS_AT_ONCE = 1 << 21, 1 << 22
@@ -46,19 +44,6 @@ class WordTokenizer:
     segmenter: str | Segmenter | None = None
     #: Whether pairs of words are joined afterwards. That takes a vocabulary, so it is not done here.
     phrases: bool = field(default=False, repr=False)
-
-    def __post_init__(self) -> None:
-        check_choice("tokenizer", self.name, ("words", "whitespace"))
-        for name in ("lowercase", "strip_markup", "phrases"):
-            check_choice(name, getattr(self, name), (True, False))
-        if self.segmenter is not None and not callable(self.segmenter):
-            check_choice("segmenter", self.segmenter, SEGMENTERS)
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """From a module's or a card's arguments."""
-        options = {each.name: arguments[each.name] for each in fields(cls)[1:] if each.name in arguments}
-        return cls(arguments.get("tokenizer", "words"), **options)
 
     def __call__(self, text: str) -> list[str]:
         return self.split(self.clean(text))

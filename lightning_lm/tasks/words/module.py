@@ -14,38 +14,25 @@ from lightning_lm.core.weights import start_from
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.data import WordData, WordEncoding
-from lightning_lm.tasks.words.vocabulary import VOCABULARY_FILE, Vocabulary
+from lightning_lm.tasks.words.settings import WordSettings
+from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 
 class TableModule(BaseModule):
-    """A step is one block of text, on as many CPU threads as torch has.
+    """A step is one block of text, on as many CPU threads as torch has."""
 
-    Args:
-        vocabulary: The content of a `vocabulary.tsv`. `for_data` makes it.
-        tokenizer: "words" or "whitespace".
-    """
-
-    file_arguments: ClassVar[dict[str, str]] = {"vocabulary": VOCABULARY_FILE}
+    Settings: ClassVar[type[WordSettings]]
     throughput_unit = "words"
     uses_gpu = False
     #: Whether `init_from` adds the new text's words to the checkpoint's.
     grows_vocabulary: ClassVar[bool] = True
+    settings: WordSettings
 
-    def __init__(
-        self,
-        *,
-        vocabulary: bytes | None = None,
-        tokenizer: str = "words",
-        lowercase: bool = True,
-        optimizer: dict[str, Any] | None = None,
-        schedule: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(optimizer, schedule)
-        self.record_arguments(vocabulary=vocabulary, tokenizer=tokenizer, lowercase=lowercase)
-        self.tokenizer = WordTokenizer(tokenizer, lowercase)
-        self.vocabulary = Vocabulary.from_bytes(vocabulary)
+    def __init__(self, *leading: Any, **arguments: Any) -> None:
+        super().__init__(*leading, **arguments)
+        self.tokenizer = self.settings.word_tokenizer()
+        self.vocabulary = Vocabulary.from_bytes(self.settings.vocabulary)
 
     def collator(self) -> WordEncoding:
         return WordEncoding(self.tokenizer, self.vocabulary)
@@ -62,7 +49,7 @@ class TableModule(BaseModule):
             return arguments
         if not isinstance(data, WordData):
             raise UserError(f"{cls.__name__} trains on its own data module, which takes texts in memory too.")
-        vocabulary = data.find_vocabulary(WordTokenizer.of({**before, **arguments}))
+        vocabulary = data.find_vocabulary(cls.Settings.tokenizer_of({**before, **arguments}))
         if before:
             vocabulary = Vocabulary.from_bytes(before["vocabulary"]).joined(vocabulary)
         return {**arguments, "vocabulary": vocabulary.to_bytes()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Self, cast
+from typing import ClassVar, Self, cast
 
 import torch
 
@@ -15,6 +15,7 @@ from lightning_lm.io.tables.reader import TableReader, open_table
 from lightning_lm.io.tables.rows import Part, Row
 from lightning_lm.io.texts import as_texts
 from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
+from lightning_lm.tasks.words.settings import WordSettings
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 #: A text, or a list of its words.
@@ -65,6 +66,8 @@ def as_documents(data: object) -> list[Document]:
 
 
 class WordPredictor(Predictor):
+    Settings: ClassVar[type[WordSettings]] = WordSettings
+
     def to(self, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None) -> Self:
         return self
 
@@ -74,7 +77,7 @@ class WordPredictor(Predictor):
 
     @cached_property
     def tokenizer(self) -> WordTokenizer:
-        return WordTokenizer.of(self.card.arguments)
+        return self.Settings.tokenizer_of(self.card.arguments)
 
     @property
     def words(self) -> list[str]:

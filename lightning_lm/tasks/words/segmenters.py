@@ -12,8 +12,6 @@ from lightning_lm.io.storage import cache_folder
 
 log = logging.getLogger(__name__)
 IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-#: A card may name these. Any other segmenter is a user's object, since loading imports no code.
-SEGMENTERS = ("jieba", "janome")
 Segmenter = Callable[[str], Iterable[str]]
 
 

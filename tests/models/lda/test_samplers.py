@@ -12,7 +12,8 @@ from lightning_lm.models.lda.blocks import Block, Index
 from lightning_lm.models.lda.dense_gibbs import DenseGibbsSampler, gibbs_sampler
 from lightning_lm.models.lda.gibbs import GibbsSampler
 from lightning_lm.models.lda.metropolis import MetropolisSampler
-from lightning_lm.models.lda.network import TopicConfig, TopicNetwork
+from lightning_lm.models.lda.network import TopicNetwork
+from lightning_lm.models.lda.settings import TopicSettings
 from lightning_lm.models.lda.sweep import sweep
 from lightning_lm.tasks.words.corpus import WordCorpus
 from lightning_lm.tasks.words.kernels import alias_table
@@ -28,7 +29,9 @@ SAMPLERS = {
 def started(documents, words, alpha, beta, parts, seed=0):
     tokens, starts = np.concatenate(documents).astype(np.int32), np.cumsum([0, *map(len, documents)])
     names = [str(word) for word in range(words)]
-    network = TopicNetwork(TopicConfig(len(alpha), 1.0, beta), Vocabulary(names, np.ones(words)))
+    network = TopicNetwork(
+        TopicSettings(num_topics=len(alpha), alpha=1.0, beta=beta), Vocabulary(names, np.ones(words))
+    )
     network.alpha.copy_(torch.tensor(alpha))
     topics = np.random.default_rng(seed).integers(len(alpha), size=len(tokens), dtype=np.uint32)
     network.counts.add(tokens, np.ones(len(tokens), np.int32), topics)
@@ -142,7 +145,9 @@ def test_new_documents_get_the_exact_posterior_mean(count):
     random = np.random.default_rng(1)
     alpha, counts = random.uniform(0.1, 1, count) / count, random.integers(1, 4, (3, count))
     counts[0, 0], counts[1, 1], counts[2, 1:] = 8 * count, 6 * count, 0
-    network = TopicNetwork(TopicConfig(count, 1.0, 0.5), Vocabulary(list("abc"), np.ones(3)))
+    network = TopicNetwork(
+        TopicSettings(num_topics=count, alpha=1.0, beta=0.5), Vocabulary(list("abc"), np.ones(3))
+    )
     network.alpha.copy_(torch.tensor(alpha))
     network.counts.add(None, counts)
     network.totals.add([0], counts.sum(0)[None])

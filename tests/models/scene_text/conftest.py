@@ -2,8 +2,9 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.card import Card
 
 WORDS = ["cab", "bad", "add", "dab", "abc", "cad", "ab", "dc"]
@@ -41,7 +42,7 @@ def make_predictor():
     def make_predictor(**arguments):
         torch.manual_seed(0)
         network = SceneTextNetwork(
-            SceneTextConfig(**{"charset": "abcd12", "channels": 16, "hidden_size": 8, **arguments})
+            SceneTextSettings(**{"charset": "abcd12", "channels": 16, "hidden_size": 8, **arguments})
         )
         with torch.no_grad():
             network.head.output.weight.normal_(std=3)

@@ -10,8 +10,9 @@ import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.io.images import read_image
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork, to_batch
+from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
 from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.foreign import Foreign
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC
 
@@ -49,7 +50,7 @@ def test_loss_and_gradient_match_the_plain_model(tmp_path, trba):
     torch.manual_seed(0)
     baseline, images = Baseline("abc", trba=trba, channels=16, hidden=8), torch.randn(2, 1, 32, 100)
     model = convert(saved(tmp_path, baseline.state_dict()), charset="abc")
-    network = SceneTextNetwork(SceneTextConfig(**model.card.arguments))
+    network = SceneTextNetwork(SceneTextSettings(**model.card.arguments))
     network.load_state_dict(model.network_weights)
     labels = torch.tensor([[0, 0, 2], [1, -1, -1]])
     losses = network.head.loss(network(images, labels), labels), baseline.loss(images, ["aac", "b"])

@@ -10,8 +10,9 @@ from torch import nn
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.extractors import Standardise
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead
-from lightning_lm.models.scene_text.network import SceneTextConfig, SceneTextNetwork
+from lightning_lm.models.scene_text.network import SceneTextNetwork
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline, spline_basis
+from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
 
 STAGES = {
@@ -36,7 +37,7 @@ def test_every_combination_learns_and_folds(choices):
     torch.manual_seed(0)
     stages = dict(zip(STAGES, choices, strict=True))
     network = SceneTextNetwork(
-        SceneTextConfig("abc", **stages, channels=16, hidden_size=8, width=32, max_length=4)
+        SceneTextSettings(charset="abc", **stages, channels=16, hidden_size=8, width=32, max_length=4)
     )
     images, labels = torch.randn(2, 1, 32, 32), torch.tensor([[0, 0, 2], [1, -1, -1]])
     network.head.loss(network(images, labels), labels).backward()
@@ -57,7 +58,9 @@ def test_sizes_are_the_originals():
                 found.append(
                     size(
                         SceneTextNetwork(
-                            SceneTextConfig(ALPHANUMERIC, **stages, channels=512, hidden_size=256, width=16)
+                            SceneTextSettings(
+                                charset=ALPHANUMERIC, **stages, channels=512, hidden_size=256, width=16
+                            )
                         )
                     )
                 )
@@ -133,7 +136,7 @@ def test_standardising_ignores_polarity_and_brightness():
 
 def test_a_users_stages_need_declare_nothing():
     network = SceneTextNetwork(
-        SceneTextConfig("ab", extractor=nn.Conv2d(1, 5, 8, 8), sequence=nn.Linear(5, 7), width=48)
+        SceneTextSettings(charset="ab", extractor=nn.Conv2d(1, 5, 8, 8), sequence=nn.Linear(5, 7), width=48)
     )
     assert network(torch.zeros(2, 1, 32, 48)).shape == (2, 6, 3)
     assert network.extractor.training
@@ -153,7 +156,7 @@ def test_a_users_stages_need_declare_nothing():
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(UserError, match=message):
-        SceneTextNetwork(SceneTextConfig(**{"channels": 16, **arguments}))
+        SceneTextNetwork(SceneTextSettings(**{"channels": 16, **arguments}))
 
 
 def test_labels_are_spelled_as_the_charset_writes_them():
