@@ -1,6 +1,8 @@
 """Typed settings: each field is declared once, with its default, bounds and help. No torch is imported."""
 
+import difflib
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -77,6 +79,10 @@ def _user_error(kind: type[Settings], error: ValidationError) -> UserError:
         return unknown("key", key, [kind.prefix + name for name in kind.model_fields])
     if first["type"] == "missing":
         return UserError(f"{key} is not set.")
+    if first["type"] == "literal_error" and isinstance(first["input"], str):
+        names = re.findall(r"'(\w+)'", first["ctx"]["expected"])
+        if nearest := difflib.get_close_matches(first["input"].lower(), names, n=1):
+            return UserError(f"{key} cannot be {first['input']!r:.80}. Did you mean '{nearest[0]}'?")
     # A union gives one problem for each of its kinds.
     reasons = dict.fromkeys(problem["msg"] for problem in problems if problem["loc"][:1] == first["loc"][:1])
     return UserError(f"{key} cannot be {first['input']!r:.80}. {', or: '.join(reasons)}.")

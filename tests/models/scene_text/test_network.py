@@ -148,7 +148,7 @@ def test_a_users_stages_need_declare_nothing():
         ({"extractor": "resnt"}, "Did you mean 'resnet'"),
         ({"height": 8, "extractor": "vgg"}, "model.height"),
         ({"charset": "aba"}, "repeats 'a'"),
-        ({"control_points": 7}, "even"),
+        ({"control_points": 7}, "a multiple of 2"),
         ({"head": nn.Linear(16, 3)}, "SceneTextHead"),
         ({"head": CTCHead(16, 3)}, "4 classes"),
         ({"sequence": nn.GRU(16, 4)}, "one tensor"),
