@@ -14,6 +14,7 @@ from lightning_lm.io.bundled import bundled
 from lightning_lm.run.memory import peak_memory_mb, reset_peak_memory
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
+from lightning_lm.run.settings import Hardware
 from lightning_lm.viz.figures import BLUE, new_figure, save_figure
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def _bench_suite(request: Request) -> None:
     harness = importlib.import_module("lightning_lm.benchmarks.harness")
     from lightning_lm.run.hardware import inference_device
 
-    device, _ = inference_device(config["hardware"])
+    device, _ = inference_device(Hardware(**config["hardware"]))
     log.info("%s", harness.machine(device))
     settings = harness.Settings(config["data"].get("train"), config["quick"], config["cases"], device)
     result = None

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from lightning_lm.cli.comparison import Comparison, Entry, differing_settings
 from lightning_lm.cli.request import Request
 from lightning_lm.cli.standings import run_grid, seed_grid, show_standings, shown, verdicts, write_table
 from lightning_lm.cli.trained_model import require
@@ -13,7 +14,6 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import check_output
 from lightning_lm.io.sources import expand_paths, listing
-from lightning_lm.run.comparison import Comparison, Entry, differing_settings
 from lightning_lm.run.monitor import Monitor, score_name
 from lightning_lm.store.curves import read_curves
 from lightning_lm.store.runs import Run
@@ -88,7 +88,7 @@ def _monitor(entries: list[Entry], config: dict[str, Any]) -> Monitor | None:
     check_choice("score for monitor", name, numbers)
     recorded = {score_name(monitor.name): monitor.mode for monitor in usual}
     mode = config["monitor_mode"] or recorded.get(score_name(name))
-    return Monitor(name, Monitor.of({"monitor": name, "monitor_mode": mode}, ("", "")).mode)
+    return Monitor(name, Monitor.of(name, mode, ("", "")).mode)
 
 
 def _write_page(comparison: Comparison, output: str) -> None:

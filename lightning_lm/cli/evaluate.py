@@ -6,6 +6,7 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
+from lightning_lm.run.settings import EvaluationSettings
 from lightning_lm.store.zoo import DETECTOR
 from lightning_lm.viz.figures import save_figure
 
@@ -23,26 +24,27 @@ def run(request: Request) -> None:
         raise UserError(
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
         )
+    EvaluationSettings.check(config)
+    settings = EvaluationSettings.unchecked(config)
     from lightning_lm.run.hardware import on_devices
 
-    on_devices(config["hardware"], lambda: score(request))
+    on_devices(settings.hardware, lambda: _score(settings, request))
 
 
-def score(request: Request) -> None:
+def _score(settings: EvaluationSettings, request: Request) -> None:
     from lightning_lm.store.loader import open_model
 
-    config = request.config
-    model = open_model(config["checkpoint"])
+    model = open_model(settings.checkpoint)
     from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first
 
-    module, scores = job.score(config, model)
+    module, scores = job.score(settings, model)
     if not is_first_rank():
         return
-    request.monitor = Monitor.of(config, module.monitor)
+    request.monitor = Monitor.of(settings.monitor, settings.monitor_mode, module.monitor)
     if request.monitor.chosen:
         check_choice("score for monitor", request.monitor.name, scores)
     request.report(scores)
-    if config["output"] is not None:
+    if (output := request.config["output"]) is not None:
         if not (figures := module.figures()):
             raise UserError(f"A model of the family {model.card.family} has no picture of its results.")
-        save_figure(next(iter(figures.values())), config["output"])
+        save_figure(next(iter(figures.values())), output)

@@ -49,26 +49,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"lightning-lm {__version__}" if arguments == ["--version"] else usage())
         return 0
     show_logs()
-    with unbreakable_output(arguments[0]):
-        return _status(arguments[0], arguments[1:])
-
-
-def _status(verb: str, arguments: list[str]) -> int:
-    try:
-        _dispatch(verb, arguments)
-        sys.stdout.flush()
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        if isinstance(error, BrokenPipeError) and verb != "train":  # `| head` has what it wants
-            silence(sys.stdout)
-            return 0
-        if error.errno is None or os.environ.get("HYDRA_FULL_ERROR"):
-            raise
-        print(f"error: {error.strerror}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as stop:
-        print(str(stop) or "Interrupted.", file=sys.stderr)
-        return 128 + getattr(stop, "signal_number", 2)
+    verb, *arguments = arguments
+    with unbreakable_output(verb):
+        try:
+            _dispatch(verb, arguments)
+            sys.stdout.flush()
+        except UserError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        except OSError as error:
+            if isinstance(error, BrokenPipeError) and verb != "train":  # `| head` has what it wants
+                silence(sys.stdout)
+                return 0
+            if error.errno is None or os.environ.get("HYDRA_FULL_ERROR"):
+                raise
+            print(
+                f"error: {error.strerror}{f': {error.filename}' if error.filename else ''}", file=sys.stderr
+            )
+            return 2
+        except KeyboardInterrupt as stop:
+            print(str(stop) or "Interrupted.", file=sys.stderr)
+            return 128 + getattr(stop, "signal_number", 2)
     return 0

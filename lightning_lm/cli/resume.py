@@ -1,7 +1,9 @@
 """The config of a resumed run: the saved one, with the overrides that may change."""
 
+import inspect
 import os
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from lightning_lm.cli.overrides import DATA_PATHS, key_of
@@ -10,9 +12,9 @@ from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.fingerprints import fingerprint, local_paths
-from lightning_lm.run.instantiate import check_trusted
 from lightning_lm.run.objects import OBJECT, described, objects_in
 from lightning_lm.run.process import is_first_rank
+from lightning_lm.store.families import resolve_class
 from lightning_lm.store.runs import Run
 
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
@@ -49,7 +51,7 @@ def data_bytes(config: dict[str, Any]) -> dict[str, int]:
 
 def data_digests(config: dict[str, Any]) -> dict[str, str]:
     """Of the content of each local source. The first rank reads them for all."""
-    if not (config.get("check_data", True) and is_first_rank()):
+    if not (config["check_data"] and is_first_rank()):
         return {}
     digests = {key: fingerprint(config["data"].get(key)) for key in DATA_PATHS}
     return {key: digest for key, digest in digests.items() if digest is not None}
@@ -63,13 +65,12 @@ def _other_data(key: str, folder: str) -> UserError:
 
 
 def _check_same_data(config: dict[str, Any], folder: str) -> None:
-    now = data_bytes(config)
-    before = config.get("data_bytes", now)
+    now, before = data_bytes(config), config["data_bytes"]
     for stage in sorted(now.keys() | before.keys()):
         if stage not in now or stage not in before or now[stage] not in (0, before[stage]):
             raise _other_data(f"data.{stage}", folder)
     for key, digest in data_digests(config).items():  # a run that recorded none is held to today's data
-        if config.setdefault("data_digests", {}).setdefault(key, digest) != digest:
+        if config["data_digests"].setdefault(key, digest) != digest:
             advice = "If the change is to files that training does not read, add check_data=false."
             raise UserError(f"{_other_data(f'data.{key}', folder)} ({advice})")
 
@@ -89,6 +90,36 @@ def _check_objects(saved: Run, config: dict[str, Any]) -> None:
     for key in sorted(before.keys() | now.keys()):
         if before.get(key) != now.get(key):
             raise _other_data(key, saved.folder)
+
+
+def _targets(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and "_target_" in node:
+        yield str(node["_target_"])
+    if isinstance(node, dict):
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _targets(child)
+
+
+def _check_trusted(config: dict[str, Any], where: str, typed: dict[str, Any]) -> None:
+    """A saved config may build only our, torch's and Lightning's training classes, and those `typed` again.
+
+    The package alone proves nothing: `torch.load` and `torch.hub.load` run any code they are given.
+    """
+    import torch
+    from lightning import pytorch as pl
+
+    from lightning_lm.plugins import LossScaler
+
+    kinds = (torch.nn.Module, torch.optim.Optimizer, LossScaler, pl.LightningDataModule, pl.Callback)
+    kinds += (torch.optim.lr_scheduler.LRScheduler,)  # type: ignore[assignment]
+    kinds += (pl.loggers.Logger, pl.strategies.Strategy, pl.plugins.Precision, pl.profilers.Profiler)  # type: ignore[assignment]
+    homes = ("lightning_lm.", "lightning.pytorch.", "torch.nn.", "torch.optim.")
+    for name in sorted(set(_targets(config)) - set(_targets(typed))):
+        kind = resolve_class(name) if name.startswith(homes) and "__" not in name else None
+        if not (inspect.isclass(kind) and issubclass(kind, kinds) and kind.__module__.startswith(homes)):
+            raise UserError(f"{where} would run {name}. If you trust that code, add trust_code=true.")
 
 
 def _says_the_same(key: str, typed: Any, saved: Any) -> bool:
@@ -114,7 +145,7 @@ def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
 
 def _repeated(request: Request, config: dict[str, Any]) -> set[str]:
     """The keys that are typed as in the run's first command. An object from Python stands there as null."""
-    first = set(shlex.split(config.get("command", "")))
+    first = set(shlex.split(config["command"]))
     last = {key_of(override): override for override in request.overrides}
     return {key for key, override in last.items() if override in first and not override.endswith("=null")}
 
@@ -122,7 +153,7 @@ def _repeated(request: Request, config: dict[str, Any]) -> set[str]:
 def resumed_config(request: Request, saved: Run) -> dict[str, Any]:
     config, typed = saved.config, described(request.config)
     if not request.config["trust_code"]:
-        check_trusted(config, saved.path("config.yaml"), typed)
+        _check_trusted(config, saved.path("config.yaml"), typed)
     objects, repeated = dict(objects_in(typed)), _repeated(request, config)
     for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
         if key.startswith("hydra") or (key == "output_dir" and request.sweep is not None):

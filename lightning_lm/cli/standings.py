@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from lightning_lm.run.comparison import SEEDS, Comparison, Group
+from lightning_lm.cli.comparison import SEEDS, Comparison, Group
 
 log = logging.getLogger(__name__)
 #: A header, and then a row of cells for each run or group.

@@ -14,6 +14,7 @@ from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_lm.cli.comparison import Comparison, Entry
 from lightning_lm.cli.overrides import NAME_KEYS, key_of, literal, translate
 from lightning_lm.cli.request import Request, SweepPlace
 from lightning_lm.cli.standings import show_standings, write_table
@@ -21,7 +22,6 @@ from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import OutputRefused, guarded
 from lightning_lm.run import slurm
-from lightning_lm.run.comparison import Comparison, Entry
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.store.runs import Run

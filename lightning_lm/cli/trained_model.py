@@ -28,8 +28,9 @@ def load_predictor(config: dict[str, Any]) -> "Predictor":
             raise UserError(f"{config['checkpoint']} is an export, which runs as it is. {TO_CHANGE_IT}")
         return load_export(graph)
     from lightning_lm.run.hardware import inference_device
+    from lightning_lm.run.settings import Hardware
 
-    device, dtype = inference_device(config["hardware"])
+    device, dtype = inference_device(Hardware(**config["hardware"]))
     arguments = build(config["model"], "model")
     return load(
         config["checkpoint"], device=device, dtype=dtype, model_class=config["model_class"], **arguments

@@ -10,11 +10,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import Strategy
 
 from lightning_lm.core.transfers import upload
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.plugins import ScaledPrecision
 from lightning_lm.plugins.lightning_internals import slurm_environment
 from lightning_lm.run import slurm
+from lightning_lm.run.settings import Checkpointing
 from lightning_lm.run.signals import STOP_SIGNALS, StopRequest
 from lightning_lm.store.large_tables import folder_beside
 from lightning_lm.store.pickles import read_pickle
@@ -104,19 +105,9 @@ class RunCheckpoints(Callback):
     size, and a resumed run starts its moments afresh.
     """
 
-    def __init__(
-        self,
-        run: Run,
-        every_steps: int | None = None,
-        every_minutes: float | None = None,
-        keep: int | None = 2,
-        save_optimizer: bool = True,
-    ) -> None:
-        counts = {"checkpointing.every_steps": every_steps, "checkpointing.keep": keep}
-        check_at_least(1, **{key: value for key, value in counts.items() if value is not None})
-        check_at_least(0.0, **{"checkpointing.every_minutes": every_minutes or 0})
-        self.run, self.every_steps, self.keep, self.save_optimizer = run, every_steps, keep, save_optimizer
-        self.every_seconds = 60 * every_minutes if every_minutes else float("inf")
+    def __init__(self, run: Run, settings: Checkpointing) -> None:
+        self.run, self.settings = run, settings
+        self.every_seconds = 60 * (settings.every_minutes or float("inf"))
         self.position = _Position()
         self._saved_steps, self._saved_time = 0, time.monotonic()
         self._stop = StopRequest()
@@ -153,7 +144,7 @@ class RunCheckpoints(Callback):
         if trainer.world_size > 1:  # every process must take the same branch
             late, *votes = _count_votes(trainer.strategy, [late, *self._stop_votes()])
             stop = self._agreed_stop(votes)
-        due = self.every_steps and self.position.steps % self.every_steps == 0
+        due = self.settings.every_steps and self.position.steps % self.settings.every_steps == 0
         if stop or late or due:
             self.save(trainer)
         if stop:
@@ -190,9 +181,9 @@ class RunCheckpoints(Callback):
         path = self.run.checkpoint_path(self.position.steps)
         trainer.save_checkpoint(path, weights_only=False)
         self._saved_steps, self._saved_time = self.position.steps, time.monotonic()
-        if trainer.is_global_zero and self.keep:
+        if trainer.is_global_zero and self.settings.keep:
             # A later one was passed over as damaged, and does not count.
-            for old in [each for each in self.run.checkpoints() if each <= path][: -self.keep]:
+            for old in [each for each in self.run.checkpoints() if each <= path][: -self.settings.keep]:
                 storage.remove(old)
                 storage.remove(folder_beside(old))
 
@@ -204,13 +195,13 @@ class RunCheckpoints(Callback):
         self._saved_steps = self.position.steps
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        if not self.save_optimizer:
+        if not self.settings.save_optimizer:
             checkpoint["optimizer_states"] = [{**s, "state": {}} for s in checkpoint["optimizer_states"]]
 
     def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         if self.state_key not in checkpoint["callbacks"]:
             raise UserError("This checkpoint was not written by a lightning-lm run. Use it with init_from=.")
-        if not self.save_optimizer:
+        if not self.settings.save_optimizer:
             log.warning("The checkpoint holds no optimizer state, so the moments start afresh.")
         for stopper in trainer.early_stopping_callbacks:
             if state := checkpoint["callbacks"].get(stopper.state_key):

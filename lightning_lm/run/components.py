@@ -1,4 +1,4 @@
-"""The data module and the module that a finished config describes."""
+"""The data module and the module that the settings describe."""
 
 import os
 from typing import Any
@@ -12,19 +12,19 @@ from lightning_lm.errors import UserError
 from lightning_lm.run.checkpointing import ResumePoint
 from lightning_lm.run.hardware import loader_workers
 from lightning_lm.run.instantiate import construct, target_and_arguments
+from lightning_lm.run.settings import JobSettings, RunSettings
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.families import resolve_class
-from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import from_checkpoint
 
 
-def build_data(config: dict[str, Any]) -> LightningDataModule | None:
+def build_data(settings: RunSettings) -> LightningDataModule | None:
     """None where the module has loaders of its own."""
-    if not any(value is not None for value in config["data"].values()):
+    if not any(value is not None for value in settings.data.values()):
         return None
-    kind, arguments = target_and_arguments(config["data"], "data")
+    kind, arguments = target_and_arguments(settings.data, "data")
     if isinstance(kind, type) and issubclass(kind, BaseData):
-        arguments = {"seed": config["seed"], **arguments}
+        arguments = {"seed": settings.seed, **arguments}
     data = construct(kind, arguments, "data")
     if not isinstance(data, LightningDataModule):
         raise UserError(f"data._target_ must be a LightningDataModule, not {kind!r}.")
@@ -32,15 +32,12 @@ def build_data(config: dict[str, Any]) -> LightningDataModule | None:
 
 
 def build_module(
-    config: dict[str, Any],
-    data: LightningDataModule | None,
-    resumed: ResumePoint | None,
-    start: StoredModel | None,
+    settings: RunSettings, data: LightningDataModule | None, resumed: ResumePoint | None
 ) -> LightningModule:
-    """`start` is `init_from`, where it was already read."""
-    kind, arguments = target_and_arguments(config["model"], "model")
-    if resumed is None and start is None and config["init_from"] is not None:
-        start = open_base(config["init_from"])
+    start = None if resumed else settings.start
+    kind, arguments = target_and_arguments(settings.model, "model")
+    if resumed is None and start is None and settings.init_from is not None:
+        start = open_base(settings.init_from)
     if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
         module = construct(kind, arguments, "model")
         if not isinstance(module, LightningModule):
@@ -48,35 +45,35 @@ def build_module(
         if start is not None:
             start_from(module, start.weights, set(start.weights))
         return module
-    arguments |= _optimization(config)
+    arguments |= _optimization(settings)
     if resumed is None:
         module = kind.for_data(data, start, **arguments)
     else:
         saved = from_checkpoint(resumed.content, resumed.path)
         others = {name: value for name, value in arguments.items() if name not in saved.card.arguments}
         module = kind.from_stored(saved, resumed.path, **others)
-    if not config.get("distillation"):
+    if not settings.distillation:
         return module
-    kind, arguments = target_and_arguments(config["distillation"], "distillation")
+    kind, arguments = target_and_arguments(settings.distillation, "distillation")
     return kind.for_student(module, data, untrained=resumed is None and start is None, **arguments)
 
 
-def choose_workers(config: dict[str, Any], data: LightningDataModule | None, module: LightningModule) -> None:
+def choose_workers(settings: JobSettings, data: LightningDataModule | None, module: LightningModule) -> None:
     """Apply `hardware.workers`. A user's class may use the GPU as it makes a batch, which no fork can."""
-    chosen = any(config["data"].get(key) is not None for key in ("workers", "num_workers"))
+    chosen = any(settings.data.get(key) is not None for key in ("workers", "num_workers"))
     parts = [data, *(part for part in module.modules() if isinstance(part, LightningModule))]
     ours = all(type(part).__module__.startswith("lightning_lm.") for part in parts)
-    if isinstance(data, BaseData) and ours and not chosen and (workers := loader_workers(config["hardware"])):
+    if isinstance(data, BaseData) and ours and not chosen and (workers := loader_workers(settings.hardware)):
         data.workers = workers
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each fork says that it does so
 
 
-def _optimization(config: dict[str, Any]) -> dict[str, Any]:
-    optimizer, schedule = dict(config.get("optimizer") or {}), dict(config["schedule"])
+def _optimization(settings: RunSettings) -> dict[str, Any]:
+    optimizer, schedule = dict(settings.optimizer or {}), dict(settings.schedule)
     if not optimizer and schedule == {"name": "constant", "warmup": 0}:
         return {}  # a family that has no optimizer
-    if "lr" in config["derived"]:
-        optimizer["lr"] = config["derived"]["lr"]
+    if settings.derived.lr is not None:
+        optimizer["lr"] = settings.derived.lr
     for node in (optimizer, schedule):
         node.pop("_partial_", None)
         if "_target_" in node:

@@ -6,32 +6,28 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.run.instantiate import build
 from lightning_lm.run.process import TPU_CORE, local_rank
+from lightning_lm.run.settings import Arguments, Hardware
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.families import resolve_class
 from lightning_lm.torch_internals import cpu_converts_bf16, cpu_supports
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
 
 
-def find_accelerator(hardware: dict[str, Any]) -> str:
+def find_accelerator(hardware: Hardware) -> str:
     """The kind of device that this machine will use: "cpu", "cuda" or "tpu"."""
-    accelerator = hardware["accelerator"]
-    check_choice("hardware.accelerator", accelerator, ("auto", "cpu", "gpu", "tpu"))
-    check_choice("hardware.precision", hardware["precision"], PRECISIONS)
-    if not isinstance(hardware.get("tf32"), bool | None):
-        raise UserError(f"hardware.tf32 must be true, false or null, not {hardware['tf32']!r}.")
-    check_at_least(0, **{"hardware.workers": hardware.get("workers", 0)})
-    if hardware["threads"] is not None:
-        check_at_least(1, **{"hardware.threads": hardware["threads"]})
-        torch.set_num_threads(hardware["threads"])
+    accelerator = hardware.accelerator
+    if hardware.threads is not None:
+        torch.set_num_threads(hardware.threads)
     if accelerator == "tpu":
         _tpu_cores(hardware)
         return "tpu"
@@ -40,14 +36,12 @@ def find_accelerator(hardware: dict[str, Any]) -> str:
     if not torch.cuda.is_available():
         reason = "no CUDA device is visible" if torch.backends.cuda.is_built() else "this torch has no CUDA"
         raise UserError(f"This hardware needs a GPU, and {reason}. Use hardware=cpu.")
-    devices, count = hardware["devices"], torch.cuda.device_count()
+    devices, count = hardware.devices, torch.cuda.device_count()
     if isinstance(devices, int) and devices > count:
         raise UserError(f"hardware.devices={devices}, and this machine has {count} GPUs.")
-    if isinstance(devices, list) and not (
-        devices and all(type(n) is int and 0 <= n < count for n in devices)
-    ):
+    if isinstance(devices, list) and not (devices and max(devices) < count):
         raise UserError(f"hardware.devices={devices}, and this machine has the GPUs {list(range(count))}.")
-    if hardware["precision"] == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if hardware.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise UserError("This GPU has no bf16. Use hardware=gpu_fp16.")
     return "cuda"
 
@@ -68,32 +62,32 @@ def warn_of_emulation(accelerator: str, precision: str) -> None:
         )
 
 
-def inference_device(hardware: dict[str, Any]) -> tuple[str, torch.dtype | None]:
+def inference_device(hardware: Hardware) -> tuple[str, torch.dtype | None]:
     """Predicting uses one device, whatever the count: of a list, the first."""
     if (device := find_accelerator(hardware)) == "tpu":
         log.info("A TPU trains and evaluates. This runs on its host's CPU.")
         return "cpu", None
-    warn_of_emulation(device, hardware["precision"])
+    warn_of_emulation(device, hardware.precision)
     if device == "cuda":
         _set_up_gpu(hardware)
-        if isinstance(hardware["devices"], list):
-            device = f"cuda:{hardware['devices'][0]}"
-    return device, PRECISIONS[hardware["precision"]]
+        if isinstance(hardware.devices, list):
+            device = f"cuda:{hardware.devices[0]}"
+    return device, PRECISIONS[hardware.precision]
 
 
-def _set_up_gpu(hardware: dict[str, Any]) -> None:
-    if isinstance(devices := hardware["devices"], list):  # for what runs before the Trainer, like a teacher
+def _set_up_gpu(hardware: Hardware) -> None:
+    if isinstance(devices := hardware.devices, list):  # for what runs before the Trainer, like a teacher
         torch.cuda.set_device(devices[local_rank() % len(devices)])
-    if (allowed := hardware.get("tf32")) is not None:
+    if (allowed := hardware.tf32) is not None:
         torch.set_float32_matmul_precision("high" if allowed else "highest")
         torch.backends.cudnn.allow_tf32 = allowed
 
 
 @contextmanager
-def gpu_settings(hardware: dict[str, Any]) -> Iterator[None]:
+def gpu_settings(hardware: Hardware) -> Iterator[None]:
     """Surrounds a job. `hardware.tf32` does not outlast it."""
     on_gpu, before = find_accelerator(hardware) == "cuda", None
-    if on_gpu and hardware.get("tf32") is not None:
+    if on_gpu and hardware.tf32 is not None:
         before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
     if on_gpu:
         _set_up_gpu(hardware)
@@ -105,19 +99,19 @@ def gpu_settings(hardware: dict[str, Any]) -> Iterator[None]:
             torch.backends.cudnn.allow_tf32 = before[1]
 
 
-def loader_workers(hardware: dict[str, Any]) -> int:
+def loader_workers(hardware: Hardware) -> int:
     """How many processes prepare the batches of one GPU, where the data's own keys do not say."""
     # A spawned worker takes seconds to start in every epoch, and runs an unguarded script again.
     method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     if method != "fork" or find_accelerator(hardware) != "cuda":
         return 0
-    devices = hardware["devices"]
+    devices = hardware.devices
     if isinstance(devices, list):
         devices = len(devices)
-    elif type(devices) is not int or devices < 1:
+    elif not isinstance(devices, int) or devices < 1:
         devices = torch.cuda.device_count()
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(hardware.get("workers", 0), max(1, cores // devices - 1))
+    return min(hardware.workers, max(1, cores // devices - 1))
 
 
 def as_list(value: Any) -> list[Any]:
@@ -127,42 +121,42 @@ def as_list(value: Any) -> list[Any]:
     return [value] if value else []
 
 
-def trainer_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def trainer_arguments(hardware: Hardware, overrides: Arguments) -> dict[str, Any]:
     """`overrides` is the `trainer` node, which wins wherever both speak."""
     from lightning_lm.plugins import LossScaler, ScaledPrecision
     from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
     from lightning_lm.run.ranks import cluster_plugins
 
-    accelerator, devices = find_accelerator(hardware), hardware["devices"]
+    accelerator, devices = find_accelerator(hardware), hardware.devices
     if accelerator == "tpu":
         return _tpu_arguments(hardware, overrides)
     if devices in ("all", "auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
-    arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware["num_nodes"]}
+    arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware.num_nodes}
     arguments |= build(overrides, "trainer")
     plugins = [*as_list(arguments.get("plugins")), AtomicCheckpointIO()]
-    if hardware["precision"] != "fp32" and "precision" not in overrides:
-        check_keywords(LossScaler, hardware["loss_scale"], "hardware.loss_scale.")
-        scaler = LossScaler(**hardware["loss_scale"]) if hardware["loss_scale"] else None
-        plugins.append(ScaledPrecision(hardware["precision"], scaler))
+    if hardware.precision != "fp32" and "precision" not in overrides:
+        check_keywords(LossScaler, hardware.loss_scale or {}, "hardware.loss_scale.")
+        scaler = LossScaler(**hardware.loss_scale) if hardware.loss_scale else None
+        plugins.append(ScaledPrecision(hardware.precision, scaler))
     if "strategy" not in overrides and _needs_strategy(
         hardware, arguments["num_nodes"], arguments["devices"]
     ):
-        arguments["strategy"] = build(hardware["strategy"], "hardware.strategy")
+        arguments["strategy"] = build(hardware.strategy, "hardware.strategy")
         plugins += cluster_plugins()
-    if hardware["threads"] is not None:  # or Lightning shares out the cores by its own rule
-        os.environ["OMP_NUM_THREADS"] = str(hardware["threads"])
+    if hardware.threads is not None:  # or Lightning shares out the cores by its own rule
+        os.environ["OMP_NUM_THREADS"] = str(hardware.threads)
     return {**arguments, "plugins": plugins}
 
 
-def _needs_strategy(hardware: dict[str, Any], nodes: int, devices: int | str | list[int]) -> bool:
+def _needs_strategy(hardware: Hardware, nodes: int, devices: int | str | list[int]) -> bool:
     count = len(devices) if isinstance(devices, list) else devices
     if nodes != 1 or count not in (1, "auto"):
         return True
     from lightning.pytorch.strategies import DDPStrategy
 
     # Even one worker has use for the parameter server, as its tables may be on other machines.
-    kind = resolve_class((hardware["strategy"] or {}).get("_target_"))
+    kind = resolve_class((hardware.strategy or {}).get("_target_"))
     if not isinstance(kind, type) or issubclass(kind, DDPStrategy):
         return False
     from lightning_lm.plugins import ParameterServerStrategy
@@ -170,9 +164,12 @@ def _needs_strategy(hardware: dict[str, Any], nodes: int, devices: int | str | l
     return issubclass(kind, ParameterServerStrategy)
 
 
-def on_devices(hardware: dict[str, Any], work: Callable[[], None]) -> None:
-    """Do a whole job. Lightning starts the other processes of a CPU or GPU job itself, but not a TPU's."""
-    if hardware["accelerator"] != "tpu" or _tpu_cores(hardware) == 1:
+def on_devices(hardware: Hardware, work: Callable[[], Result]) -> Result | None:
+    """Do a whole job. Lightning starts the other processes of a CPU or GPU job itself, but not a TPU's.
+
+    Those are forks, and give no result.
+    """
+    if hardware.accelerator != "tpu" or _tpu_cores(hardware) == 1:
         return work()
     from lightning_lm.plugins.xla import on_every_core
 
@@ -181,22 +178,23 @@ def on_devices(hardware: dict[str, Any], work: Callable[[], None]) -> None:
         work()
 
     on_every_core(as_rank)
+    return None
 
 
-def _tpu_cores(hardware: dict[str, Any]) -> int:
+def _tpu_cores(hardware: Hardware) -> int:
     from lightning_lm.plugins.xla import count_cores
 
-    if hardware["precision"] not in ("bf16", "fp32"):
-        raise UserError(f"A TPU has no {hardware['precision']}. Set hardware.precision=bf16 or fp32.")
-    if hardware["num_nodes"] != 1:
+    if hardware.precision not in ("bf16", "fp32"):
+        raise UserError(f"A TPU has no {hardware.precision}. Set hardware.precision=bf16 or fp32.")
+    if hardware.num_nodes != 1:
         raise UserError("hardware=tpu uses the cores of one host. Set hardware.num_nodes=1.")
-    cores, wanted = count_cores(), hardware["devices"]
+    cores, wanted = count_cores(), hardware.devices
     if wanted not in (1, cores, "all", "auto", -1):
         raise UserError(f"A TPU job takes one core or all {cores}. Set hardware.devices=1 or all.")
     return 1 if wanted == 1 else cores
 
 
-def _tpu_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def _tpu_arguments(hardware: Hardware, overrides: Arguments) -> dict[str, Any]:
     from lightning_lm.plugins import xla
 
     cores = _tpu_cores(hardware)
@@ -207,5 +205,5 @@ def _tpu_arguments(hardware: dict[str, Any], overrides: dict[str, Any]) -> dict[
     arguments |= build(overrides, "trainer")
     plugins = [*as_list(arguments.get("plugins")), xla.XLAAtomicCheckpointIO()]
     if "precision" not in overrides:
-        plugins.append(xla.XLAMixedPrecision(hardware["precision"] == "bf16"))
+        plugins.append(xla.XLAMixedPrecision(hardware.precision == "bf16"))
     return {**arguments, "plugins": plugins}

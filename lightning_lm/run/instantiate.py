@@ -1,7 +1,7 @@
 """Objects from config nodes. Values stay plain data: Hydra's `instantiate` would interpolate them again."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -46,33 +46,3 @@ def construct(target: Callable[..., Any], arguments: dict[str, Any], key: str) -
         raise UserError(
             f"{key} needs a package that is not installed. {' '.join(str(error).split())}"
         ) from error
-
-
-def _targets(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield str(node["_target_"])
-    if isinstance(node, dict):
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from _targets(child)
-
-
-def check_trusted(config: dict[str, Any], where: str, typed: dict[str, Any]) -> None:
-    """A saved config may build only our, torch's and Lightning's training classes, and those `typed` again.
-
-    The package alone proves nothing: `torch.load` and `torch.hub.load` run any code they are given.
-    """
-    import torch
-    from lightning import pytorch as pl
-
-    from lightning_lm.plugins import LossScaler
-
-    kinds = (torch.nn.Module, torch.optim.Optimizer, LossScaler, pl.LightningDataModule, pl.Callback)
-    kinds += (torch.optim.lr_scheduler.LRScheduler,)  # type: ignore[assignment]
-    kinds += (pl.loggers.Logger, pl.strategies.Strategy, pl.plugins.Precision, pl.profilers.Profiler)  # type: ignore[assignment]
-    homes = ("lightning_lm.", "lightning.pytorch.", "torch.nn.", "torch.optim.")
-    for name in sorted(set(_targets(config)) - set(_targets(typed))):
-        kind = resolve_class(name) if name.startswith(homes) and "__" not in name else None
-        if not (inspect.isclass(kind) and issubclass(kind, kinds) and kind.__module__.startswith(homes)):
-            raise UserError(f"{where} would run {name}. If you trust that code, add trust_code=true.")

@@ -1,4 +1,4 @@
-"""Training or evaluating what a finished config describes, on every process."""
+"""Training or evaluating what the settings describe, on every process."""
 
 import errno
 import logging
@@ -7,6 +7,7 @@ import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,22 +15,22 @@ from lightning.pytorch import LightningModule, Trainer, seed_everything
 
 from lightning_lm.core.loading import trained_module
 from lightning_lm.core.module import BaseModule
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
 from lightning_lm.run.components import build_data, build_module, choose_workers
-from lightning_lm.run.hardware import find_accelerator, gpu_settings, warn_of_emulation
+from lightning_lm.run.hardware import find_accelerator, gpu_settings, on_devices, warn_of_emulation
 from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
-from lightning_lm.run.lr_scaling import ScaleLRToRows
 from lightning_lm.run.memory import memory_advice, reset_peak_memory
 from lightning_lm.run.min_steps import MinSteps
 from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
 from lightning_lm.run.scores import evaluate
+from lightning_lm.run.settings import EvaluationSettings, Hardware, RunSettings
 from lightning_lm.run.trainable import trainable
 from lightning_lm.run.trainer import make_trainer
 from lightning_lm.signatures import check_keywords, keywords
@@ -49,23 +50,22 @@ class _ChoosesEpochs(Protocol):
 
 def replay() -> None:
     """The work of a rank that the first one launched."""
-    job = pickle.loads(Path(os.environ[JOB_VARIABLE]).read_bytes())
+    settings, path = pickle.loads(Path(os.environ[JOB_VARIABLE]).read_bytes())
     try:
         with suppress(Interrupted):  # the first rank reports it
-            if job["verb"] == "evaluate":
-                score(job["config"], open_model(job["config"]["checkpoint"]))
+            if isinstance(settings, EvaluationSettings):
+                score(settings, open_model(path))
             else:
-                path = job["checkpoint"]
-                fit(job["config"], path and ResumePoint(path, read_pickle(path)), job["resuming"])
+                fit(settings, path and ResumePoint(path, read_pickle(path)))
     except UserError:
         time.sleep(3)  # If the first rank meets the same mistake, it ends this one and says it once.
         raise
 
 
-def _check_hardware(config: dict[str, Any], module: LightningModule) -> None:
-    warn_of_emulation(find_accelerator(config["hardware"]), config["hardware"]["precision"])
+def _check_hardware(hardware: Hardware, module: LightningModule) -> None:
+    warn_of_emulation(find_accelerator(hardware), hardware.precision)
     name = type(module).__name__
-    if config["hardware"]["accelerator"] == "tpu" and not trainable(module).few_shapes:
+    if hardware.accelerator == "tpu" and not trainable(module).few_shapes:
         raise UserError(
             f"{name} does not keep to a few shapes of batch, so a TPU would compile it again and again. "
             "Choose hardware=cpu or gpu."
@@ -84,69 +84,65 @@ def _check_processes(module: LightningModule, trainer: Trainer) -> None:
         raise UserError(f"DDP cannot share the tables of {name}. Use hardware=param_server.")
 
 
-def fit_with_restarts(
-    config: dict[str, Any], resumed: ResumePoint | None, resuming: bool, start: StoredModel | None
-) -> None:
+def train(settings: RunSettings) -> Run:
     """`fit`, and again from the last checkpoint whenever the parameter server loses a process."""
-    most = config.get("max_restarts", 0)
-    check_at_least(0, max_restarts=most)
-    for restart in range(1, most + 2):
+    restarts = 0
+    while True:
+        resumed = ResumePoint.last_of(Run.latest(settings.output_dir)) if settings.resuming else None
         try:
-            fit(config, resumed, resuming, start)
-            return
+            return on_devices(settings.hardware, partial(fit, settings, resumed)) or Run(settings.output_dir)
         except UserError as error:
-            if restart > most or not isinstance(error.__cause__, JobFailed):
+            restarts += 1
+            if restarts > settings.max_restarts or not isinstance(error.__cause__, JobFailed):
                 raise
-            log.warning("%s Restart %d of %d.", error.__cause__, restart, most)
-        resumed, resuming = ResumePoint.last_of(Run.latest(config["output_dir"])), True
+            log.warning("%s Restart %d of %d.", error.__cause__, restarts, settings.max_restarts)
+        settings = settings.replace(resuming=True)
 
 
-def fit(
-    config: dict[str, Any], resumed: ResumePoint | None, resuming: bool, start: StoredModel | None = None
-) -> None:
-    """Train, from `resumed` if there is a checkpoint. `start` is `init_from`, where it was already read."""
+def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
+    """One process's training, from `resumed` if there is a checkpoint. All give the first rank's folder."""
     path = None if resumed is None else resumed.path
-    job = {"verb": "train", "config": config, "checkpoint": path, "resuming": resuming}
-    if config.get("sweep"):
+    if settings.sweep:
         reset_peak_memory()
     with (
-        launching(job if config["derived"]["processes"] > 1 else None),
-        gpu_settings(config["hardware"]),
-        open_loggers(config) as loggers,
+        launching((settings.replace(start=None), path) if settings.derived.processes > 1 else None),
+        gpu_settings(settings.hardware),
+        open_loggers(settings) as loggers,
     ):
-        seed_everything(config["seed"], verbose=False)
-        data = build_data(config)
-        module = build_module(config, data, resumed, start)
-        _check_hardware(config, module)
-        choose_workers(config, data, module)
+        seed_everything(settings.seed, verbose=False)
+        data = build_data(settings)
+        module = build_module(settings, data, resumed)
+        _check_hardware(settings.hardware, module)
+        choose_workers(settings, data, module)
         if parameters := sum(parameter.numel() for parameter in module.parameters()):
             log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
-        if config["trainer"].get("max_epochs") == "auto":  # the run's config then holds the number
+        if settings.trainer.get("max_epochs") == "auto":  # the run's config then holds the number
             if not isinstance(module, _ChoosesEpochs):
                 raise UserError(f"{type(module).__name__} needs a number for trainer.max_epochs, not auto.")
-            config["trainer"]["max_epochs"] = module.epochs_for(data, config["init_from"] is not None)
-        writer = RunWriter(config, resuming, trainable(module).monitor)
-        callbacks = [*writer.callbacks(), *filter(None, build(config["callbacks"], "callbacks").values())]
-        callbacks.insert(0, ScaleLRToRows(writer.config))
-        if config.get("min_steps") is not None:
-            callbacks.insert(0, MinSteps(config["min_steps"]))
+            epochs = module.epochs_for(data, settings.init_from is not None)
+            settings = settings.replace(trainer=settings.trainer | {"max_epochs": epochs})
+        writer = RunWriter(settings, trainable(module).monitor)
+        callbacks = [*writer.callbacks(), *filter(None, build(settings.callbacks, "callbacks").values())]
+        if settings.min_steps is not None:
+            callbacks.insert(0, MinSteps(settings.min_steps))
         trainer = make_trainer(
-            config,
+            settings,
             callbacks=callbacks,
             logger=[writer.curves, *loggers],
-            accumulate_grad_batches=config["derived"]["accumulation"],
-            default_root_dir=config["output_dir"],
+            accumulate_grad_batches=settings.derived.accumulation,
+            default_root_dir=settings.output_dir,
         )
         if trainer.world_size > 1:
             _check_processes(module, trainer)
         if resumed is not None and isinstance(trainer.strategy.checkpoint_io, AtomicCheckpointIO):
             trainer.strategy.checkpoint_io.preloaded[resumed.path] = resumed.release()
         smaller = "Lower data.batch_size."
-        if total := config["derived"]["global_batch_size"]:
+        if total := settings.derived.global_batch_size:
             smaller = f"Lower data.batch_size, and set global_batch_size={total} to accumulate gradients."
         with _way_on(writer.run), memory_advice(smaller, trainable(module).memory_remedies(training=True)):
-            writer.fit(trainer, module, data, path)
-        config["output_dir"] = writer.run.folder  # by now the first rank's, on every rank
+            trainer.fit(module, datamodule=data, ckpt_path=path)
+            writer.finish(trainer, module, data)
+        return Run(writer.run.folder)
 
 
 @contextmanager
@@ -167,18 +163,18 @@ def _way_on(run: Run) -> Iterator[None]:
         raise UserError(f"{problem} To go on: lightning-lm train resume={run.folder}") from error
 
 
-def score(config: dict[str, Any], model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:
+def score(settings: EvaluationSettings, model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:
     """Evaluate a model on `data.test`. The module then has the figures of its results."""
-    with launching({"verb": "evaluate", "config": config}), gpu_settings(config["hardware"]):
-        arguments = build(config["model"], "model")
-        module = trained_module(model, config["checkpoint"], config["model_class"], arguments)
-        options = dict(config["data"])
+    with launching((settings, settings.checkpoint)), gpu_settings(settings.hardware):
+        arguments = build(settings.model, "model")
+        module = trained_module(model, settings.checkpoint, settings.model_class, arguments)
+        options = dict(settings.data)
         data_class = resolve_class(options.pop("_target_", None)) or family_of(model.card.family).part("data")
         if "batch_size" in (keywords(data_class) or {"batch_size"}):
-            options.setdefault("batch_size", config["batch_size"])
+            options.setdefault("batch_size", settings.batch_size)
         check_keywords(data_class, options, "data.")
-        _check_hardware(config, module)
+        _check_hardware(settings.hardware, module)
         with memory_advice("Lower batch_size.", module.memory_remedies(training=False)):
-            trainer, data = make_trainer(config), construct(data_class, options, "data")
-            choose_workers(config, data, module)
+            trainer, data = make_trainer(settings), construct(data_class, options, "data")
+            choose_workers(settings, data, module)
             return module, evaluate(trainer, module, data, "test")

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -36,10 +35,10 @@ _NOISE = (
 
 
 @contextmanager
-def _replayable(job: dict[str, Any]) -> Iterator[None]:
+def _replayable(job: object) -> Iterator[None]:
     """Lightning starts the other ranks by running sys.argv again. Here they replay this one job instead.
 
-    It reaches them in a private file, since its config may hold data in memory.
+    It reaches them in a private file, since its settings may hold data in memory.
     """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job.pickle")
@@ -52,7 +51,7 @@ def _replayable(job: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
-def launching(job: dict[str, Any] | None = None) -> Iterator[None]:
+def launching(job: object = None) -> Iterator[None]:
     """Surrounds any use of a Trainer. `job` is what other ranks must do, if there are any."""
     main, lightning_log = sys.modules["__main__"], logging.getLogger("lightning.pytorch")
     loggers = [lightning_log, logging.getLogger("lightning.fabric")]

@@ -6,7 +6,6 @@ from collections.abc import Sized
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_lm.errors import check_at_least
 from lightning_lm.plugins.lightning_internals import fresh_train_dataloader
 
 log = logging.getLogger(__name__)
@@ -17,7 +16,6 @@ class MinSteps(Callback):
     """Raises the Trainer's `max_epochs`, up to `MAX_EPOCHS`, until the run takes `steps` optimizer steps."""
 
     def __init__(self, steps: int) -> None:
-        check_at_least(1, min_steps=steps)
         self.steps = steps
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

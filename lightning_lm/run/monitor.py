@@ -36,9 +36,8 @@ class Monitor:
     chosen: bool = False
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], default: tuple[str, str]) -> "Monitor":
+    def of(cls, chosen: str | None, mode: str | None, default: tuple[str, str]) -> "Monitor":
         """From the keys `monitor` and `monitor_mode`. `default` is the module's."""
-        chosen, mode = config.get("monitor"), config.get("monitor_mode")
         name = default[0] if chosen is None else score_name(str(chosen))
         if mode is None and name == default[0]:
             mode = default[1]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-#: Names the file with a job's finished config, for the processes that its first one launches.
+#: Names the file with a job's settings, for the processes that its first one launches.
 JOB_VARIABLE = "LIGHTNING_LM_JOB"
 #: The rank of this thread in a job on several TPU cores.
 TPU_CORE = ContextVar("TPU_CORE", default=0)

@@ -19,12 +19,15 @@ from lightning_lm.plugins.lightning_internals import has_validation_data, set_de
 from lightning_lm.run.best_model import BestModel, end_averaging
 from lightning_lm.run.checkpointing import RunCheckpoints
 from lightning_lm.run.curves import CurveLogger
+from lightning_lm.run.lr_scaling import scale_lr_to_rows
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.run.objects import described
 from lightning_lm.run.scores import evaluate
+from lightning_lm.run.settings import RunSettings
 from lightning_lm.run.signals import shield_workers
 from lightning_lm.run.trainable import Trainable, trainable
+from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
@@ -33,43 +36,39 @@ from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
 #: What loggers get of the config, beside the module's own hyperparameters.
-_LOGGED_KEYS: tuple[str, ...] = (
-    "name",
-    "seed",
-    "init_from",
-    "data",
-    "trainer",
-    "hardware",
-    "derived",
-    "model",
+_LOGGED_KEYS = (
+    *("name", "seed", "init_from", "data", "trainer", "hardware", "derived", "model", "monitor"),
+    *("global_batch_size", "lr_scaling", "early_stopping", "output_dir", "command"),
 )
-_LOGGED_KEYS += ("monitor", "global_batch_size", "lr_scaling", "early_stopping", "output_dir", "command")
 _TRAIN_SCORES = "lightning_lm_train_scores"
 
 
 class RunWriter(Callback):
-    """Writes a run folder. Give the Trainer `callbacks()` and `curves`, then call `fit`.
+    """Writes a run folder. Give the Trainer `callbacks()` and `curves`, and call `finish` after its fit.
 
     Only the first process touches the folder, and not before the data has been read.
     """
 
-    def __init__(self, config: dict[str, Any], resuming: bool, monitor: tuple[str, str]) -> None:
-        self.config, self.resuming, folder = described(config), resuming, config["output_dir"]
-        self.run = Run.latest(folder) if resuming else Run(folder, replacement=Run(folder).is_run())
-        self.checkpoints = RunCheckpoints(self.run, **config["checkpointing"])
-        self.best = BestModel(self.run, Monitor.of(config, monitor))
+    def __init__(self, settings: RunSettings, monitor: tuple[str, str]) -> None:
+        self.resuming, folder = settings.resuming, settings.output_dir
+        # Without tables, objects and weights, since a strategy may copy its callbacks to other processes.
+        self.settings = RunSettings.unchecked(described(settings.config()) | {"resuming": self.resuming})
+        self.run = Run.latest(folder) if self.resuming else Run(folder, replacement=Run(folder).is_run())
+        self.checkpoints = RunCheckpoints(self.run, settings.checkpointing)
+        self.best = BestModel(self.run, Monitor.of(settings.monitor, settings.monitor_mode, monitor))
         self.throughput, self.curves = Throughput(), CurveLogger(self.run)
         self._earlier_seconds, self._started = 0.0, time.monotonic()
         self._train_scores: dict[str, Any] = {}  # of the checkpoint that is resumed
         self._trained = self._has_results = False
 
     def callbacks(self) -> list[Callback]:
-        callbacks = [ExactResume(self.config["seed"]), self, self.throughput, self.best, self.checkpoints]
-        if self.config["early_stopping"]["patience"] is not None:
+        callbacks = [ExactResume(self.settings.seed), self, self.throughput, self.best, self.checkpoints]
+        if self.settings.early_stopping.patience is not None:
             name, mode = self.best.monitor.name, self.best.monitor.mode
-            settings = self.config["early_stopping"]
+            options = self.settings.early_stopping.config()
+            check_keywords(EarlyStopping, options, "early_stopping.")
             callbacks.append(
-                EarlyStopping(f"val_{name}", mode=mode, check_on_train_epoch_end=False, **settings)
+                EarlyStopping(f"val_{name}", mode=mode, check_on_train_epoch_end=False, **options)
             )
         return callbacks
 
@@ -80,22 +79,23 @@ class RunWriter(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage == "fit":  # ranks that were launched one by one have each made up a folder name
             vars(self.run).update(trainer.strategy.broadcast(vars(self.run)))
-            self.config["output_dir"] = self.run.folder
+            self.settings = self.settings.replace(output_dir=self.run.folder)
             set_default_root_dir(trainer, self.run.folder)
             wrap_loaders(trainer, shield_workers)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.settings = scale_lr_to_rows(self.settings, trainer)
         if trainer.early_stopping_callbacks and not has_validation_data(trainer):
             raise UserError("Early stopping needs validation rows. Set data.val or data.split.")
         if trainer.is_global_zero:
             if not self.resuming:
-                Run(self.run.folder).check_free(self.config["overwrite"])
+                Run(self.run.folder).check_free(self.settings.overwrite)
                 storage.remove(Run(self.run.folder, replacement=True))  # one that was never finished
             self._has_results = self.resuming and self._results_stand()
-            self.run.write_config(self.config)
+            self.run.write_config(config := self.settings.config())
             self.run.sweep()
             for logger in trainer.loggers:
-                logger.log_hyperparams({key: self.config.get(key) for key in _LOGGED_KEYS})
+                logger.log_hyperparams({key: config[key] for key in _LOGGED_KEYS})
             self.curves.start(self.checkpoints.position.steps)
         if self.resuming:
             self.best.best = trainer.strategy.broadcast(self.best.recall() if trainer.is_global_zero else {})
@@ -105,7 +105,7 @@ class RunWriter(Callback):
         """Whether the folder holds the results of the checkpoint that is resumed, scored as they would be."""
         if not (self.run.is_finished() and storage.exists(storage.join(self.run.model, CARD))):
             return False
-        before, now = self.run.config["trainer"], self.config["trainer"]
+        before, now = self.run.config["trainer"], self.settings.trainer
         same_limits = all(
             before.get(key) == now.get(key) for key in ("limit_val_batches", "limit_test_batches")
         )
@@ -131,14 +131,8 @@ class RunWriter(Callback):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._earlier_seconds = state["seconds"]
 
-    def fit(
-        self,
-        trainer: Trainer,
-        module: LightningModule,
-        data: LightningDataModule | None,
-        checkpoint: str | None,
-    ) -> None:
-        trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
+    def finish(self, trainer: Trainer, module: LightningModule, data: LightningDataModule | None) -> None:
+        """Score the best weights, and write the results."""
         position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
         if self._has_results and not self._trained:
             log.info("This run has finished already, and stays as it is.")
@@ -166,9 +160,9 @@ class RunWriter(Callback):
         elif went_back:
             evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
         if trainer.is_global_zero:
-            self._finish(own, data, results, seconds)
+            self._write_results(own, data, results, seconds)
 
-    def _finish(
+    def _write_results(
         self, module: Trainable, data: LightningDataModule | None, results: dict[str, Any], seconds: float
     ) -> None:
         for name in FIGURES if self.run.replacement else ():  # the earlier run's, which this one may not draw
@@ -178,15 +172,15 @@ class RunWriter(Callback):
         for stage, scores in results.items():
             step = {"step": self.best.best["step"]} if stage == "val" and self.best.best else {}
             model.card.scores.append({"data": _source_name(data, stage), "split": stage, **step, **scores})
-        model.card = replace(model.card, **{k: v for k, v in self.config.get("card", {}).items() if v})
-        model.card.command, model.card.training_time = self.config["command"], _duration(seconds)
+        model.card = replace(model.card, **{k: v for k, v in self.settings.card.items() if v})
+        model.card.command, model.card.training_time = self.settings.command, _duration(seconds)
         write_folder(Run(self.run.folder).model, model)  # a replacement is whole now, and takes its place
 
         metrics = {f"{stage}_{name}": v for stage, scores in results.items() for name, v in scores.items()}
         metrics |= {"steps": self.checkpoints.position.steps, "seconds": round(seconds, 1)}
         if self.best.best:
             metrics["best_step"] = self.best.best["step"]
-        metrics |= {**extra, **self.config["derived"], **self.throughput.summary}
+        metrics |= {**extra, **self.settings.derived.config(), **self.throughput.summary}
         monitor = self.best.monitor
         if f"val_{monitor.name}" in metrics:
             metrics |= {"monitor": f"val_{monitor.name}", "monitor_mode": monitor.mode}

@@ -11,6 +11,7 @@ from lightning_lm.io import storage
 from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import dump_yaml, parse_yaml
+from lightning_lm.store.upgrade import upgrade_run_config
 
 RUN_FORMAT_VERSION = 1
 #: The key under which a training checkpoint carries its card.
@@ -86,7 +87,7 @@ class Run:
             raise UserError(f"{where} is not the config of a run: it has no format_version.")
         if config.pop("format_version") > RUN_FORMAT_VERSION:
             raise UserError(f"{where} has a newer format_version than this release. Upgrade lightning-lm.")
-        return config
+        return upgrade_run_config(config)
 
     def write_config(self, config: dict[str, Any]) -> None:
         content = dump_yaml({"format_version": RUN_FORMAT_VERSION, **config})

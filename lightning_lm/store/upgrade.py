@@ -57,3 +57,13 @@ def _sentiment_unit(arguments: Mapping[str, Any]) -> dict[str, Any]:
         polarity = arguments["polarity"]
         mended["polarity"] = -1 if isinstance(polarity, int | float) and polarity < 0 else 1
     return mended
+
+
+def upgrade_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's `config.yaml`, with every key that a run has today."""
+    missing: dict[str, Any] = {"check_data": True, "max_restarts": 0, "data_digests": {}, "data_versions": {}}
+    missing |= dict.fromkeys(("monitor", "monitor_mode", "min_steps", "slurm_job", "run_id"))
+    upgraded = missing | dict(config)
+    if isinstance(config.get("hardware"), dict):
+        upgraded["hardware"] = {"tf32": None, "workers": 0} | config["hardware"]
+    return upgraded

@@ -92,9 +92,11 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
 
 def test_a_run_of_the_release_resumes_on_a_gpu_without_workers():
     from lightning_lm.run.hardware import loader_workers
+    from lightning_lm.run.settings import Hardware
     from lightning_lm.store.runs import Run
 
-    assert loader_workers({**Run(STORED / "mlstm_lm").config["hardware"], "accelerator": "gpu"}) == 0
+    hardware = Hardware(**Run(STORED / "mlstm_lm").config["hardware"])
+    assert loader_workers(hardware.replace(accelerator="gpu")) == 0
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -13,7 +13,7 @@ SEEDS = ("seed", "data.seed")
 COSTS = ("seconds", "peak_memory_mb")
 #: These keys of a saved config are records, and not settings.
 _RECORDS = {"output_dir", "overwrite", "resume", "trust_code", "command", "derived", "card", "sweep"}
-_RECORDS |= {"check_data", "data_bytes", "data_digests", "run_id", "slurm_job"}
+_RECORDS |= {"check_data", "data_bytes", "data_digests", "data_versions", "run_id", "slurm_job"}
 _MOST_SCORES = 4
 
 
@@ -135,7 +135,7 @@ def differing_settings(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     keys = [key for key in dict.fromkeys(key for each in settings for key in each) if differs(key)]
     chosen = [{key: each.get(key) for key in keys} for each in settings]
     for stage in ("train", "val", "test"):  # a file that was edited between two runs
-        digests = [config.get("data_digests", {}).get(stage) for config in configs]
+        digests = [config["data_digests"].get(stage) for config in configs]
         if f"data.{stage}" not in keys and len(set(digests) - {None}) > 1:
             for each, digest in zip(chosen, digests, strict=True):
                 each[f"data.{stage}.digest"] = digest

@@ -1,0 +1,80 @@
+"""A run's settings: checked when they are typed, and taken as they are from a run folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lightning_lm.cli.composition import compose
+from lightning_lm.cli.main import group_options
+from lightning_lm.cli.resolve import locate, resolve
+from lightning_lm.run.settings import TrainingKeys
+
+FORMATS = Path(__file__).parents[1] / "formats"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def resolved(*overrides):
+    request = compose("train", overrides)
+    return resolve(request, locate(request))
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "seed=-1",
+        "overwrite=no",
+        "max_restarts=1.5",
+        "monitor_mode=highest",
+        "hardware.devices=0",
+        "hardware.precision=fp8",
+        "hardware.tf32=yes",
+        "checkpointing.keep=0",
+        "checkpointing.save_optimizer=no",
+        "early_stopping.patience=soon",
+        "lr_scaling.rule=square",
+        "+hardware.thread=2",
+        "+checkpointing.every=2",
+    ],
+)
+def test_a_wrong_key_or_value_is_refused_by_name(cli, override):
+    assert override.partition("=")[0].lstrip("+") in cli("train", override, expect=2).err
+    assert not os.listdir()
+
+
+def test_evaluate_checks_the_same_keys(cli):
+    said = cli("evaluate", "checkpoint=absent", "data.test=absent.csv", "hardware.threads=0", expect=2).err
+    assert "hardware.threads cannot be 0" in said
+
+
+def test_every_recipe_and_hardware_file_has_valid_keys():
+    for group in ("recipe", "hardware"):
+        for name in group_options(group):
+            config = compose("train", [f"{group}={name}"]).config
+            TrainingKeys.check(config)
+            assert TrainingKeys.unchecked(config).config() == config
+
+
+def test_settings_are_frozen_and_keep_the_keys_of_a_released_config(tmp_path):
+    stored = yaml.safe_load((FORMATS / "1-linear/tfidf/config.yaml").read_text())
+    settings = resolved("recipe=tfidf", "hardware=cpu", f"output_dir={tmp_path}")
+    assert settings.config().keys() == stored.keys() - {"format_version"} | {"data_versions"}
+    assert settings.derived.config().keys() == stored["derived"].keys()
+    with pytest.raises(ValueError, match="frozen"):
+        settings.hardware.workers = 1
+
+
+def test_a_stored_config_meets_no_stricter_checks_and_lacks_nothing(tmp_path):
+    run = shutil.copytree(FORMATS / "1/mlstm_lm", tmp_path / "run")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["checkpointing"]["save_optimizer"], config["early_stopping"]["patience"] = "yes", 2.5
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    settings = resolved(f"resume={run}", f"data.train={FORMATS / '1/texts.csv'}")
+    assert (settings.checkpointing.save_optimizer, settings.early_stopping.patience) == ("yes", 2.5)
+    assert (settings.max_restarts, settings.hardware.workers, settings.monitor) == (0, 0, None)
