@@ -1,12 +1,11 @@
 _target_: lightning_lm.XLNetClassifier
-tokenizer: null                  # a spiece.model that is kept apart from the weights
+calibrate: true  # fit a temperature on the validation rows
+# These are the defaults. They stand here to replace the values of init_from.
 max_length: 512
-truncation: head                 # what stays of a longer row: head, tail or both
+truncation: head
 dropout: 0.1
 attention_dropout: 0.1
-layer_decay: 1.0                 # each layer's rate, as a share of that of the layer above
-activation_checkpointing: false  # a third more time for a small share of the memory
-task: null                       # found from the labels
-class_weights: null              # balanced, or a list
+layer_decay: 1.0
+activation_checkpointing: false
+class_weights: null
 tune_thresholds: false
-calibrate: true                  # fit a temperature on the validation rows

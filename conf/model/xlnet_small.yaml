@@ -7,6 +7,5 @@ hidden_size: 128
 num_layers: 2
 num_heads: 2
 truncation: both
-dropout: 0.1
 attention_dropout: 0.0
 token_dropout: 0.3

@@ -1,6 +1,7 @@
 """Refusing an absurd size in a card or an override before it takes the machine's memory."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,6 @@ from lightning_lm.errors import UserError
 
 #: Arguments that cost time or memory which no single tensor shows, and the most that each may be.
 LIMITS = {
-    "num_layers": 1000,
     "height": 1024,
     "width": 8192,
     "control_points": 1000,
@@ -27,17 +27,28 @@ _SLACK = 1 << 27
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full)
 
 
+def _is_ours(module: str) -> bool:
+    return module.startswith("lightning_lm.")
+
+
 class _Budget(TorchFunctionMode):
     """Counts the numbers that torch is asked for, and refuses before the one request too many is met."""
 
-    def __init__(self, numbers: int, message: str) -> None:
+    def __init__(self, builder: type, numbers: int, message: str) -> None:
         super().__init__()
-        self.left, self.message = numbers, message
+        self.builder, self.left, self.message = builder, numbers, message
+
+    def _counts(self) -> bool:
+        """Of a user's class, only what its bases of ours build counts: its own part may be of any size."""
+        return _is_ours(self.builder.__module__) or any(
+            _is_ours(frame.f_globals.get("__name__", "")) and type(frame.f_locals.get("self")) is self.builder
+            for frame, _ in traceback.walk_stack(None)
+        )
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func in _FACTORIES and args:
+        if func in _FACTORIES and args and self._counts():
             shape = args[0] if isinstance(args[0], Sequence) else args
             self.left -= math.prod(shape)
             if self.left < 0:
@@ -50,11 +61,14 @@ def bounded(
     builder: type, arguments: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None = None
 ) -> Iterator[None]:
     """Surrounds the building of a network: one that takes these `weights`, or else a new one."""
-    ours = builder.__module__.startswith("lightning_lm.")
     for name, limit in LIMITS.items():
-        if ours and isinstance(value := arguments.get(name), int | float) and value > limit:
+        if (
+            _is_ours(builder.__module__)
+            and isinstance(value := arguments.get(name), int | float)
+            and value > limit
+        ):
             raise UserError(f"{name} may be at most {limit:,}, not {value:,}.")
-    if weights is None or not ours:  # a user's class may build more than any weights show
+    if weights is None:
         numbers, problem = (
             psutil.virtual_memory().total // 4,
             "The model does not fit in this machine's memory",
@@ -64,7 +78,7 @@ def bounded(
         problem = "The model's arguments do not fit its weights"
     advice = "Check the sizes in the card and under model."
     try:
-        with _Budget(numbers, f"{problem}: building it asks for a tensor of {{shape}}. {advice}"):
+        with _Budget(builder, numbers, f"{problem}: building it asks for a tensor of {{shape}}. {advice}"):
             yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):

@@ -118,3 +118,13 @@ def test_help_and_lightning_cli_show_the_arguments(monkeypatch):
     for kind, own in ((Base, []), (Passing, ["--model.own=2"])):
         module = LightningCLI(kind, args=["--model.hidden_size=8", *own], run=False).model
         assert module.hparams["hidden_size"] == module.network.rnn.hidden_size == 8
+
+
+def test_a_classifier_takes_numbers_as_labels_and_its_released_positional_arguments():
+    module = lightning_lm.MLSTMClassifier(6, 4, 2, labels=[1, 2])
+    assert (module.hparams["labels"], module.network.rnn.num_layers) == (["1", "2"], 2)
+    with pytest.raises(UserError, match=r"model\.tune_thresholds cannot be 'false'"):
+        lightning_lm.MLSTMClassifier(tune_thresholds="false")
+    for kind in (lightning_lm.MLSTMTransfer, lightning_lm.TfidfClassifier, lightning_lm.FewShotClassifier):
+        assert {"c_values", "labels"} <= inspect.signature(kind).parameters.keys()
+        assert pydoc.render_doc(kind).count("c_values: Inverse") == 1

@@ -40,7 +40,6 @@ DEFAULT_ENCODER = "xlnet-mini"
 class LinearClassifier(ClassificationModule):
     """The fit builds the network, whose size depends on the training texts."""
 
-    Settings = TfidfSettings
     settings: TfidfSettings
     network: LinearNetwork
     distributable = False
@@ -156,6 +155,10 @@ class TfidfClassifier(LinearClassifier):
     """TF-IDF of words, word pairs and characters, with a linear model."""
 
     family = "tfidf"
+    Settings = TfidfSettings
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)  # its own constructor gets the fields as its signature
 
     def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
         """This model is the baseline."""
