@@ -31,8 +31,8 @@ def test_every_original_checkpoint_gives_the_originals_numbers(cli, shared, tmp_
             ).json
             counts = [len(result["fed"]) - 1 for result in results]
             wanted = np.average([result["bits_per_byte"] for result in results], weights=counts)
-            expected = {"bits_per_byte": wanted, "loss": wanted * math.log(2), "bytes": sum(counts)}
-        assert scores == pytest.approx(expected, abs=1e-4)
+            means = {"bits_per_byte": wanted, "loss": wanted * np.log(2)}
+            assert scores == pytest.approx({**means, "bytes": sum(counts)}, abs=1e-4)
             continue
         assert "no decoder" in converted.err
         for got, result in zip(model.predict(texts), results, strict=True):

@@ -64,7 +64,8 @@ def test_every_byte_is_scored_once(cli, corpus, language_model, reset):
     for size in (1, 4):
         settings = [f"data.test={corpus}", f"data.eval_reset={reset}", f"batch_size={size}"]
         scores = cli("evaluate", f"checkpoint={language_model.folder}", *settings).json
-        assert scores == pytest.approx({"bits_per_byte": nats / count / math.log(2), "bytes": count})
+        means = {"bits_per_byte": nats / count / math.log(2), "loss": nats / count}
+        assert scores == pytest.approx({**means, "bytes": count})
 
 
 def test_a_split_holds_each_document_once(reviews):

@@ -26,7 +26,12 @@ def network():
     torch.manual_seed(0)
     made = ClassifierNetwork(
         MLSTMClassifierSettings(
-            hidden_size=6, labels=[0, 1, 2], word_rows=101, decoder=True, state="h", pooling=["last", "mean", "max"]
+            hidden_size=6,
+            labels=[0, 1, 2],
+            word_rows=101,
+            decoder=True,
+            state="h",
+            pooling=["last", "mean", "max"],
         )
     )
     torch.nn.init.normal_(made.words.table)
