@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lightning_lm.cli.recipe_keys import fit_recipe_to_classes, starting_model
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.resume import anchor_sources, data_bytes, data_digests, resumed_config
+from lightning_lm.cli.resume import anchor_sources, data_bytes, data_digests, data_versions, resumed_config
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.io.sources import expand
@@ -86,7 +86,7 @@ def _new_config(request: Request, place: Place) -> dict[str, Any]:
         Run(config["output_dir"]).check_free(config["overwrite"], request.inputs())
     config["data_bytes"] = data_bytes(config)
     config["data_digests"] = data_digests(config)
-    config["data_versions"] = {}
+    config["data_versions"] = data_versions(config)
     shown = [
         o for o in request.overrides if not o.startswith(("output_dir=", "overwrite=", "resume=", "hydra"))
     ]

@@ -11,7 +11,7 @@ from lightning_lm.cli.request import Request
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import anchored
-from lightning_lm.run.fingerprints import fingerprint, local_paths
+from lightning_lm.run.fingerprints import fingerprint, local_paths, remote_versions
 from lightning_lm.run.objects import OBJECT, described, objects_in
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.store.families import resolve_class
@@ -20,17 +20,8 @@ from lightning_lm.store.runs import Run
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
 RESUME_KEYS = (
     *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks", "check_data"),
-    "max_restarts",
-    *(
-        "data.train",
-        "data.val",
-        "data.test",
-        "data.batch_size",
-        "data.eval_batch_size",
-        "data.workers",
-        "data.num_workers",
-        "data.unlabelled",
-    ),
+    *("max_restarts", "data.train", "data.val", "data.test", "data.batch_size", "data.eval_batch_size"),
+    *("data.workers", "data.num_workers", "data.unlabelled", "data.header"),
 )
 
 
@@ -57,6 +48,14 @@ def data_digests(config: dict[str, Any]) -> dict[str, str]:
     return {key: digest for key, digest in digests.items() if digest is not None}
 
 
+def data_versions(config: dict[str, Any]) -> dict[str, str]:
+    """Of each URL and Hub set. The first rank asks for all."""
+    if not (config["check_data"] and is_first_rank()):
+        return {}
+    sources = (config["data"].get(key) for key in DATA_PATHS)
+    return {name: version for source in sources for name, version in remote_versions(source).items()}
+
+
 def _other_data(key: str, folder: str) -> UserError:
     return UserError(
         f"{key} is not what it was when this run began. Give the same data as then, or start a new run with "
@@ -69,10 +68,15 @@ def _check_same_data(config: dict[str, Any], folder: str) -> None:
     for stage in sorted(now.keys() | before.keys()):
         if stage not in now or stage not in before or now[stage] not in (0, before[stage]):
             raise _other_data(f"data.{stage}", folder)
-    for key, digest in data_digests(config).items():  # a run that recorded none is held to today's data
-        if config["data_digests"].setdefault(key, digest) != digest:
-            advice = "If the change is to files that training does not read, add check_data=false."
-            raise UserError(f"{_other_data(f'data.{key}', folder)} ({advice})")
+    # A run that recorded no digest or version is held to today's.
+    digests, versions = config["data_digests"], config["data_versions"]
+    changed = [
+        f"data.{key}" for key, new in data_digests(config).items() if digests.setdefault(key, new) != new
+    ]
+    changed += [name for name, new in data_versions(config).items() if versions.setdefault(name, new) != new]
+    if changed:
+        advice = "If the change is to files that training does not read, add check_data=false."
+        raise UserError(f"{_other_data(changed[0], folder)} ({advice})")
 
 
 def _check_objects(saved: Run, config: dict[str, Any]) -> None:
