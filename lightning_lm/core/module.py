@@ -22,7 +22,6 @@ from lightning_lm.core.construction import (
     takes_settings,
 )
 from lightning_lm.core.data import BaseData
-from lightning_lm.core.loader import count_rows
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.prediction import Prediction, as_predictions
 from lightning_lm.core.predictor import Predictor
@@ -62,14 +61,6 @@ class BaseModule(LightningModule):
     architecture: ClassVar[tuple[str, ...]] = ()
     #: Arguments that hold a file's bytes, and the file's name in a model folder.
     file_arguments: ClassVar[dict[str, str]] = {}
-    #: What throughput is counted in; see `batch_units`.
-    throughput_unit: ClassVar[str] = "samples"
-    #: Whether several processes can train it.
-    distributable: ClassVar[bool] = True
-    #: Whether its batches come in only a few shapes on a TPU, which compiles a program for each.
-    few_shapes: ClassVar[bool] = False
-    #: False where the work stays on the CPU even if the Trainer has a GPU.
-    uses_gpu: ClassVar[bool] = True
     #: The validation score that picks the best weights, and "min" or "max".
     monitor: tuple[str, str] = ("loss", "min")
     task_name: str = ""
@@ -325,14 +316,6 @@ class BaseModule(LightningModule):
         scheduler = scheduler_config(self.schedule, optimizer, self.trainer, self.monitor)
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
-    def batch_units(self, batch: Any) -> int:
-        """How many of `throughput_unit` a batch holds; by default, its rows."""
-        return count_rows(batch)
-
-    def memory_remedies(self, training: bool) -> list[str]:
-        """Its own ways out of a lack of memory, each to follow an "Or"."""
-        return []
-
     # Scoring
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
@@ -353,19 +336,9 @@ class BaseModule(LightningModule):
         """The metrics over all processes, as plain data. It is empty if no batch was added to them."""
         return {}
 
-    def complete_results(
-        self, data: LightningDataModule | None, results: dict[str, dict[str, Any]]
-    ) -> dict[str, Any]:
-        """At the end of a run, on its first process: add to each stage's `results`, and give more metrics."""
-        return {}
-
     def figures(self) -> dict[str, "Figure"]:
         """Matplotlib figures for the run folder, by file name."""
         return {}
-
-    def sample(self) -> str | None:
-        """Something to show when training ends."""
-        return None
 
     # Predicting
 

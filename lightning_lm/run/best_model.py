@@ -15,7 +15,7 @@ from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.scores import stage_scores
-from lightning_lm.run.trainable import trainable
+from lightning_lm.run.trainable import Trainable
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import read_folder, set_aside, write_folder
 from lightning_lm.store.runs import Run
@@ -82,7 +82,7 @@ class BestModel(Callback):
         self.best, self.is_latest = {"step": trainer.global_step, "scores": scores}, True
         if trainer.is_global_zero:
             with _weights_as_validated(trainer, module):
-                model = trainable(module).stored()
+                model = Trainable(module).stored()
                 model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
                 write_folder(self.run.model, model)
 

@@ -1,6 +1,8 @@
 """The data module and the module that the settings describe."""
 
+import inspect
 import os
+from itertools import takewhile
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -59,13 +61,24 @@ def build_module(
 
 
 def choose_workers(settings: JobSettings, data: LightningDataModule | None, module: LightningModule) -> None:
-    """Apply `hardware.workers`. A user's class may use the GPU as it makes a batch, which no fork can."""
+    """Apply `hardware.workers`, unless a user's code makes batches: it may use the GPU, and no fork can."""
     chosen = any(settings.data.get(key) is not None for key in ("workers", "num_workers"))
-    parts = [data, *(part for part in module.modules() if isinstance(part, LightningModule))]
-    ours = all(type(part).__module__.startswith("lightning_lm.") for part in parts)
-    if isinstance(data, BaseData) and ours and not chosen and (workers := loader_workers(settings.hardware)):
+    if chosen or not (isinstance(data, BaseData) and isinstance(module, BaseModule)):
+        return
+    methods = {
+        name for part in module.modules() if isinstance(part, BaseModule) for name in _users_methods(part)
+    }
+    if methods & {"collator", "encode", "encoder"} or _users_methods(data) - {"__init__"}:
+        return
+    if workers := loader_workers(settings.hardware):
         data.workers = workers
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each fork says that it does so
+
+
+def _users_methods(part: object) -> set[str]:
+    """What the classes that were derived from one of ours define."""
+    kinds = takewhile(lambda kind: not kind.__module__.startswith("lightning_lm."), type(part).__mro__)
+    return {name for kind in kinds for name, value in vars(kind).items() if inspect.isroutine(value)}
 
 
 def _optimization(settings: RunSettings) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 
@@ -31,7 +31,7 @@ from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
 from lightning_lm.run.scores import evaluate
 from lightning_lm.run.settings import EvaluationSettings, Hardware, RunSettings
-from lightning_lm.run.trainable import trainable
+from lightning_lm.run.trainable import Trainable
 from lightning_lm.run.trainer import make_trainer
 from lightning_lm.signatures import check_keywords, keywords
 from lightning_lm.store.families import family_of, resolve_class
@@ -41,11 +41,6 @@ from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)
-
-
-@runtime_checkable
-class _ChoosesEpochs(Protocol):
-    def epochs_for(self, data: Any, fine_tuning: bool) -> int: ...
 
 
 def replay() -> None:
@@ -65,7 +60,7 @@ def replay() -> None:
 def _check_hardware(hardware: Hardware, module: LightningModule) -> None:
     warn_of_emulation(find_accelerator(hardware), hardware.precision)
     name = type(module).__name__
-    if hardware.accelerator == "tpu" and not trainable(module).few_shapes:
+    if hardware.accelerator == "tpu" and not Trainable(module).few_shapes:
         raise UserError(
             f"{name} does not keep to a few shapes of batch, so a TPU would compile it again and again. "
             "Choose hardware=cpu or gpu."
@@ -77,7 +72,7 @@ def _check_processes(module: LightningModule, trainer: Trainer) -> None:
     from lightning_lm.plugins import ParameterServerStrategy
 
     name = type(module).__name__
-    if not trainable(module).distributable:
+    if not Trainable(module).distributable:
         raise UserError(f"{name} runs in one process. Choose hardware=cpu or gpu.")
     has_tables = any(isinstance(part, Table) for part in module.modules())
     if has_tables and not isinstance(trainer.strategy, ParameterServerStrategy):
@@ -117,11 +112,9 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         if parameters := sum(parameter.numel() for parameter in module.parameters()):
             log.info("%s: %s parameters", type(module).__name__, f"{parameters:,}")
         if settings.trainer.get("max_epochs") == "auto":  # the run's config then holds the number
-            if not isinstance(module, _ChoosesEpochs):
-                raise UserError(f"{type(module).__name__} needs a number for trainer.max_epochs, not auto.")
-            epochs = module.epochs_for(data, settings.init_from is not None)
+            epochs = Trainable(module).epochs_for(data, settings.init_from is not None)
             settings = settings.replace(trainer=settings.trainer | {"max_epochs": epochs})
-        writer = RunWriter(settings, trainable(module).monitor)
+        writer = RunWriter(settings, Trainable(module).monitor)
         callbacks = [*writer.callbacks(), *filter(None, build(settings.callbacks, "callbacks").values())]
         if settings.min_steps is not None:
             callbacks.insert(0, MinSteps(settings.min_steps))
@@ -139,7 +132,7 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         smaller = "Lower data.batch_size."
         if total := settings.derived.global_batch_size:
             smaller = f"Lower data.batch_size, and set global_batch_size={total} to accumulate gradients."
-        with _way_on(writer.run), memory_advice(smaller, trainable(module).memory_remedies(training=True)):
+        with _way_on(writer.run), memory_advice(smaller, Trainable(module).memory_remedies(training=True)):
             trainer.fit(module, datamodule=data, ckpt_path=path)
             writer.finish(trainer, module, data)
         return Run(writer.run.folder)
@@ -174,7 +167,7 @@ def score(settings: EvaluationSettings, model: StoredModel) -> tuple[BaseModule,
             options.setdefault("batch_size", settings.batch_size)
         check_keywords(data_class, options, "data.")
         _check_hardware(settings.hardware, module)
-        with memory_advice("Lower batch_size.", module.memory_remedies(training=False)):
+        with memory_advice("Lower batch_size.", Trainable(module).memory_remedies(training=False)):
             trainer, data = make_trainer(settings), construct(data_class, options, "data")
             choose_workers(settings, data, module)
             return module, evaluate(trainer, module, data, "test")

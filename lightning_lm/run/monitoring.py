@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from lightning_lm.io.progress import progress_bar
 from lightning_lm.run.memory import peak_memory_mb
-from lightning_lm.run.trainable import trainable
+from lightning_lm.run.trainable import Trainable
 
 # The first steps load kernels and allocate buffers, so they are left out of the rate once there are others.
 WARM_UP_BATCHES = 2
@@ -43,7 +43,7 @@ class Throughput(Callback):
                 torch.cuda.synchronize(module.device)
         now = time.perf_counter()
         self._batches += 1
-        self._units += trainable(module).batch_units(batch) * trainer.world_size
+        self._units += Trainable(module).batch_units(batch) * trainer.world_size
         self._seconds += now - self._mark
         self._waited += self._wait
         self._mark = now
@@ -66,7 +66,7 @@ class Throughput(Callback):
     on_train_end = on_validation_start
 
     def _summarize(self, module: LightningModule) -> None:
-        own = trainable(module)
+        own = Trainable(module)
         self.summary[f"{own.throughput_unit}_per_second"] = self._units / self._seconds
         self.summary["data_wait_share"] = self._waited / self._seconds
         self.summary["peak_memory_mb"] = peak_memory_mb(module.device if own.uses_gpu else None)

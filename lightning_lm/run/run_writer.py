@@ -26,7 +26,7 @@ from lightning_lm.run.objects import described
 from lightning_lm.run.scores import evaluate
 from lightning_lm.run.settings import RunSettings
 from lightning_lm.run.signals import shield_workers
-from lightning_lm.run.trainable import Trainable, trainable
+from lightning_lm.run.trainable import Trainable
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
@@ -117,7 +117,7 @@ class RunWriter(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint[_TRAIN_SCORES] = made_plain(trainable(module).scores.get("train", {}))
+        checkpoint[_TRAIN_SCORES] = made_plain(Trainable(module).scores.get("train", {}))
         self.curves.write()
 
     def on_load_checkpoint(
@@ -145,7 +145,7 @@ class RunWriter(Callback):
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
-        own, best = trainable(module), self.best.best
+        own, best = Trainable(module), self.best.best
         results = {}
         if train_scores := own.scores.get("train", self._train_scores):
             results["train"] = train_scores
@@ -196,7 +196,7 @@ class RunWriter(Callback):
             check_choice("score for monitor", monitor.name, results["val"])
         elif monitor.chosen:
             log.warning("Nothing was validated, so monitor=%s had no effect.", monitor.name)
-        if (sample := module.sample()) is not None:
+        if (sample := module.sample_for_log()) is not None:
             log.info("Sample:\n%s", sample)
         self.run.sweep()  # large tables waited here between the Trainer's calls
 

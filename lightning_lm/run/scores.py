@@ -6,11 +6,11 @@ from typing import Any
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from lightning_lm.run.monitor import score_name
-from lightning_lm.run.trainable import trainable
+from lightning_lm.run.trainable import Trainable
 
 
 def stage_scores(module: LightningModule, stage: str, logged: Mapping[str, Any]) -> dict[str, Any]:
-    own = trainable(module).scores.get(stage, {})
+    own = Trainable(module).scores.get(stage, {})
     extra = {score_name(name): float(value) for name, value in logged.items()}
     # With several loaders, the first one's scores go by their plain names too.
     first = {name.removesuffix("/dataloader_idx_0"): value for name, value in extra.items()}

@@ -1,13 +1,14 @@
-"""What a run needs of its module, and the same for a LightningModule that is not one of ours."""
+"""All that a run asks of its module, with the answers for a module that gives none."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningDataModule, LightningModule
 
 from lightning_lm.core.arguments import import_name
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import set_weights, stored_model
+from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import PLAIN_FAMILY
 from lightning_lm.store.folder import StoredModel
@@ -15,19 +16,55 @@ from lightning_lm.store.folder import StoredModel
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+#: Any LightningModule can offer these, as attributes and methods of the same name.
+_HOOKS = (
+    *("throughput_unit", "distributable", "few_shapes", "uses_gpu"),
+    *("batch_units", "epochs_for", "memory_remedies", "complete_results", "sample_for_log"),
+)
+#: These are taken only from a `BaseModule`. In other modules such common names mean other things.
+_OF_BASE_MODULE = ("monitor", "scores", "stored", "restore", "figures")
 
-class PlainModule:
-    """Answers for any LightningModule as `BaseModule` does for ours. Its scores are what it logs."""
 
-    throughput_unit: ClassVar[str] = "samples"
-    distributable: ClassVar[bool] = True
-    few_shapes: ClassVar[bool] = True
-    uses_gpu: ClassVar[bool] = True
+class Trainable:
+    """A module as a run sees it. What the module offers takes the place of what is defined here."""
+
+    #: What `batch_units` counts.
+    throughput_unit = "samples"
+    #: Whether several processes can train it.
+    distributable = True
+    #: False where the work stays on the CPU even if the Trainer has a GPU.
+    uses_gpu = True
     monitor = ("loss", "min")
 
     def __init__(self, module: LightningModule) -> None:
-        self.module = module
+        self.module, is_family = module, isinstance(module, BaseModule)
+        #: Whether its batches come in only a few shapes on a TPU, which compiles a program for each.
+        self.few_shapes = not is_family
         self.scores: dict[str, dict[str, Any]] = {}
+        names = (*_HOOKS, *_OF_BASE_MODULE) if is_family else _HOOKS
+        vars(self).update({name: getattr(module, name) for name in names if hasattr(module, name)})
+
+    def batch_units(self, batch: object) -> int:
+        return count_rows(batch)
+
+    def epochs_for(self, data: LightningDataModule | None, fine_tuning: bool) -> int:
+        """The number that `trainer.max_epochs=auto` stands for."""
+        raise UserError(f"{type(self.module).__name__} needs a number for trainer.max_epochs, not auto.")
+
+    def memory_remedies(self, training: bool) -> list[str]:
+        """Its own ways out of a lack of memory, each to follow an "Or". By default, those of its parts."""
+        parts = (Trainable(part) for part in self.module.children() if isinstance(part, LightningModule))
+        return [remedy for part in parts for remedy in part.memory_remedies(training)]
+
+    def complete_results(
+        self, data: LightningDataModule | None, results: dict[str, dict[str, Any]]
+    ) -> dict[str, Any]:
+        """At the end of a run, on its first process: add to each stage's `results`, and give more metrics."""
+        return {}
+
+    def sample_for_log(self) -> str | None:
+        """Something to show when training ends."""
+        return None
 
     def stored(self) -> StoredModel:
         return stored_model(self.module, Card(PLAIN_FAMILY, model_class=import_name(self.module)))
@@ -35,24 +72,5 @@ class PlainModule:
     def restore(self, model: StoredModel) -> None:
         set_weights(self.module, model.weights)
 
-    def batch_units(self, batch: object) -> int:
-        return count_rows(batch)
-
-    def memory_remedies(self, training: bool) -> list[str]:
-        return []
-
-    def complete_results(self, data: object, results: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        return {}
-
     def figures(self) -> dict[str, "Figure"]:
         return {}
-
-    def sample(self) -> str | None:
-        return None
-
-
-Trainable = BaseModule | PlainModule
-
-
-def trainable(module: LightningModule) -> Trainable:
-    return module if isinstance(module, BaseModule) else PlainModule(module)

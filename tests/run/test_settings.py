@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lightning_lm import MLSTMClassifier, TextClassificationData
 from lightning_lm.cli.composition import compose
 from lightning_lm.cli.main import group_options
 from lightning_lm.cli.resolve import locate, resolve
+from lightning_lm.run.components import choose_workers
 from lightning_lm.run.settings import TrainingKeys
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -78,3 +80,36 @@ def test_a_stored_config_meets_no_stricter_checks_and_lacks_nothing(tmp_path):
     settings = resolved(f"resume={run}", f"data.train={FORMATS / '1/texts.csv'}")
     assert (settings.checkpointing.save_optimizer, settings.early_stopping.patience) == ("yes", 2.5)
     assert (settings.max_restarts, settings.hardware.workers, settings.monitor) == (0, 0, None)
+
+
+class OwnLoss(MLSTMClassifier):
+    def loss(self, logits, targets):
+        return 2 * super().loss(logits, targets)
+
+
+class OwnEncoding(OwnLoss):
+    def encode(self, texts):
+        return super().encode(texts)
+
+
+class OwnDefaults(TextClassificationData):
+    def __init__(self):
+        super().__init__(batch_size=3)
+
+
+class OwnLoader(OwnDefaults):
+    def train_dataloader(self):
+        return super().train_dataloader()
+
+
+def test_a_subclass_keeps_the_workers_unless_its_code_makes_the_batches(monkeypatch):
+    monkeypatch.setattr("lightning_lm.run.components.loader_workers", lambda hardware: hardware.workers)
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    settings = TrainingKeys.unchecked(compose("train", ["hardware.workers=3"]).config)
+
+    def workers(module_class, data):
+        choose_workers(settings, data, module_class(labels=["a", "b"], hidden_size=2))
+        return data.workers
+
+    assert workers(OwnLoss, TextClassificationData()) == workers(OwnLoss, OwnDefaults()) == 3
+    assert workers(OwnEncoding, TextClassificationData()) == workers(OwnLoss, OwnLoader()) == 0

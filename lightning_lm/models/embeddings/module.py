@@ -152,7 +152,7 @@ class Word2Vec(VectorModule):
             model.tables.pop(OUTPUTS.removesuffix("values"), None)
         return model
 
-    def sample(self) -> str:
+    def sample_for_log(self) -> str:
         predictor, words = cast(VectorPredictor, self.predictor()), self.vocabulary.words
         shown = dict.fromkeys(words[len(words) // part] for part in (200, 100, 50, 25))
         return "\n".join(f"{word}: {', '.join(predictor.neighbours(word, top=6))}" for word in shown)

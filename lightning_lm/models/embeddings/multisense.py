@@ -62,7 +62,7 @@ class MultiSenseEmbedding(VectorModule):
 
             return in_threads(train, block.texts)
 
-    def sample(self) -> str:
+    def sample_for_log(self) -> str:
         several = np.flatnonzero(self.network.senses == self.network.senses.max())
         word = self.vocabulary.words[several[len(several) // 5]]
         senses = cast(SensePredictor, self.predictor()).senses(word, top=6)

@@ -245,7 +245,7 @@ class TopicModel(TableModule):
         predictor.tokenizer = self.tokenizer  # the card cannot hold a user's segmenter
         return predictor
 
-    def sample(self) -> str:
+    def sample_for_log(self) -> str:
         topics = self.predictor().topics(count=8, top=8)
         return "\n".join(f"{topic.number} ({topic.share:.1%}): {' '.join(topic.words)}" for topic in topics)
 

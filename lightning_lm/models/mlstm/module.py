@@ -159,7 +159,7 @@ class MLSTMLanguageModel(BaseModule):
         bits = float(nats / count) / math.log(2)
         return {"bits_per_byte": bits, "loss": float(loss / count), "bytes": int(count)}
 
-    def sample(self) -> str:
+    def sample_for_log(self) -> str:
         return self.predictor().generate("The ", length=300, temperature=0.7, seed=0)
 
 

@@ -184,5 +184,5 @@ class SceneTextRecognizer(BaseModule):
             }
         return results
 
-    def sample(self) -> str | None:
+    def sample_for_log(self) -> str | None:
         return "\n".join(f"{label!r} reads as {reading!r}" for reading, label in self._readings) or None

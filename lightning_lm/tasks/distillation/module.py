@@ -174,9 +174,6 @@ class Distillation(BaseModule):
     def parameter_groups(self) -> Iterable[Any]:
         return self.student.parameter_groups()
 
-    def memory_remedies(self, training: bool) -> list[str]:
-        return self.student.memory_remedies(training)
-
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """Features [B, width] or logits [B, outputs]."""
         if self.learns_embeddings:
