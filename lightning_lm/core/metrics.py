@@ -29,3 +29,18 @@ class RowMetric(Metric):
         """The rows of all processes, which must all call this."""
         own = self.compute() if self.rows else torch.zeros(0, *self.row_shape, dtype=self.row_dtype)
         return gather_rows(module, own)
+
+
+class MeanLoss(RowMetric):
+    """The mean of batches' losses, each weighted by its rows."""
+
+    def __init__(self) -> None:
+        super().__init__(2, dtype=torch.float64)
+
+    def add(self, loss: Tensor, rows: int) -> None:
+        self.update(torch.tensor([[float(loss) * rows, rows]], dtype=torch.float64))
+
+    def result(self, module: LightningModule) -> dict[str, float]:
+        """Empty if no process added a batch. All must call this."""
+        total, rows = self.gather(module).sum(0).tolist()
+        return {"loss": total / rows} if rows else {}

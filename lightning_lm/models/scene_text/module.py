@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_lm.core.arguments import loggable
 from lightning_lm.core.loader import batch_values
-from lightning_lm.core.metrics import RowMetric
+from lightning_lm.core.metrics import MeanLoss, RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.models.scene_text.collator import ImageCollator
@@ -53,6 +53,7 @@ class SceneTextRecognizer(BaseModule):
         if self.settings.freeze_norms:
             self.network.fix_statistics()
         self.seen_sums = RowMetric(1 + SUMS)  # for each batch: its set, and its sums
+        self.seen_loss = MeanLoss()
         self._set_names: list[str] = []
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._readings: list[tuple[str, str]] = []
@@ -145,10 +146,20 @@ class SceneTextRecognizer(BaseModule):
             )
             return reader(batch["crops"]), batch.get("texts", [])
         images, labels = batch_values(batch, "images", "labels")
-        texts = batch.get("texts") or [self.network.charset.decode(row[row >= 0].tolist()) for row in labels]
-        return self.network.read(self(images)), texts
+        return self.network.read(self(images)), batch.get("texts") or self._texts(labels)
+
+    def _texts(self, labels: Tensor) -> list[str]:
+        return [self.network.charset.decode(row[row >= 0].tolist()) for row in labels.cpu()]
+
+    def _add_loss(self, images: Tensor, labels: Tensor) -> None:
+        """Labels that are too long for the batch's width are left out, as CTC's loss would be infinite."""
+        fits = [self.network.fits(text, images.shape[3]) for text in self._texts(labels)]
+        if any(fits):
+            self.seen_loss.add(self.loss(self(images[fits], labels[fits]), labels[fits]), sum(fits))
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
+        if "labels" in batch and not (self.has_trainer() and self.trainer.testing):
+            self._add_loss(*batch_values(batch, "images", "labels"))
         charset = self.network.charset
         pairs = [(reading.prediction, text) for reading, text in zip(*self._read(batch), strict=True)]
         for reason, text in batch.get("unreadable", ()):
@@ -176,7 +187,7 @@ class SceneTextRecognizer(BaseModule):
         if not len(batches):
             return {}
         sets, sums = batches[:, 0], batches[:, 1:]
-        results: dict[str, Any] = summary(sums.sum(0).tolist())
+        results: dict[str, Any] = summary(sums.sum(0).tolist()) | self.seen_loss.result(self)
         if len(self._set_names) > 1:
             results["sets"] = {
                 name: summary(sums[sets == number].sum(0).tolist())

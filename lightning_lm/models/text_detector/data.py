@@ -28,6 +28,7 @@ from lightning_lm.tasks.pictures.vocabulary import count_words
 
 log = logging.getLogger(__name__)
 
+CROP_SIZE = 256
 SYNTHETIC_EPOCH = 1000  # steps
 SYNTHETIC_VALIDATION = 8  # pages
 
@@ -58,7 +59,7 @@ class TextDetectorData(BaseData[Any]):
         synthetic: float | None = None,
         fonts: Source | None = None,
         words: Source | None = None,
-        crop_size: int = 256,
+        crop_size: int = CROP_SIZE,
         **options: Any,
     ) -> None:
         super().__init__(train, val, test, **options)

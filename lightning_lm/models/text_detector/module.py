@@ -1,5 +1,6 @@
 """The text detector as a Lightning module."""
 
+import random
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
@@ -11,16 +12,18 @@ from torch import Tensor
 
 from lightning_lm.core.loader import batch_values
 from lightning_lm.core.loading import load
-from lightning_lm.core.metrics import RowMetric
+from lightning_lm.core.metrics import MeanLoss, RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
-from lightning_lm.models.text_detector.data import collate
+from lightning_lm.models.text_detector.crops import real_crop
+from lightning_lm.models.text_detector.data import CROP_SIZE, collate
 from lightning_lm.models.text_detector.paddle import finder_of, network_of
 from lightning_lm.models.text_detector.scores import line_counts, summary, word_counts
 from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.models.text_detector.targets import detection_loss
 from lightning_lm.store.card import Card
 from lightning_lm.store.zoo import DETECTOR
+from lightning_lm.tasks.pictures.annotations import MarkedPicture
 from lightning_lm.tasks.pictures.reading import Read, Recognizer, read_page
 
 
@@ -41,6 +44,7 @@ class TextDetector(BaseModule):
         super().__init__(*leading, **arguments)
         self.network = network_of(self.settings)
         self.seen_counts = RowMetric(6)  # for each picture: of its lines, and of its words
+        self.seen_loss = MeanLoss()
 
     @classmethod
     def arguments_from_data(
@@ -75,6 +79,13 @@ class TextDetector(BaseModule):
             raise UserError(f"{name} is of the family {recognizer.card.family}, and reads no text.")
         return recognizer.reader()
 
+    def _add_loss(self, picture: MarkedPicture) -> None:
+        """That of one training crop of the picture, the same at every validation."""
+        rng = random.Random(b"".join(mark.points.tobytes() for mark in picture.marks))
+        crop = collate([real_crop(picture, CROP_SIZE, rng)])
+        logits = self(crop["images"].to(self.device, self.dtype))
+        self.seen_loss.add(self.loss(logits, crop["targets"].to(self.device)), 1)
+
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         (picture,) = batch_values(batch, "picture")
         picture.check()
@@ -82,7 +93,10 @@ class TextDetector(BaseModule):
         finder = finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))
         regions = finder(image)
         words = (0, 0, 0)
-        if self._reads("test" if self.has_trainer() and self.trainer.testing else "val"):
+        stage = "test" if self.has_trainer() and self.trainer.testing else "val"
+        if stage == "val" and not self.settings.onnx:
+            self._add_loss(picture)
+        if self._reads(stage):
             lines = read_page(image, lambda page: regions if page is image else finder(page), self._read)
             boxes, texts = [np.array(line.box) for line in lines], [line.prediction for line in lines]
             words = word_counts(boxes, texts, picture.marks)
@@ -98,4 +112,9 @@ class TextDetector(BaseModule):
             return {}
         sums = counts.double().sum(0).tolist()
         words = summary("word", sums[3:]) if self._reads(stage) else {}
-        return {**summary("detection", sums[:3]), **words, "pictures": len(counts)}
+        return {
+            **summary("detection", sums[:3]),
+            **words,
+            **self.seen_loss.result(self),
+            "pictures": len(counts),
+        }
