@@ -46,3 +46,8 @@ trainer:                 # any argument of Lightning's Trainer
   num_sanity_val_steps: 0
   log_every_n_steps: 10
 callbacks: {}            # name: {_target_: ...}
+
+hydra:
+  callbacks:
+    open_keys:
+      _target_: lightning_lm.cli.open_keys.OpenKeys

@@ -14,6 +14,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import lightning_lm
 from lightning_lm.cli.sweep import translate_with_choices
 from lightning_lm.io.bundled import bundled
 from lightning_lm.store.runs import Run
@@ -240,6 +241,18 @@ def test_the_example_experiments_run(cli, reviews, language_model, name):
     result = cli("train", f"experiment={name}", f"data.train={reviews}", "trainer.max_steps=1", *fewer[name])
     scores = [row[row["monitor"]] for row in result.rows]
     assert len(set(scores)) > 1 and f"{min(scores):.4f}" in result.err.split("Best run")[1]
+
+
+def test_an_experiment_sweeps_a_key_that_no_yaml_file_lists(cli, reviews, tmp_path):
+    (tmp_path / "mine" / "experiment").mkdir(parents=True)
+    (tmp_path / "mine" / "experiment" / "mine.yaml").write_text(
+        "# @package _global_\ndefaults: [{override /recipe: lda}]\n"
+        "hydra: {mode: MULTIRUN, sweeper: {params: {model.num_topics: '2,3', model.alpha: '1,2'}}}\n"
+    )
+    typed = [f"data.train={reviews}", "trainer.max_steps=1", "model.alpha=0.5", "output_dir=swept"]
+    cli("train", "experiment=mine", "--config-dir", str(tmp_path / "mine"), *typed)
+    cards = [lightning_lm.load(f"swept/{job}").card.arguments for job in range(2)]
+    assert [(card["num_topics"], card["alpha"]) for card in cards] == [(2, 0.5), (3, 0.5)]
 
 
 @pytest.mark.wandb
