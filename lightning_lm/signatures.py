@@ -43,3 +43,11 @@ def check_keywords(target: Callable[..., Any], keys: Iterable[str], prefix: str 
     for key in keys:
         if accepted is not None and key not in accepted:
             raise unknown("key", prefix + key, [prefix + name for name in accepted])
+
+
+def show_keywords(function: Any, receiver: type) -> None:
+    """Show `receiver`'s arguments in place of the `**kwargs` that go to it, for `help()` and LightningCLI."""
+    signature = inspect.signature(function)
+    *own, _ = signature.parameters.values()
+    passed = (p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(receiver).parameters.values())
+    function.__signature__ = signature.replace(parameters=[*own, *passed])

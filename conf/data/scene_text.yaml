@@ -4,7 +4,6 @@ val: null
 test: null
 split: [9, 1]    # without data.val, a tenth of the training rows validates
 batch_size: 32
-image_folder: null  # where a list's paths start; by default the list's own folder
 ratios: null     # a weight for each source in train; by default their sizes
 synthetic: null  # the share of synthetic words in a batch; by default 1 with no train, else 0
 fonts: null      # font files or folders; by default the machine's

@@ -5,7 +5,6 @@ test: null
 split: [9, 1]    # without data.val, a tenth of the training pictures validates
 batch_size: 12
 crop_size: 256
-image_folder: null  # where a list's paths start; by default the list's own folder
 synthetic: null  # the share of synthetic crops in a batch; by default 1 with no train, else 0
 fonts: null      # font files or folders; by default the machine's
 words: null      # a text or word list; by default the machine's dictionary

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch import LightningDataModule
 from lightning.pytorch.accelerators import CUDAAccelerator
 from torch.utils.data import DataLoader
 
@@ -28,6 +28,7 @@ from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.plugins.lightning_internals import evaluates_exactly
+from lightning_lm.signatures import check_keywords, show_keywords
 
 log = logging.getLogger(__name__)
 STAGES = ("train", "val", "test")
@@ -45,8 +46,8 @@ class BaseData(LightningDataModule, Generic[Collator]):
         split: Weights of train, val and test, for carving the stages that have no source out of `train`.
         batch_size: Rows in one device's micro-batch.
         workers: Processes that prepare batches; with 0 the training process does.
-        num_workers: The same, by torch's name for it.
-        text_column: This and the arguments after it are needed only where a file is ambiguous.
+        **reading: The fields of `ReadOptions`, such as `text_column` and `encoding`. They are needed only
+            where a file is ambiguous.
     """
 
     def __init__(
@@ -60,20 +61,11 @@ class BaseData(LightningDataModule, Generic[Collator]):
         batch_size: int = 32,
         eval_batch_size: int | None = None,
         workers: int = 0,
-        num_workers: int | None = None,
         seed: int = 0,
-        text_column: str | list[str] | None = None,
-        pair_column: str | None = None,
-        label_column: str | list[str] | None = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        separator: str | None = None,
-        header: bool | None = None,
-        sheet: str | None = None,
-        subset: str | None = None,
-        image_folder: str | None = None,
+        **reading: Any,
     ) -> None:
         super().__init__()
+        check_keywords(type(self), reading, "data.")
         self.sources: dict[str, Any] = {"train": train, "val": val, "test": test}
         self.predict_source = predict
         self.found_parts: set[str] = set()
@@ -81,22 +73,10 @@ class BaseData(LightningDataModule, Generic[Collator]):
         self.batch_size = batch_size
         self.eval_batch_size = batch_size if eval_batch_size is None else eval_batch_size
         check_at_least(1, **{"data.batch_size": batch_size, "data.eval_batch_size": self.eval_batch_size})
-        workers = workers if num_workers is None else num_workers
         check_at_least(0, **{"data.workers": workers, "seed": seed})
         self.workers, self.seed = workers, seed
         self.shares = self._shares(split)
-        self.read_options = ReadOptions(
-            text_column=text_column,
-            pair_column=pair_column,
-            label_column=label_column,
-            format=format,
-            encoding=encoding,
-            separator=separator,
-            header=header,
-            sheet=sheet,
-            subset=subset,
-            image_folder=image_folder,
-        )
+        self.read_options = ReadOptions(**reading)
         self._collator: Collator | None = None
 
     @classmethod
@@ -197,13 +177,6 @@ class BaseData(LightningDataModule, Generic[Collator]):
         return np.random.default_rng([self.seed, *purpose.encode(), *counters])
 
     @property
-    def module(self) -> LightningModule:
-        """The Trainer's module, for subclasses that read it. `collator` works without a Trainer."""
-        if self.trainer is None:
-            raise UserError(f"{type(self).__name__} makes its batches for a module: pass both to a Trainer.")
-        return self.trainer.lightning_module
-
-    @property
     def layout(self) -> Layout:
         if self.trainer is None:
             return Layout()
@@ -293,3 +266,6 @@ class BaseData(LightningDataModule, Generic[Collator]):
             raise UserError(f"There is nothing to predict. Give {type(self).__name__} a source as predict=.")
         inputs: Any = self.predict_inputs(source)
         return DataLoader(inputs, batch_size=self.predict_batch_size(), collate_fn=list)
+
+
+show_keywords(BaseData.__init__, ReadOptions)

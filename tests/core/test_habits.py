@@ -164,7 +164,7 @@ def test_the_tuners_rate_is_the_one_that_trains(family):
 
 @over(EVERY)
 def test_a_batch_can_be_looked_at_with_or_without_a_module(family):
-    data = family.data(num_workers=0)
+    data = family.data()
     for _ in range(2):
         data.setup("fit")
         loaders = data.train_dataloader(), data.val_dataloader()
@@ -267,7 +267,7 @@ def test_spawned_workers_give_the_same_run(family):
     before = multiprocessing.get_start_method()
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        same_weights(run(), run(num_workers=1))
+        same_weights(run(), run(workers=1))
     finally:
         multiprocessing.set_start_method(before, force=True)
 
