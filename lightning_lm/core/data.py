@@ -23,12 +23,12 @@ from lightning_lm.core.loader import (
     unchanged,
 )
 from lightning_lm.core.prediction import text_inputs
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_at_least, check_choice, unknown
 from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders
-from lightning_lm.io.tables.options import ReadOptions
+from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
 from lightning_lm.plugins.lightning_internals import evaluates_exactly
-from lightning_lm.signatures import check_keywords, show_keywords
+from lightning_lm.signatures import keywords, show_keywords
 
 log = logging.getLogger(__name__)
 STAGES = ("train", "val", "test")
@@ -65,7 +65,8 @@ class BaseData(LightningDataModule, Generic[Collator]):
         **reading: Any,
     ) -> None:
         super().__init__()
-        check_keywords(type(self), reading, "data.")
+        for key in sorted(reading.keys() - vars(NO_OPTIONS).keys()):
+            raise unknown("key", f"data.{key}", [f"data.{name}" for name in keywords(type(self)) or ()])
         self.sources: dict[str, Any] = {"train": train, "val": val, "test": test}
         self.predict_source = predict
         self.found_parts: set[str] = set()

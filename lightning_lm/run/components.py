@@ -15,18 +15,23 @@ from lightning_lm.run.checkpointing import ResumePoint
 from lightning_lm.run.hardware import loader_workers
 from lightning_lm.run.instantiate import construct, target_and_arguments
 from lightning_lm.run.settings import JobSettings, RunSettings
+from lightning_lm.signatures import keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.families import resolve_class
 from lightning_lm.store.loader import from_checkpoint
+from lightning_lm.store.upgrade import upgrade_data_arguments
 
 
-def build_data(settings: RunSettings) -> LightningDataModule | None:
+def build_data(settings: JobSettings) -> LightningDataModule | None:
     """None where the module has loaders of its own."""
     if not any(value is not None for value in settings.data.values()):
         return None
-    kind, arguments = target_and_arguments(settings.data, "data")
+    node, kind = settings.data, resolve_class(settings.data.get("_target_"))
     if isinstance(kind, type) and issubclass(kind, BaseData):
-        arguments = {"seed": settings.seed, **arguments}
+        node = {"seed": settings.seed, **node}
+        if settings.resuming and "num_workers" not in (keywords(kind) or ()):
+            node = upgrade_data_arguments(node)
+    kind, arguments = target_and_arguments(node, "data")
     data = construct(kind, arguments, "data")
     if not isinstance(data, LightningDataModule):
         raise UserError(f"data._target_ must be a LightningDataModule, not {kind!r}.")

@@ -67,3 +67,9 @@ def upgrade_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(config.get("hardware"), dict):
         upgraded["hardware"] = {"tf32": None, "workers": 0} | config["hardware"]
     return upgraded
+
+
+def upgrade_data_arguments(node: Mapping[str, Any]) -> dict[str, Any]:
+    """The `data` of a run whose class is a `BaseData`. Only the class, once imported, can tell that."""
+    renamed = {} if node.get("num_workers") is None else {"workers": node["num_workers"]}
+    return renamed | {key: value for key, value in node.items() if key != "num_workers"}

@@ -4,6 +4,7 @@ import inspect
 import sys
 
 import pytest
+import yaml
 from lightning.pytorch.cli import LightningCLI
 
 import lightning_lm as llm
@@ -33,3 +34,22 @@ def test_help_and_lightning_cli_show_the_reading_options(monkeypatch):
 def test_a_wrong_key_is_refused_by_name(key, message):
     with pytest.raises(UserError, match=message):
         llm.TopicData(**{key: 1})
+
+
+class OwnData(llm.LanguageModelData):
+    pass
+
+
+@pytest.mark.parametrize("kind", ["lightning_lm.LanguageModelData", f"{__name__}.OwnData"])
+def test_a_run_that_was_stored_with_num_workers_resumes(kind, tmp_path):
+    (text := tmp_path / "text.txt").write_text("a few words\n" * 50)
+    data = {"_target_": kind, "train": text, "batch_size": 2, "seq_length": 4}
+    first = {"data": data, "model.hidden_size": 4, "trainer.max_steps": 1, "output_dir": tmp_path / "run"}
+    with pytest.raises(UserError, match=r"Its name is data\.workers"):
+        llm.train(overrides={**first, "data.num_workers": 0, "output_dir": tmp_path / "refused"})
+    llm.train(overrides=first)
+    config = yaml.safe_load((path := tmp_path / "run" / "config.yaml").read_text())
+    config["data"]["num_workers"] = 0
+    path.write_text(yaml.safe_dump(config))
+    run = llm.train(overrides={"resume": tmp_path / "run", "trainer.max_steps": 2, "trust_code": True})
+    assert run.metrics["steps"] == 2

@@ -174,7 +174,7 @@ def test_lightlda_files_go_both_ways(cli, topic_run, planted, tmp_path):
         ("hardware=cpu_ddp", "hardware=param_server"),
         ("hardware=cpu_fp16", "no half precision"),
         ("optimizer.lr=0.1", "no optimizer"),
-        ("model.alpha=0", "above 0"),
+        ("model.alpha=0", "model.alpha cannot be 0"),
         ("model.sampler=gibs", "gibbs"),
         ("data.min_count=100000", "data.min_count"),
         ("data.train=null", "Set data.train"),

@@ -155,7 +155,7 @@ def test_a_segmenter_of_ones_own_is_never_loaded_from_a_card(tmp_path):
         set(model.words) == {"北京", "大学", "上海", "银行"}
         and model.predict("北京银行")[0].unknown_words == 0
     )
-    with pytest.raises(UserError, match="Unknown segmenter"):
+    with pytest.raises(UserError, match="segmenter cannot be"):
         lightning_lm.load(run, segmenter="builtins.list")
 
 
