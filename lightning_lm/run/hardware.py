@@ -132,7 +132,7 @@ def trainer_arguments(hardware: Hardware, overrides: Arguments) -> dict[str, Any
         return _tpu_arguments(hardware, overrides)
     if devices in ("all", "auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
-    arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware.num_nodes}
+    arguments: Arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware.num_nodes}
     arguments |= build(overrides, "trainer")
     plugins = [*as_list(arguments.get("plugins")), AtomicCheckpointIO()]
     if hardware.precision != "fp32" and "precision" not in overrides:

@@ -172,7 +172,8 @@ class RunWriter(Callback):
         for stage, scores in results.items():
             step = {"step": self.best.best["step"]} if stage == "val" and self.best.best else {}
             model.card.scores.append({"data": _source_name(data, stage), "split": stage, **step, **scores})
-        model.card = replace(model.card, **{k: v for k, v in self.settings.card.items() if v})
+        stated: dict[str, Any] = {name: text for name, text in self.settings.card.items() if text}
+        model.card = replace(model.card, **stated)
         model.card.command, model.card.training_time = self.settings.command, _duration(seconds)
         write_folder(Run(self.run.folder).model, model)  # a replacement is whole now, and takes its place
 
