@@ -1,6 +1,6 @@
 """The settings of the mLSTM's language model and classifier."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -13,7 +13,7 @@ Poolings = Pooling | Annotated[list[Pooling], Field(min_length=1)]
 
 
 class MLSTMSettings(ModelSettings):
-    positional = ("hidden_size", "embedding_size", "num_layers")
+    positional: ClassVar[tuple[str, ...]] = ("hidden_size", "embedding_size", "num_layers")
 
     hidden_size: Annotated[PositiveInt, ARCHITECTURE] = 256
     embedding_size: Annotated[PositiveInt, Field(le=65_536), ARCHITECTURE] = 64
@@ -86,7 +86,7 @@ class MLSTMClassifierSettings(MLSTMSettings, ClassifierSettings):
 class MLSTMTransferSettings(MLSTMClassifierSettings):
     """The head is fitted afresh, so its features do not belong to the starting model's weights."""
 
-    positional = ()
+    positional: ClassVar[tuple[str, ...]] = ()
 
     state: Literal["h", "c"] = "c"
     """Whether the features are the cell state "c" or the output "h"."""

@@ -1,6 +1,6 @@
 """The settings of every text classifier, and of those on a transformer."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -18,7 +18,7 @@ CValues = Annotated[list[PositiveFloat], Field(min_length=1), BeforeValidator(li
 
 
 class ClassifierSettings(ModelSettings):
-    positional = ()
+    positional: ClassVar[tuple[str, ...]] = ()
 
     labels: list[Annotated[str, BeforeValidator(str)]] | None = None
     """The class names in output order; for regression, the target's name. A pretrained model has none."""
