@@ -22,7 +22,7 @@ from lightning_lm.store.loader import from_checkpoint
 from lightning_lm.store.upgrade import upgrade_data_arguments
 
 
-def build_data(settings: JobSettings) -> LightningDataModule | None:
+def build_data(settings: RunSettings) -> LightningDataModule | None:
     """None where the module has loaders of its own."""
     if not any(value is not None for value in settings.data.values()):
         return None

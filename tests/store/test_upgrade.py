@@ -57,3 +57,13 @@ def test_a_card_that_only_points_to_weights_adds_no_old_default(tmp_path, monkey
     card = {"format_version": 1, "family": "mlstm_classifier", "hub": "some/one", "arguments": {"unit": 1}}
     (tmp_path / "card.yaml").write_text(yaml.safe_dump(card))
     assert open_model(tmp_path).card.arguments == open_model(RUN).card.arguments | {"unit": 1}
+
+
+@pytest.mark.parametrize(("family", "switch"), [("lda", "learn_alpha"), ("word2vec", "keep_outputs")])
+def test_a_word_models_switches_were_read_by_their_truth(family, switch, tmp_path):
+    folder = shutil.copytree(RUN.with_name(family) / "model", tmp_path / "model")
+    card = yaml.safe_load((folder / "card.yaml").read_text())
+    card["arguments"] |= {switch: "no", "lowercase": 0}
+    (folder / "card.yaml").write_text(yaml.safe_dump(card))
+    module = lightning_lm.from_pretrained(folder)
+    assert module.hparams[switch] is True and module.tokenizer("Aa") == ["Aa"]

@@ -1,6 +1,6 @@
 """The settings of word2vec and of the multi-sense model."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
@@ -39,12 +39,13 @@ class Word2VecSettings(VectorSettings):
     old_words: NonNegativeInt = 0
     """How many of the first words are old. `for_data` sets it from `init_from`."""
 
-    @field_validator("ngrams")
+    @field_validator("ngrams", mode="before")
     @classmethod
-    def _lengths(cls, ngrams: list[int] | bool | None) -> list[int] | None:
-        if not isinstance(ngrams, list):
+    def _lengths(cls, ngrams: Any) -> Any:
+        if isinstance(ngrams, bool | None):
             return list(NGRAMS) if ngrams else None
-        if len(ngrams) != 2 or not 1 <= ngrams[0] <= ngrams[1] <= LONGEST_NGRAM:
+        is_pair = isinstance(ngrams, list) and list(map(type, ngrams)) == [int, int]
+        if not is_pair or not 1 <= ngrams[0] <= ngrams[1] <= LONGEST_NGRAM:
             raise UserError(
                 f"ngrams must be the shortest and the longest length, from 1 to {LONGEST_NGRAM}, such as "
                 f"[3,6]. It is {ngrams!r}."

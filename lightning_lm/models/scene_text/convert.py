@@ -98,7 +98,7 @@ def convert(
             if len(set(arguments["charset"])) < len(arguments["charset"]):
                 arguments["charset_repeats"] = True
         _check_settings(source.location, arguments, characters, original)
-        settings = SceneTextSettings(**arguments, widen="auto" if widen is None else widen)
+        settings = SceneTextSettings.of(arguments | {"widen": "auto" if widen is None else widen})
         SceneTextNetwork(settings).load_state_dict(weights)
     except (KeyError, RuntimeError, AttributeError) as error:
         detail = " ".join(str(error).split())[:300]

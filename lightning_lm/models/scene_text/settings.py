@@ -71,7 +71,7 @@ class SceneTextSettings(ModelSettings):
     def _widen_auto(cls, values: dict[str, Any]) -> dict[str, Any]:
         if values.get("widen") != "auto":
             return values
-        return values | {"widen": cls(**values | {"widen": 0.0}).usual_widening()}
+        return values | {"widen": cls.of(values | {"widen": 0.0}).usual_widening()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -83,7 +83,7 @@ class TextDetector(BaseModule):
         """That of one training crop of the picture, the same at every validation."""
         rng = random.Random(b"".join(mark.points.tobytes() for mark in picture.marks))
         crop = collate([real_crop(picture, CROP_SIZE, rng)])
-        logits = self(crop["images"].to(self.device, self.dtype))
+        logits = self(crop["images"].to(self.device).to(self.dtype))
         self.seen_loss.add(self.loss(logits, crop["targets"].to(self.device)), 1)
 
     def evaluation_step(self, batch: dict[str, Any]) -> None:
