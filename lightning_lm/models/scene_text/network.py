@@ -88,11 +88,6 @@ class SceneTextNetwork(nn.Module):
     def forward(self, images: Tensor, labels: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
         return self.head(self.encode(images), labels, bias)
 
-    def decode(self, logits: Tensor) -> tuple[list[str], list[float]]:
-        """Texts and confidences."""
-        readings = self.read(logits)
-        return [each.prediction for each in readings], [each.confidence or 0.0 for each in readings]
-
     def read(self, logits: Tensor) -> list[Prediction]:
         if self.search:
             return list(map(self.search, logits.detach().float().softmax(2).nan_to_num().cpu().numpy()))
