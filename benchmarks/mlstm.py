@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm import load
+from lightning_lm.core.export.exportable import onnx_graph
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.mlstm import cuda_gates
 from lightning_lm.models.mlstm.network import ByteNetwork
@@ -125,8 +126,12 @@ def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
     predictor, texts = LanguageModelPredictor(network, Card("mlstm_lm")), sorted(texts, key=len)
 
     def by_baseline() -> np.ndarray:
-        batches = [predictor.encode(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
-        inputs = [[tensor.to(predictor.device) for tensor in batch.values()] for batch in batches]
+        batches = [
+            predictor.encoder.arrays(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)
+        ]
+        inputs = [
+            [torch.as_tensor(array).to(predictor.device) for array in batch.values()] for batch in batches
+        ]
         return torch.cat([baseline.final_cells(network, *batch) for batch in inputs]).cpu().numpy()
 
     features: dict[str, np.ndarray] = {}
@@ -143,7 +148,7 @@ def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
 def _predicting(settings: Settings, texts: list[str]) -> Iterator[Result]:
     """From texts to probabilities. The peer's batches are sorted by length, and of its best size."""
     model: Any = load("mlstm-sentiment-general")
-    session = stock_session(model.exported().graph.content)
+    session = stock_session(onnx_graph(model).content)
 
     def by_export(rows: list[str], size: int) -> None:
         rows = sorted(rows, key=len)

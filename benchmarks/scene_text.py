@@ -15,11 +15,12 @@ import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
+from lightning_lm.core.export.exportable import onnx_graph
 from lightning_lm.core.export.int8 import quiet, with_int8_convolutions
 from lightning_lm.errors import import_extra
 from lightning_lm.models.scene_text.convert import rename
 from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
-from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.predictor import RecognizerPredictor
 from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.store.card import Card
@@ -83,10 +84,10 @@ def _inference(
         file = io.BytesIO()
         example = (torch.from_numpy(inputs),)
         torch.onnx.export(peer.eval(), example, file, input_names=["images"], dynamo=False)  # type: ignore[arg-type]
-    model, graph = SceneTextPredictor(ours.fold_norms(), Card("scene_text")), file.getvalue()
+    model, graph = RecognizerPredictor(ours.fold_norms(), Card("scene_text")), file.getvalue()
     work: dict[str, Any] = {f"infer_fp32_{name}": partial(model.predict, images)}
     if settings.wants(f"info_export_{name}"):
-        work[f"info_export_{name}"] = partial(model.exported().predict, images)
+        work[f"info_export_{name}"] = partial(model.from_graph(onnx_graph(model)).predict, images)
     yield from _against(partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images))
     if settings.wants(f"infer_int8_{name}"):
         graph = with_int8_convolutions(onnx.load_from_string(graph), [inputs]).SerializeToString()

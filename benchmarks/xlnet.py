@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_lm.core.export.exportable import int8_graph
 from lightning_lm.errors import import_extra
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.xlnet.convert import from_transformers
@@ -69,7 +70,7 @@ def run(settings: Settings) -> Iterator[Result]:
 
 def _int8(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
     """Our export in ONNX Runtime, which is what `int8=true` runs, against torch's dynamic int8."""
-    graph = _predictor(ours, _sentences(settings)).exported().in_int8.graph
+    graph = int8_graph(_predictor(ours, _sentences(settings)))
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated it, and has no other built in
         quantized = torch.ao.quantization.quantize_dynamic(peer, {nn.Linear})
     for length in (64, 128):

@@ -18,7 +18,9 @@ PREDICTOR_OPTIONS = """\
     options:
       merge_init_into_class: false
       show_if_no_docstring: true
-      filters: ["!^_", "!^(build_network|fields|from_stored|rows_per_call)$"]
+      filters:
+        - "!^(_|build_|from_|onnx_)"
+        - "!^(fields|in_backbone|probe|quantize|rows_per_call|runner|weights_for)$"
 """
 
 

@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lightning_lm.cli.request import Request
 from lightning_lm.cli.trained_model import load_predictor, options_for
+from lightning_lm.core.prediction import Predicts
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.run.memory import peak_memory_mb, reset_peak_memory
@@ -85,7 +86,7 @@ def _row(case: str, value: float, unit: str, **notes: Any) -> Row:
 def _first_answer(job: dict[str, Any], value: Any) -> float:
     """The time of day at which it came."""
     logging.disable(logging.WARNING)
-    load_predictor(job).predict([value], **job["options"])
+    cast(Predicts, load_predictor(job)).predict([value], **job["options"])
     return time.time()
 
 
@@ -93,6 +94,8 @@ def _measure(job: dict[str, Any], sizes: list[int], seconds: float) -> tuple[Any
     """The first input, and the results."""
     logging.disable(logging.WARNING)  # Each of the many calls would repeat them.
     predictor = load_predictor(job)
+    if not isinstance(predictor, Predicts):
+        raise predictor.cannot("predict")
     predict = partial(predictor.predict, **options_for(predictor.predict, job["options"]))
     inputs = predictor.read(job["input"], ReadOptions(**job["data"]))
     values = [value for _, value in islice(inputs.rows, MOST_ROWS)]
@@ -106,7 +109,7 @@ def _measure(job: dict[str, Any], sizes: list[int], seconds: float) -> tuple[Any
         _row(name, 1e3 * float(np.percentile(times, share)), "ms", calls=len(times))
         for name, share in (("latency_median", 50), ("latency_p95", 95))
     ]
-    on_gpu = str(getattr(predictor, "device", "cpu")).startswith("cuda")
+    gpu: Any = predictor.device if str(predictor.device).startswith("cuda") else None
     for size in sizes:
         batched = predict
         if "batch_size" in (keywords(predictor.predict) or ()):
@@ -115,7 +118,7 @@ def _measure(job: dict[str, Any], sizes: list[int], seconds: float) -> tuple[Any
         _times(batched, values, size, 0.0)
         rate = size / statistics.mean(_times(batched, values, size, seconds))
         notes = {"batch_size": size, "rows_per_second": round(rate, 2)}
-        notes["peak_memory_mb"] = round(peak_memory_mb(predictor.device if on_gpu else None))
+        notes["peak_memory_mb"] = round(peak_memory_mb(gpu))
         rows.append(_row(f"batch{size}", rate, "rows/s", **notes))
     return answered[0], rows
 

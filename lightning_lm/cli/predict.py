@@ -11,7 +11,8 @@ from typing import Any
 
 from lightning_lm.cli.composition import Request
 from lightning_lm.cli.trained_model import load_predictor, options_for
-from lightning_lm.core.prediction import Inputs, Prediction, as_predictions
+from lightning_lm.core.prediction import Inputs, Prediction, Predicts, as_predictions
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.progress import progress_bar
 from lightning_lm.io.streams import extension
@@ -44,7 +45,7 @@ def _unwinding_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _inputs(config: dict[str, Any], predictor: Any) -> Inputs:
+def _inputs(config: dict[str, Any], predictor: Predictor) -> Inputs:
     if config["text"] is not None and config["input"] is not None:
         raise UserError("Give text= or input=, not both.")
     if config["text"] is not None:
@@ -94,6 +95,8 @@ def _predict(config: dict[str, Any]) -> None:
     config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
     check_keywords(ReadOptions, config["data"], "data.")
     predictor = load_predictor(config)
+    if not isinstance(predictor, Predicts):
+        raise predictor.cannot("predict")
     rows_per_call = predictor.rows_per_call
     if config["batch_size"] is not None and "batch_size" not in (
         keywords(predictor.predict) or {"batch_size"}
@@ -102,7 +105,9 @@ def _predict(config: dict[str, Any]) -> None:
     options = options_for(
         predictor.predict, config, "text", "pair", "input", "output", "format", "data", "probability_columns"
     )
-    predictor.predict([], **options)  # a model that cannot predict says so before any input is read
+    predictor.predict(
+        [], **options
+    )  # a model with no head, or a wrong option, fails before any input is read
     inputs = _inputs(config, predictor)
     names = _field_names(predictor.fields_for(options), inputs.columns)
     written = 0

@@ -1,16 +1,14 @@
 """What the verbs that use a trained model share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning_lm.core.loading import TO_CHANGE_IT, load, load_export
+from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
 from lightning_lm.store.graphs import open_export
-
-if TYPE_CHECKING:
-    from lightning_lm.core.predictor import Predictor
 
 _OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}
 
@@ -21,7 +19,7 @@ def require(config: dict[str, Any], *keys: str) -> None:
             raise UserError(f"{key}= is missing. See --help.")
 
 
-def load_predictor(config: dict[str, Any]) -> "Predictor":
+def load_predictor(config: dict[str, Any]) -> Predictor:
     require(config, "checkpoint")
     if graph := open_export(config["checkpoint"], config["hardware"]["threads"]):
         if config["model"] or config["model_class"] or config["hardware"]["precision"] != "fp32":

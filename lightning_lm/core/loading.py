@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from lightning_lm.core.arguments import is_plain
 from lightning_lm.errors import UserError
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import torch
 
     from lightning_lm.core.module import BaseModule
-    from lightning_lm.core.predictor import Predictor
     from lightning_lm.store.folder import StoredModel
 
 TO_CHANGE_IT = "For another precision, class or argument, use the model that it was exported from."
@@ -29,8 +28,8 @@ def load(
     dtype: "str | torch.dtype | None" = None,
     model_class: type | str | None = None,
     **arguments: Any,
-) -> "Predictor":
-    """A trained model, ready to use: a path or URL, a zoo name, or `hf:OWNER/NAME`.
+) -> Any:
+    """A trained model, as its family's `Predictor`: a path or URL, a zoo name, or `hf:OWNER/NAME`.
 
     Lightning is imported only for a `model_class` of your own, or for `arguments` that replace the card's.
     An ONNX export does not import torch either. It has `card`, `predict` and `export`.
@@ -50,8 +49,8 @@ def load(
     return predictor.to(device, dtype)
 
 
-def load_export(graph: Graph) -> "Predictor":
-    return cast("Predictor", family_of(graph.card.family).part("exported")(graph))
+def load_export(graph: Graph) -> Any:
+    return family_of(graph.card.family).part("exported")(graph)
 
 
 def trained_module(

@@ -24,7 +24,6 @@ from lightning_lm.core.construction import (
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.prediction import Prediction, as_predictions
-from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.settings import ARCHITECTURE, TRAINING, ModelSettings
 from lightning_lm.core.sizes import bounded
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
@@ -107,7 +106,7 @@ class BaseModule(LightningModule):
         #: The tensors that the starting model did not supply.
         self.untrained: list[str] = []
         self._origin = Card("")
-        self._batch_predictor: Predictor | None = None
+        self._batch_predictor: Any = None
 
     # Arguments
 
@@ -342,7 +341,7 @@ class BaseModule(LightningModule):
 
     # Predicting
 
-    def predictor(self) -> Predictor:
+    def predictor(self) -> Any:
         """What `lightning_lm.load` gives, on this module's own weights. The module's mode is left alone."""
         view = eval_view(self)
         return family_of(self.family).part("predictor")(view.network, self.card(), view)

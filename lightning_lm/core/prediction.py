@@ -1,16 +1,15 @@
 """What every verb asks of a trained model, whatever runs it. Nothing here imports torch."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from lightning_lm.errors import UserError, check_choice
-from lightning_lm.io.outputs import guarded, paths_in
+import numpy as np
+
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import PLAIN_CSV, CsvStyle
-from lightning_lm.store.card import Card
 
 
 @dataclass
@@ -44,7 +43,7 @@ def as_predictions(results: Iterable[object]) -> list[Prediction]:
 
 @dataclass
 class Inputs:
-    """The rows of a `predict` input, each with the value to hand to `Predictor.predict`."""
+    """The rows of a `predict` input, each with the value to hand to `predict`."""
 
     columns: list[str]
     files: list[str]
@@ -63,50 +62,21 @@ def text_inputs(source: Source, options: ReadOptions, pairs: bool | None = False
     return Inputs(table.columns, table.files, rows, table.csv_style)
 
 
-class BasePredictor:
-    """Raw input to result. A family overrides the parts that it supports.
+@runtime_checkable
+class Predicts(Protocol):
+    def predict(self, inputs: Any, /, **options: Any) -> list[Prediction]: ...
 
-    The keyword options of `predict`, `generate`, `explain` and `export_FORMAT` are also the keys that those
-    verbs accept on the command line.
-    """
 
-    card: Card
-    #: The fields of `Prediction` that this model fills.
-    fields: tuple[str, ...] = ("prediction", "confidence")
-    #: How many rows of a file `predict` is given at once.
-    rows_per_call: int = 2048
+@runtime_checkable
+class Embeds(Protocol):
+    def embed(self, texts: Any, /, **options: Any) -> np.ndarray: ...
 
-    def read(self, source: Source, options: ReadOptions) -> Inputs:
-        """The inputs in a file; by default, its text column."""
-        return text_inputs(source, options)
 
-    def fields_for(self, options: dict[str, Any]) -> tuple[str, ...]:
-        """The fields that `predict` fills with these options."""
-        return self.fields
+@runtime_checkable
+class Generates(Protocol):
+    def generate(self, prompt: str, /, **options: Any) -> str: ...
 
-    def predict(self, *inputs: Any, **options: Any) -> list[Prediction]:
-        raise self.cannot("predict")
 
-    def embed(self, *inputs: Any, **options: Any) -> Any:
-        raise self.cannot("give features")
-
-    def generate(self, *prompt: Any, **options: Any) -> str:
-        raise self.cannot("generate text")
-
-    def explain(self, *output: Any, **options: Any) -> None:
-        raise self.cannot("explain its results")
-
-    def exporter(self, format: str) -> Callable[..., None]:
-        """The method `export_FORMAT(output, **options)`."""
-        formats = [name.removeprefix("export_") for name in dir(type(self)) if name.startswith("export_")]
-        if not formats:
-            raise self.cannot("be exported")
-        check_choice("export format", format, formats)
-        return getattr(self, f"export_{format}")
-
-    def export(self, format: str, output: Location, **options: Any) -> None:
-        with guarded(output, True, paths_in(options.get(key) for key in ("input", "names"))):
-            self.exporter(format)(output, **options)
-
-    def cannot(self, action: str) -> UserError:
-        return UserError(f"A model of the family {self.card.family} cannot {action}.")
+@runtime_checkable
+class Explains(Protocol):
+    def explain(self, output: Location, /, **options: Any) -> None: ...

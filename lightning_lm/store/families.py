@@ -25,60 +25,76 @@ class Family:
     predictor: Any
     data: Any
     convert: Any = None
-    #: The predictor of the family's ONNX exports.
+    #: From the graph of one of the family's ONNX exports to its predictor.
     exported: Any = None
+    #: For a model of texts, its settings class, and the function from settings to a `TextEncoder`. An export
+    #: needs both, so neither imports torch.
+    settings: Any = None
+    encoder: Any = None
 
     def part(self, name: str) -> Any:
         part = getattr(self, name)
         return pkgutil.resolve_name(part) if isinstance(part, str) else part
 
 
+_EXPORTED_CLASSIFIER = "lightning_lm.tasks.classification.predictor:ClassifierPredictor.from_graph"
 FAMILIES = {
     "mlstm_lm": Family(
         module="lightning_lm:MLSTMLanguageModel",
         predictor="lightning_lm.models.mlstm.predictor:LanguageModelPredictor",
         data="lightning_lm:LanguageModelData",
-        exported="lightning_lm.models.mlstm.exported:ExportedMLSTM",  # as a few-shot model's encoder
+        settings="lightning_lm.models.mlstm.settings:MLSTMSettings",
+        encoder="lightning_lm.models.mlstm.inputs:text_encoder",
         convert="lightning_lm.models.mlstm.convert:convert",
     ),
     "mlstm_classifier": Family(
         module="lightning_lm:MLSTMClassifier",
-        predictor="lightning_lm.models.mlstm.predictor:ClassifierPredictor",
+        predictor="lightning_lm.models.mlstm.classifier_predictor:MLSTMClassifierPredictor",
         data="lightning_lm:TextClassificationData",
-        exported="lightning_lm.models.mlstm.exported:ExportedMLSTM",
+        exported=_EXPORTED_CLASSIFIER,
+        settings="lightning_lm.models.mlstm.settings:MLSTMClassifierSettings",
+        encoder="lightning_lm.models.mlstm.inputs:text_encoder",
     ),
     "scene_text": Family(
         module="lightning_lm:SceneTextRecognizer",
-        predictor="lightning_lm.models.scene_text.predictor:SceneTextPredictor",
+        predictor="lightning_lm.models.scene_text.predictor:RecognizerPredictor",
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
-        exported="lightning_lm.models.scene_text.exported:ExportedRecognizer",
+        exported="lightning_lm.models.scene_text.predictor:RecognizerPredictor.from_graph",
     ),
     "xlnet": Family(
         module="lightning_lm:XLNetClassifier",
         predictor="lightning_lm.models.xlnet.predictor:XLNetPredictor",
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.xlnet.convert:convert",
-        exported="lightning_lm.models.xlnet.exported:ExportedXLNet",
+        exported=_EXPORTED_CLASSIFIER,
+        settings="lightning_lm.models.xlnet.settings:XLNetSettings",
+        encoder="lightning_lm.models.xlnet.inputs:text_encoder",
     ),
     "text_classifier": Family(
         module="lightning_lm:TextClassifier",
         predictor="lightning_lm.models.hub_encoder.predictor:HubPredictor",
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.hub_encoder.convert:convert",
-        exported="lightning_lm.models.hub_encoder.exported:ExportedHubEncoder",
+        exported=_EXPORTED_CLASSIFIER,
+        settings="lightning_lm.models.hub_encoder.settings:HubSettings",
+        encoder="lightning_lm.models.hub_encoder.inputs:text_encoder",
     ),
     "tfidf": Family(
         module="lightning_lm:TfidfClassifier",
-        predictor="lightning_lm.models.linear.predictor:LinearPredictor",
+        predictor="lightning_lm.models.linear.predictor:TfidfPredictor",
         data="lightning_lm:TextClassificationData",
-        exported="lightning_lm.models.linear.exported:ExportedLinear",
+        exported=_EXPORTED_CLASSIFIER,
+        settings="lightning_lm.models.linear.settings:TfidfSettings",
+        encoder="lightning_lm.models.linear.inputs:text_encoder",
     ),
     "few_shot": Family(
         module="lightning_lm:FewShotClassifier",
-        predictor="lightning_lm.models.linear.predictor:LinearPredictor",
+        predictor="lightning_lm.models.linear.predictor:FewShotPredictor",
         data="lightning_lm:TextClassificationData",
-        exported="lightning_lm.models.linear.exported:ExportedLinear",
+        exported=_EXPORTED_CLASSIFIER,
+        settings="lightning_lm.models.linear.settings:FewShotSettings",
+        encoder="lightning_lm.models.linear.inputs:text_encoder",
     ),
     "lda": Family(
         module="lightning_lm:TopicModel",
@@ -99,10 +115,10 @@ FAMILIES = {
     ),
     "text_detector": Family(
         module="lightning_lm:TextDetector",
-        predictor="lightning_lm.models.text_detector.predictor:TextDetectorPredictor",
+        predictor="lightning_lm.models.text_detector.predictor:DetectorPredictor",
         data="lightning_lm:TextDetectorData",
         convert="lightning_lm.models.text_detector.convert:convert",
-        exported="lightning_lm.models.text_detector.exported:ExportedDetector",
+        exported="lightning_lm.models.text_detector.predictor:DetectorPredictor.from_graph",
     ),
 }
 

@@ -47,7 +47,7 @@ def test_a_classifier(family, tmp_path):
     model, path = lightning_lm.load(CLASSIFIERS[family]), tmp_path / "model.onnx"
     model.export("onnx", path)
     export, wanted = lightning_lm.load(path), model.predict(TEXTS)
-    assert export.card.scores == model.card.scores and export.predict(TEXTS)[1].error
+    assert export.card.scores == model.card.without_paths().scores and export.predict(TEXTS)[1].error
     np.testing.assert_allclose(shares(export.predict(TEXTS)), shares(wanted), atol=1e-4)
     rough = shares(export.predict(TEXTS, int8=True))
     np.testing.assert_allclose(rough, shares(wanted), atol=0.05)

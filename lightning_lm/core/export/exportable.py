@@ -1,104 +1,98 @@
-"""From a model that torch runs to its ONNX export, which is checked against it."""
+"""A task's other runners: its ONNX graph, which is checked against the model, and that graph in 8 bits.
 
+Given an export, nothing here imports torch.
+"""
+
+import hashlib
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import torch
 
 from lightning_lm.core.export import int8 as quantization
-from lightning_lm.core.export.exported import Exported, OnnxPredictor
-from lightning_lm.core.predictor import Predictor
+from lightning_lm.core.loading import load_export
 from lightning_lm.errors import UserError, check_choice, import_extra
 from lightning_lm.io import storage
-from lightning_lm.store.folder import weights_digest
-from lightning_lm.store.graphs import Graph, card_metadata
+from lightning_lm.store.card import Card
+from lightning_lm.store.graphs import INT8_KEY, Graph, card_metadata
+
+if TYPE_CHECKING:
+    from lightning_lm.core.runner import TorchRunner
 
 log = logging.getLogger(__name__)
 TOLERANCE = 2e-3
 LARGEST_FILE = 2**31 - 1  # protobuf's limit
 
 
-class Exportable(OnnxPredictor, Predictor):
-    """A family supplies `onnx_model`, `probe` and the class that runs the result."""
+class Exportable(Protocol):
+    card: Card
 
-    exported_class: type[Exported] | None = None
+    @property
+    def runner(self) -> "TorchRunner | Graph": ...
 
-    def onnx_model(self) -> Any:
-        raise NotImplementedError
+    def probe(self) -> np.ndarray:
+        """The outputs for some fixed inputs of several sizes, by which an export is checked."""
 
-    def onnx_metadata(self) -> dict[str, str]:
-        """What another runtime needs in order to prepare the inputs and read the output."""
-        return {}
+    def onnx_model(self) -> tuple[Any, dict[str, str]]:
+        """The graph, and the metadata that another runtime needs for its inputs and output."""
 
-    def refuse_own_forward(self) -> None:
-        """For a graph that is written by hand, and so cannot follow a subclass's code."""
-        if not type(self.whole).forward.__module__.startswith("lightning_lm."):
-            raise UserError(
-                f"{type(self.whole).__name__} has its own forward, which the ONNX graph of the family "
-                f"{self.card.family} cannot follow. Use the model without ONNX and int8."
-            )
+    def quantize(self, model: Any) -> Any:
+        """That graph in 8 bits."""
 
-    @contextmanager
-    def exporting(self) -> Iterator[None]:
-        """On the CPU and without autocast, as the export will run."""
-        device, self.compute_dtype, compute_dtype = self.device, None, self.compute_dtype
-        try:
-            with torch.inference_mode(False), torch.no_grad():
-                self.to("cpu")
-                yield
-        finally:
-            self.to(device, compute_dtype)
 
-    def exported(self) -> Exported:
-        if self.exported_class is None:
-            raise self.cannot("be exported to ONNX")
-        onnx = import_extra("onnx", "onnx")
-        if sum(tensor.nbytes for tensor in self.whole.state_dict().values()) > LARGEST_FILE:
-            raise UserError("This model has over 2 GB of weights, which is more than one ONNX file holds.")
-        with self.exporting():
-            model, wanted = self.onnx_model(), self.probe()
-        onnx.helper.set_model_props(model, self.onnx_metadata() | card_metadata(self.card))
-        exported = self.exported_class(Graph(model.SerializeToString(), "The export"))
-        try:
-            np.testing.assert_allclose(exported.probe(), wanted, TOLERANCE, TOLERANCE, equal_nan=False)
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise UserError(
-                "The ONNX graph does not give the model's results, so it was not kept. Code of your own may "
-                f"depend on the input's size, or lie outside forward. {' '.join(str(error).split())[:300]}"
-            ) from error
-        return exported
+def onnx_graph(task: Exportable) -> Graph:
+    if isinstance(task.runner, Graph):
+        return task.runner
+    onnx = import_extra("onnx", "onnx")
+    if sum(tensor.nbytes for tensor in task.runner.module.state_dict().values()) > LARGEST_FILE:
+        raise UserError("This model has over 2 GB of weights, which is more than one ONNX file holds.")
+    with task.runner.exporting():
+        (model, metadata), wanted = task.onnx_model(), task.probe()
+    onnx.helper.set_model_props(model, metadata | card_metadata(task.card))
+    graph = Graph(model.SerializeToString(), "The export")
+    try:
+        np.testing.assert_allclose(load_export(graph).probe(), wanted, TOLERANCE, TOLERANCE, equal_nan=False)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise UserError(
+            "The ONNX graph does not give the model's results, so it was not kept. Code of your own may "
+            f"depend on the input's size, or lie outside forward. {' '.join(str(error).split())[:300]}"
+        ) from error
+    return graph
 
-    @cached_property
-    def in_int8(self) -> Exported:
-        if self.exported_class is None:
-            raise self.cannot("run in int8")
 
-        def make() -> bytes:
-            return self.exported().int8_content()
+def _quantized(task: Exportable, graph: Graph) -> bytes:
+    onnx = import_extra("onnx", "onnx")
+    model = task.quantize(onnx.load_from_string(graph.content))
+    onnx.helper.set_model_props(model, {**graph.metadata, INT8_KEY: "true"})
+    return model.SerializeToString()
 
-        has_own_code = self.card.model_class or self.card.objects  # which no digest would cover
-        return self.exported_class(
-            Graph(make() if has_own_code else quantization.cached(self.digest(), make))
-        )
 
-    def digest(self) -> str:
-        """All that an int8 model depends on."""
-        return repr((self.whole, self.card, weights_digest(self.whole.state_dict())))
+def int8_graph(task: Exportable) -> Graph:
+    """It is made once, and then found in the cache."""
+    runner = task.runner
+    if not isinstance(runner, Graph):
+        return cached_int8("whole", runner, task.card, lambda: _quantized(task, onnx_graph(task)))
+    if INT8_KEY in runner.metadata:
+        return runner
+    key = hashlib.sha256(runner.content).hexdigest()
+    return Graph(quantization.cached(key, lambda: _quantized(task, runner)), threads=runner.threads)
 
-    def export_onnx(self, output: storage.Location, *, int8: bool = False) -> None:
-        """One file with the graph, the card and the vocabulary, which `lightning_lm.load` runs without torch.
 
-        Args:
-            int8: Store and compute the large layers in 8 bits.
-        """
-        check_choice("value of int8", int8, (True, False))
-        exported = self.exported()
-        if int8:
-            exact, exported = exported, type(exported)(Graph(exported.int8_content(), "The int8 export"))
-            change = np.abs(exported.probe() - exact.probe())
-            log.info("On a few trial inputs, int8 changes an output by at most %.2g.", change.max())
-        storage.write_bytes(output, exported.graph.content)
+def cached_int8(part: str, runner: "TorchRunner", card: Card, make: Callable[[], bytes]) -> Graph:
+    from lightning_lm.store.folder import weights_digest
+
+    if card.model_class or card.objects:  # a user's code, which no digest would cover
+        return Graph(make())
+    key = repr((part, runner.module, card, weights_digest(runner.module.state_dict())))
+    return Graph(quantization.cached(key, make))
+
+
+def write_onnx(task: Exportable, output: storage.Location, int8: bool) -> None:
+    check_choice("value of int8", int8, (True, False))
+    graph = onnx_graph(task)
+    if int8 and INT8_KEY not in graph.metadata:
+        exact, graph = graph, Graph(_quantized(task, graph), "The int8 export")
+        change = np.abs(load_export(graph).probe() - load_export(exact).probe())
+        log.info("On a few trial inputs, int8 changes an output by at most %.2g.", change.max())
+    storage.write_bytes(output, graph.content)

@@ -37,6 +37,7 @@ class SensePredictor(VectorPredictor):
     """Without a context, a word's vector is the mean of its senses', weighted by their priors."""
 
     fields = ("prediction", "confidence", "probabilities", "neighbours", "error")
+    Settings = MultiSenseSettings
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> VectorNetwork:
@@ -75,14 +76,14 @@ class SensePredictor(VectorPredictor):
 
     @cached_property
     def _keep(self) -> np.ndarray:
-        return keep_shares(self.network.vocabulary.counts, self.card.arguments["subsample"])
+        return keep_shares(self.network.vocabulary.counts, self.settings.subsample)
 
     def _rows(self, word: str) -> slice:
         return slice(*self.network.starts[self.row(word) :][:2])
 
     def _posterior(self, before: str, word: str, after: str, power: float = 1) -> np.ndarray:
         """π_s Π_c P(c | v_s)^power, with each c weighted by its chance to be in a training window."""
-        rows, paths, window = self._rows(word), self.network.paths, self.card.arguments["window"]
+        rows, paths, window = self._rows(word), self.network.paths, self.settings.window
         logs = np.log(self.priors[rows], dtype=np.float64)
         for side in (self.tokenizer(before)[::-1], self.tokenizer(after)):
             distance = 0.0
@@ -138,7 +139,7 @@ class SensePredictor(VectorPredictor):
 
         A whole window's posterior is all but certain, even between senses that differ only in subject.
         """
-        power = 1 / (2 * self.card.arguments["window"])
+        power = 1 / (2 * self.settings.window)
         a, b = (
             self._posterior(*side, power) @ self._sense_directions[self._rows(side[1])]
             for side in (first, second)

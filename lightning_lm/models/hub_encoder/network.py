@@ -76,17 +76,17 @@ class HubNetwork(nn.Module):
 
     def features(self, batch: dict[str, Tensor]) -> Tensor:
         """The top layer's state at the first token [B, width], or a sentence encoder's own pooling."""
-        states = self._body()(**self._arguments(batch), return_dict=True).last_hidden_state
+        states = self.body()(**self._arguments(batch), return_dict=True).last_hidden_state
         return self.pooling(states, batch["mask"])
 
-    def _body(self) -> Any:
+    def body(self) -> Any:
         """T5's decoder cannot run on the text alone, so its features are its encoder's."""
         body = self.model.base_model
         return body.encoder if "t5" in self.model.config.model_type else body
 
     def stages(self) -> list[nn.Module]:
         """The embeddings, then each layer. ALBERT's layers share their weights, so it has only the first."""
-        body, count = self._body(), getattr(self.model.config, "num_hidden_layers", None)
+        body, count = self.body(), getattr(self.model.config, "num_hidden_layers", None)
         stacks = [part for part in body.modules() if isinstance(part, nn.ModuleList) and len(part) == count]
         return [
             body.embeddings if hasattr(body, "embeddings") else body.get_input_embeddings(),

@@ -1,48 +1,67 @@
 """Using a fine-tuned Hub encoder."""
 
-import json
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import safetensors.torch
 
-from lightning_lm.models.hub_encoder.exported import ExportedHubEncoder
+from lightning_lm.io.storage import Location
 from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY
 from lightning_lm.models.hub_encoder.settings import HubSettings
 from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY, HubTokenizer
 from lightning_lm.store import huggingface
-from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
+from lightning_lm.tasks.classification.predictor import ClassifierPredictor
+from lightning_lm.tasks.classification.transformer_runner import (
+    TransformerRunner,
+    calibrated_weights,
+    write_huggingface,
+)
 
 
-class HubPredictor(TransformerPredictor):
+class HubPredictor(ClassifierPredictor):
     network: HubNetwork
-    exported_class = ExportedHubEncoder
+    runner: TransformerRunner
+    settings: HubSettings
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> HubNetwork:
         return HubNetwork(HubSettings.of(arguments))
 
-    @staticmethod
-    def build_tokenizer(arguments: dict[str, Any]) -> HubTokenizer:
-        return HubTokenizer(HubSettings.of(arguments))
+    def build_runner(self) -> TransformerRunner:
+        return TransformerRunner(self.network, self.forward)
 
-    def huggingface_files(self) -> huggingface.Files:
-        arguments, model = self.card.arguments, self.network.model
-        tokenizer = self.build_tokenizer(arguments)
+    @staticmethod
+    def in_backbone(network: HubNetwork, name: str) -> bool:
+        """The body's pooler, where it has one, serves only the head."""
+        body = next(prefix for prefix, part in network.named_modules() if part is network.body())
+        return name.startswith((f"{body}.", "pooling.")) and ".pooler." not in name
+
+    def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
+        """Features [texts, F]: the top layer's state at the first token, or a sentence encoder's pooling."""
+        return self.encoder.run(self.runner.features, texts, batch_size)
+
+    def export_huggingface(self, output: Location) -> None:
+        """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`, once it is checked."""
+        write_huggingface(self, output, self._huggingface_files)
+
+    def _huggingface_files(self) -> huggingface.Files:
+        settings, model = self.settings, self.network.model
+        tokenizer = cast(HubTokenizer, self.encoder.tokenizer)
         segmented = getattr(model.config, "type_vocab_size", 0) > 1
-        weights = self.calibrated_weights(model, output_layer(model))
-        config = json.loads(arguments["config"])
+        weights = calibrated_weights(model, output_layer(model), settings.calibration_temperature)
+        config = settings.encoder_config
         config.pop(PROMPT_KEY, None)  # their tokenizer adds no prompt, and their model has no Dense module
         if self.network.pooling.dense:
             del config[POOLING_KEY]
-        config |= {"architectures": [type(model).__name__], **huggingface.task_config(arguments)}
+        config |= {"architectures": [type(model).__name__], **huggingface.task_config(self.card.arguments)}
         return {
             huggingface.CONFIG: config,
             "model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
-            "tokenizer.json": arguments["tokenizer"],
+            "tokenizer.json": settings.tokenizer,
             huggingface.TOKENIZER_CONFIG: {
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "pad_token": tokenizer.backend.id_to_token(tokenizer.pad_id),
-                **huggingface.tokenizer_config(tokenizer.max_length, tokenizer.truncation, segmented),
+                **huggingface.tokenizer_config(settings.max_length, settings.truncation, segmented),
             },
         }

@@ -236,7 +236,8 @@ class TopicModel(TableModule):
         """Writes the run's page, which is where excerpts of the training text belong."""
         if self._typical:
             predictor, excerpts = self.predictor(), self.settings.example_texts
-            predictor.card.arguments["example_texts"] = excerpts or self._excerpts(cast(TopicData, data))
+            excerpts = excerpts or self._excerpts(cast(TopicData, data))
+            predictor.settings = predictor.settings.replace(example_texts=excerpts)
             predictor.explain(storage.join(self.trainer.default_root_dir, _PAGE))
         return {}
 

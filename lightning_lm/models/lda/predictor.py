@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from lightning_lm.core.prediction import Inputs, Prediction
+from lightning_lm.core.predictor import Predictor
+from lightning_lm.core.runner import CpuRunner
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location
@@ -29,7 +31,8 @@ from lightning_lm.models.lda.topic_figure import write_topic_figure
 from lightning_lm.models.lda.topic_page import page_places, page_words, write_topic_page
 from lightning_lm.models.lda.topic_table import Names, Topic, read_names, write_table
 from lightning_lm.tasks.words.bags import bag_format, prepare_bag
-from lightning_lm.tasks.words.predictor import Bag, Document, WordPredictor, as_documents, documents_of
+from lightning_lm.tasks.words.corpus import WordTokenizer
+from lightning_lm.tasks.words.predictor import Bag, Document, as_documents, documents_of, words_in
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 from lightning_lm.viz.figures import is_page
 
@@ -42,18 +45,31 @@ class TopicPrediction(Prediction):
     unknown_words: int = 0
 
 
-class TopicPredictor(WordPredictor):
+class TopicPredictor(Predictor):
     """A document is a text, or a list of its words."""
 
     fields = ("prediction", "confidence", "topic_words", "probabilities", "unknown_words", "error")
     network: TopicNetwork
 
-    Settings = TopicSettings
+    def __init__(self, *parts: Any, **named: Any) -> None:
+        super().__init__(*parts, **named)
+        self.settings = TopicSettings.of(self.card.arguments)
 
     @staticmethod
     def build_network(arguments: dict[str, Any]) -> TopicNetwork:
         vocabulary = Vocabulary.from_bytes(arguments["vocabulary"])
         return TopicNetwork(TopicSettings.of(arguments), vocabulary)
+
+    def build_runner(self) -> CpuRunner:
+        return CpuRunner(self.network, self.forward)
+
+    @cached_property
+    def tokenizer(self) -> WordTokenizer:
+        return self.settings.word_tokenizer()
+
+    @property
+    def words(self) -> list[str]:
+        return self.network.vocabulary.words
 
     @cached_property
     def _topics_for(self) -> Callable[[list[np.ndarray]], Topics]:
@@ -82,14 +98,14 @@ class TopicPredictor(WordPredictor):
         return self._described(numbers, top, relevance, read_names(names, len(self._alpha)))
 
     def _relevance(self, given: float | None) -> float:
-        relevance = self.card.arguments.get("relevance", 1.0) if given is None else given
+        relevance = self.settings.relevance if given is None else given
         check_relevance(relevance)
         return relevance
 
     def _topic_words(
         self, numbers: np.ndarray, choose: Callable[[TopicWords], np.ndarray]
     ) -> list[TopicWords]:
-        return topic_words(self.network, numbers, self.card.arguments.get("burstiness"), choose)
+        return topic_words(self.network, numbers, self.settings.burstiness, choose)
 
     def _described(
         self, numbers: np.ndarray, top: int, relevance: float | None, names: dict[int, str]
@@ -113,7 +129,7 @@ class TopicPredictor(WordPredictor):
         )
 
     def words_of(self, document: Document) -> list[str]:
-        words = super().words_of(document)
+        words = words_in(document, self.tokenizer)
         if self.tokenizer.phrases and not isinstance(document, Bag):
             return join_words(words, self.network.vocabulary.index)
         return words
@@ -242,7 +258,7 @@ class TopicPredictor(WordPredictor):
         if by is not None and (source is None or bag_format(source, options.format)):
             raise UserError(f"by={by} needs input=, a table with that column and the texts.")
         if source is None:
-            return json.loads(self.card.arguments.get("example_texts") or "[]"), None
+            return json.loads(self.settings.example_texts or "[]"), None
         if by is None:
             rows = self.read(source, options).rows
         else:

@@ -6,11 +6,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.core.predictor import Predictor
+from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.core.prediction import Embeds
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
-from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
+from lightning_lm.tasks.classification.runner import NO_FEATURES_GRAPH, TextRunner
+from lightning_lm.tasks.classification.transformer_runner import TransformerRunner, embed_with_layers
 
 
 class FrozenEncoder(nn.Module):
@@ -19,11 +21,11 @@ class FrozenEncoder(nn.Module):
     def __init__(self, card: Card) -> None:
         super().__init__()
         self.card = card
-        self._predictor_class: type[Predictor] = family_of(card.family).part("predictor")
-        if self._predictor_class.embed is Predictor.embed:
+        self._predictor_class: Any = family_of(card.family).part("predictor")
+        if not issubclass(self._predictor_class, Embeds):
             raise UserError(f"A model of the family {card.family} gives no features of texts.")
         self.network = self._predictor_class.build_network(card.arguments).eval().requires_grad_(False)
-        self._predictor: Predictor | None = None
+        self._predictor: Any = None
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -33,7 +35,7 @@ class FrozenEncoder(nn.Module):
         super()._load_from_state_dict(*arguments)
 
     @property
-    def predictor(self) -> Predictor:
+    def predictor(self) -> Any:
         if self._predictor is None:
             self._predictor = self._predictor_class(self.network, self.card)
         return self._predictor
@@ -41,7 +43,12 @@ class FrozenEncoder(nn.Module):
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """Features [texts, F] by kind: the model's `embedding`, and for a transformer its `layers`."""
-        predictor = self.predictor
-        if isinstance(predictor, TransformerPredictor):
-            return predictor.embed_with_layers(texts)
-        return {"embedding": torch.from_numpy(predictor.embed(texts)).float()}
+        if isinstance(self.predictor.runner, TransformerRunner):
+            return embed_with_layers(self.predictor, texts)
+        return {"embedding": torch.from_numpy(self.predictor.embed(texts)).float()}
+
+    def features_graph(self, nodes: Nodes) -> dict[str, str]:
+        """`forward`, added to an ONNX graph."""
+        if not isinstance(runner := self.predictor.runner, TextRunner):
+            raise UserError(NO_FEATURES_GRAPH)
+        return runner.features_graph(nodes)

@@ -1,19 +1,22 @@
 """Using a TF-IDF or few-shot classifier."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from torch import Tensor
 
 from lightning_lm.core.export.nodes import Nodes
 from lightning_lm.errors import UserError
-from lightning_lm.models.linear.exported import ExportedLinear
+from lightning_lm.models.linear.encoder import FrozenEncoder
 from lightning_lm.models.linear.form import FORM, WIDTH
 from lightning_lm.models.linear.network import LinearNetwork
 from lightning_lm.models.linear.settings import FewShotSettings, TfidfSettings
-from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
+from lightning_lm.tasks.classification.encoder import TextEncoder
+from lightning_lm.tasks.classification.predictor import ClassifierPredictor
+from lightning_lm.tasks.classification.runner import TextRunner
 from lightning_lm.tasks.classification.texts import Text
+
+BATCH_SIZE = 512
 
 
 def encode_texts(texts: Sequence[Text]) -> dict[str, Any]:
@@ -23,37 +26,20 @@ def encode_texts(texts: Sequence[Text]) -> dict[str, Any]:
     return {"texts": list(texts)}
 
 
-class LinearPredictor(TextClassifierPredictor):
+class LinearRunner(TextRunner):
     network: LinearNetwork
-    default_batch_size = 512
-    exported_class = ExportedLinear
 
-    def __init__(self, *parts: Any, **named: Any) -> None:
-        super().__init__(*parts, **named)
-        if self.network.tfidf is not None:  # an export gets hashes, even if the stored model has words
-            self.card.arguments["terms"] = self.network.tfidf.to_bytes()
+    def features(self, arrays: Any) -> np.ndarray:
+        encoder = cast(FrozenEncoder, self.network.encoder)
+        return self.run(lambda batch: encoder(batch["texts"])["embedding"], arrays).astype(np.float32)
 
-    @staticmethod
-    def build_network(arguments: dict[str, Any]) -> LinearNetwork:
-        return LinearNetwork.of((FewShotSettings if "encoder" in arguments else TfidfSettings).of(arguments))
-
-    def encode(self, texts: Sequence[Text]) -> dict[str, Any]:
-        return encode_texts(texts)
-
-    def features(self, batch: dict[str, Any]) -> Tensor:
-        if self.network.encoder is None:
-            raise self.cannot("give dense features")
-        return self.network.encoder(batch["texts"])["embedding"]
-
-    def logits_graph(self, nodes: Nodes) -> str:
-        """`LinearEncoder.arrays` describes the inputs."""
+    def logits_graph(self, nodes: Nodes, task: str) -> str:
+        """`inputs.py` describes the inputs."""
         self.refuse_own_forward()
         g, head, encoder = nodes, self.network.head, self.network.encoder
         logits = g.name_of(head.bias)
         if encoder is not None:
-            if not isinstance(encoder.predictor, TextPredictor):
-                raise encoder.predictor.cannot("be the encoder of an export")
-            features = encoder.predictor.features_graph(g)
+            features = encoder.features_graph(g)
             features[FORM] = g.input(FORM, np.float32, ["batch", WIDTH])
             for kind, weights in head.dense.items():
                 scaled = g.Mul(g.Sub(features[kind], weights.mean), weights.scale)
@@ -63,3 +49,39 @@ class LinearPredictor(TextClassifierPredictor):
             shares = g.Unsqueeze(g.input("term_weights", np.float32, ["batch", "terms"]), [1])
             logits = g.Add(logits, g.Squeeze(g.MatMul(shares, rows), [1]))
         return logits
+
+
+class TfidfPredictor(ClassifierPredictor):
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> LinearNetwork:
+        return LinearNetwork.of(TfidfSettings.of(arguments))
+
+    def build_runner(self) -> LinearRunner:
+        return LinearRunner(self.network, self.forward)
+
+    def build_encoder(self) -> TextEncoder:
+        return _encoder(self)
+
+
+class FewShotPredictor(ClassifierPredictor):
+    runner: LinearRunner
+
+    @staticmethod
+    def build_network(arguments: dict[str, Any]) -> LinearNetwork:
+        return LinearNetwork.of(FewShotSettings.of(arguments))
+
+    def build_runner(self) -> LinearRunner:
+        return LinearRunner(self.network, self.forward)
+
+    def build_encoder(self) -> TextEncoder:
+        return _encoder(self)
+
+    def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
+        """Features [texts, F]: those of its encoder."""
+        return self.encoder.run(self.runner.features, texts, batch_size)
+
+
+def _encoder(model: ClassifierPredictor) -> TextEncoder:
+    if model.network.tfidf is not None:  # an export gets hashes, even if the stored model has words
+        model.card.arguments["terms"] = model.network.tfidf.to_bytes()
+    return TextEncoder(encode_texts, model.settings.unescape_html, BATCH_SIZE)

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
+from lightning_lm.models.mlstm.classifier_predictor import MLSTMClassifierPredictor
 from lightning_lm.models.mlstm.cleaning import cleaning_named
 from lightning_lm.models.mlstm.convert_head import convert_head
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import pad_bytes
-from lightning_lm.models.mlstm.predictor import ClassifierPredictor, LanguageModelPredictor
+from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.foreign import Foreign
@@ -78,7 +79,9 @@ def _checked(weights: Weights, arguments: dict[str, Any], origin: str) -> Stored
     if classifier:
         arguments["decoder"] = "decoder.weight" in weights
     with torch.device("meta"):
-        network = (ClassifierPredictor if classifier else LanguageModelPredictor).build_network(arguments)
+        network = (MLSTMClassifierPredictor if classifier else LanguageModelPredictor).build_network(
+            arguments
+        )
     network.load_state_dict(weights, assign=True)
     task = f"text, {arguments['task']}" if classifier else "language model"
     card = Card("mlstm_classifier" if classifier else "mlstm_lm", arguments, task)

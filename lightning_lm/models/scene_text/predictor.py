@@ -1,97 +1,224 @@
-"""Using a trained recognizer: running it, showing its readings, and exporting it."""
+"""Crops or whole images to text, for a recognizer and its export alike. Importing this imports no torch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, Self
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from lightning_lm.core.export.exportable import Exportable
-from lightning_lm.core.export.int8 import cached
-from lightning_lm.core.export.tracing import trace
+from lightning_lm.core.export.exportable import int8_graph, write_onnx
 from lightning_lm.core.loading import load
-from lightning_lm.core.prediction import Prediction
+from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
-from lightning_lm.io.images import read_image
+from lightning_lm.io.images import ImageSource, read_image
+from lightning_lm.io.memory import Data
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
-from lightning_lm.models.scene_text.exported import ExportedRecognizer, quantized
-from lightning_lm.models.scene_text.heads import AttentionHead
-from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
+from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line, turned
+from lightning_lm.models.scene_text.decoder import Decoder, log_softmax
+from lightning_lm.models.scene_text.int8 import quantized
 from lightning_lm.models.scene_text.protocol import ScoringProtocol
-from lightning_lm.models.scene_text.reader import TextReader
 from lightning_lm.models.scene_text.settings import SceneTextSettings
-from lightning_lm.models.scene_text.sheet import Entry, write_sheet
-from lightning_lm.store.folder import StoredModel
+from lightning_lm.models.scene_text.sheet import write_worst
 from lightning_lm.store.graphs import Graph
+from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
 from lightning_lm.tasks.pictures.predictor import (
+    FindLines,
+    each_image,
     explain_pictures,
+    image_inputs,
+    lines_of_pictures,
 )
-from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector
+from lightning_lm.tasks.pictures.reading import MAX_PIXELS, MIN_CONFIDENCE, Detector, Read, rank, read_page
 from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.viz.figures import is_page
 
+if TYPE_CHECKING:
+    from torch import nn
 
-class SceneTextPredictor(TextReader, Exportable):
-    network: SceneTextNetwork
-    exported_class = ExportedRecognizer
+    from lightning_lm.models.scene_text.runner import RecognizerRunner
+    from lightning_lm.store.folder import StoredModel
+
+log = logging.getLogger(__name__)
+PIXELS_AT_ONCE = 20_000_000  # Crops are opened until they have this many, and then read.
+WHOLE_PICTURE = (
+    "The image looks like more than one line of text. Add detect=true to find its lines, or min_confidence=0 "
+    "to read it as one."
+)
+
+
+class RecognizerPredictor(Predictor):
+    fields = ("prediction", "confidence", "error")
+    rows_per_call = 512
+    runner: "RecognizerRunner | Graph"
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
-        self.preprocess, self.charset = self.network.preprocess, self.network.charset
-        self.search, self.reserved = self.network.search, self.network.head.reserved
+        self.decoder = (
+            Decoder.of_graph(self.runner) if isinstance(self.runner, Graph) else self.runner.decoder()
+        )
+        self.preprocess = self.decoder.preprocess
+        self._detectors: dict[str, Predictor] = {}
 
     @staticmethod
-    def build_network(arguments: dict[str, Any]) -> SceneTextNetwork:
+    def build_network(arguments: dict[str, Any]) -> "nn.Module":
+        from lightning_lm.models.scene_text.network import SceneTextNetwork
+
         return SceneTextNetwork(SceneTextSettings.of(arguments))
 
+    def build_runner(self) -> "RecognizerRunner":
+        from lightning_lm.models.scene_text.runner import RecognizerRunner
+
+        return RecognizerRunner(self.network, self.forward)
+
     @classmethod
-    def from_stored(cls, model: StoredModel) -> Self:
+    def from_stored(cls, model: "StoredModel") -> Self:
         predictor = super().from_stored(model)
         predictor.network.fold_norms()
         return predictor
 
-    def _load_detector(self, name: str) -> Predictor:
-        if name.lower().endswith(".onnx"):  # which runs on the CPU
-            return load(name)
-        return load(name, device=self.device, dtype=self.compute_dtype)
+    def read(self, source: Source, options: ReadOptions) -> Inputs:
+        return image_inputs(source, options)
 
-    def readings(self, images: np.ndarray, bias: np.ndarray | None, int8: bool) -> list[Prediction]:
-        barred = None if bias is None else torch.from_numpy(bias)
-        return self.network.read(self.logits(torch.from_numpy(images), barred, int8))
-
-    @torch.inference_mode()
-    def logits(self, images: Tensor, bias: Tensor | None = None, int8: bool = False) -> Tensor:
-        """The network's output for preprocessed images."""
-        like = next(self.network.parameters())
-        options = {} if bias is None else {"bias": bias.to(like)}
-        if int8:
-            frames = self._int8_encoder({"images": images.float().cpu().contiguous().numpy()})
-            return self.network.head(torch.from_numpy(frames).to(like), **options)
-        with self.autocast():
-            return self.forward(images.to(like), **options)
+    def logits(self, images: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> np.ndarray:
+        """Of preprocessed images. `bias` [classes] is added, by the head if that chooses as it goes."""
+        run = self._int8_runner if int8 else self.runner
+        if bias is None:
+            return run({"images": images})
+        if self.decoder.head == "ctc":
+            return run({"images": images}) + bias
+        self.torch_runner("take allow= with this head")
+        return run({"images": images, "bias": bias})
 
     @cached_property
-    def _int8_encoder(self) -> Graph:
-        """The first three stages. The head stays in torch, where attention can stop early and take a bias."""
-        if self.card.model_class:
-            raise UserError(
-                f"int8 would bypass the code of {self.card.model_class}. Export the model with int8=true, "
-                "and predict with the export."
-            )
+    def _int8_runner(self) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+        if isinstance(self.runner, Graph):
+            return int8_graph(self)
+        return partial(self.runner.after, self.runner.int8_encoder(self.card))
 
-        def make() -> bytes:
-            with self.exporting():
-                model = self._traced(self.network.encode, "frames")
-            return quantized(model, self.preprocess).SerializeToString()
+    def fields_for(self, options: dict[str, Any]) -> tuple[str, ...]:
+        fields = list(self.fields)
+        if self.decoder.search:
+            fields.insert(2, "character_confidences")
+        if options.get("detect") or options.get("detector"):
+            fields[:0] = "page", "box"
+        return tuple(fields)
 
-        return Graph(cached(f"frames{self.digest()}", make))
+    def predict(
+        self,
+        images: ImageSource | Iterable[ImageSource] | Data,
+        *,
+        batch_size: int = 32,
+        allow: str | None = None,
+        rotations: Sequence[int] = (),
+        int8: bool = False,
+        second_look: bool | None = None,
+        detect: bool = False,
+        detector: storage.Location | Detector | None = None,
+        max_pixels: int = MAX_PIXELS,
+        min_confidence: float = MIN_CONFIDENCE,
+    ) -> list[Prediction]:
+        """One result for each image. An image that cannot be read gets its `error`, and no text.
+
+        Args:
+            images: Paths, Pillow images, arrays, open files or their bytes; one of those; a folder or a glob;
+                or a table with a column of them, such as a DataFrame.
+            allow: The only characters that may be read.
+            rotations: Counter-clockwise turns in degrees to try as well. The surest reading wins.
+                `detect` needs none.
+            int8: Run in 8 bits through ONNX Runtime, on the CPU.
+            second_look: Read an unsure word again as if it were slanted, bent or on its side. By default
+                only a model with `decoding="search"` does.
+            detect: Find the text first. Each line then gives a result, in reading order, with its `box`,
+                its `page` and its image's `index`. A page with no text gives one with no box.
+            detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
+            max_pixels: How many the detector sees at once. A larger image is scaled down, or cut into tiles.
+            min_confidence: A region whose characters are less sure than this on average is not text.
+                Without `detect`, an image that is as unsure and looks like a whole picture gets an `error`.
+        """
+        check_choice("value of detect", detect, (True, False))
+        check_at_least(0.0, min_confidence=min_confidence)
+        read = self.reader(batch_size, allow, rotations, int8, second_look)
+        if detect or detector is not None:
+            read = self.reader(batch_size, allow, (), int8, second_look)  # It finds each line's own turn.
+            return lines_of_pictures(images, self._line_reader(read, detector, max_pixels, min_confidence))
+        results: list[Prediction] = []
+        pending, warn_once = iter(each_image(images)), cache(log.warning)
+        while True:
+            start, crops, pixels = len(results), {}, 0
+            for source in islice(pending, 8 * batch_size):
+                try:
+                    crops[len(results)] = image = read_image(source)
+                except UserError as error:
+                    results.append(Prediction(None, error=str(error)))
+                    continue
+                results.append(Prediction(""))
+                if (pixels := pixels + image.width * image.height) > PIXELS_AT_ONCE:
+                    break
+            if len(results) == start:
+                return results
+            for (index, image), reading in zip(crops.items(), read(list(crops.values())), strict=True):
+                is_noise = _is_whole_picture(image, _angles(rotations), rank(reading), min_confidence)
+                results[index] = Prediction(None, error=WHOLE_PICTURE) if is_noise else reading
+                if self._is_squeezed(image):
+                    warn_once(self._too_narrow())
+
+    def reader(
+        self,
+        batch_size: int = 32,
+        allow: str | None = None,
+        rotations: Sequence[int] = (),
+        int8: bool = False,
+        second_look: bool | None = None,
+    ) -> Read:
+        """A function from a list of crops to their readings, with the options of `predict`."""
+        check_at_least(1, batch_size=batch_size)
+        check_choice("value of int8", int8, (True, False))
+        check_choice("value of second_look", second_look, (True, False, None))
+        if second_look is None:
+            second_look = self.decoder.search is not None
+        bias = self.decoder.bias(allow)
+
+        def read(images: np.ndarray) -> list[Prediction]:
+            return self.decoder(self.logits(images, bias, int8))
+
+        return partial(CropReader(self.preprocess, read, batch_size, second_look), angles=_angles(rotations))
+
+    def _line_reader(
+        self, read: Read, detector: storage.Location | Detector | None, max_pixels: int, min_confidence: float
+    ) -> FindLines:
+        check_at_least(0.0, min_confidence=min_confidence)
+        if not isinstance(detector, Detector):
+            name = os.fspath(detector or DETECTOR)
+            if name not in self._detectors:
+                self._detectors[name] = self._load_detector(name)
+            if not isinstance(loaded := self._detectors[name], Detector):
+                raise UserError(f"detector={name} is of the family {loaded.card.family}, and finds no text.")
+            detector = loaded
+        if not self.preprocess.any_width:
+            log.warning(self._too_narrow())
+        find = partial(detector.regions, max_pixels=max_pixels)
+        return partial(read_page, find=find, read=read, min_confidence=min_confidence)
+
+    def _load_detector(self, name: str) -> Predictor:
+        if isinstance(self.runner, Graph) or name.lower().endswith(".onnx"):  # which runs on the CPU
+            return load(name)
+        return load(name, device=self.device, dtype=self.runner.compute_dtype)
+
+    def _too_narrow(self) -> str:
+        widen = SceneTextSettings.of(self.card.arguments).usual_widening()
+        way_out = f"model.widen={widen}" if widen else f"checkpoint={RECOGNIZER}"
+        return f"This model squeezes a line into the width of a word. For long lines, set {way_out}."
+
+    def _is_squeezed(self, image: Image.Image) -> bool:
+        shape = self.preprocess
+        return not shape.any_width and image.width / image.height > 3 * shape.width / shape.height
 
     def explain(
         self,
@@ -113,6 +240,7 @@ class SceneTextPredictor(TextReader, Exportable):
 
         With `detect`, draw the boxes and readings on its first 12 pictures. `limit` replaces either number.
         """
+        runner = cast("RecognizerRunner", self.torch_runner("explain its results"))
         is_page(output)  # Refuses another ending before the work is done.
         detect = detect or detector is not None
         if limit is None:
@@ -126,67 +254,43 @@ class SceneTextPredictor(TextReader, Exportable):
             )
             explain_pictures(output, input, ReadOptions(**data or {}), limit, find)
             return
-        protocol = ScoringProtocol(self.network.charset, case_sensitive)
-        found = []
-        for images in open_sets(input, ReadOptions(**data or {}), labelled=False):
-            sources = map(images.source, range(len(images)))
-            results = self.predict(sources, batch_size=batch_size, allow=allow, int8=int8, min_confidence=0)
-            for i, result in enumerate(results):
-                entry = Entry(images.place(i), result, label=None, correct=None)
-                if images.label_column is not None:
-                    entry.label = images.label(i)
-                    reading, label = protocol.pair(result.prediction or "", entry.label)
-                    entry.correct = reading == label
-                if result.error:
-                    entry.correct = False
-                found.append((entry, images, i))
-        found.sort(key=lambda item: (item[0].correct is not False, item[0].result.confidence or 0))
-        for entry, images, i in found[:limit]:
-            if not entry.result.error:
-                image = images.image(i)
-                entry.pictures = (image, self._rectified(image))
-        caption = f"Images: {len(found):,}"
-        if wrong := sum(entry.correct is False for entry, _, _ in found):
-            caption += f", wrong: {wrong:,}"
-        caption += (
-            ". Errors come first, then the least sure. Left: the crop. Right: after resizing and rectifying."
-        )
-        write_sheet(output, caption, [entry for entry, _, _ in found[:limit]])
+        read = partial(self.predict, batch_size=batch_size, allow=allow, int8=int8, min_confidence=0)
+        sets = open_sets(input, ReadOptions(**data or {}), labelled=False)
+        protocol = ScoringProtocol(self.decoder.charset, case_sensitive)
+        write_worst(output, sets, read, protocol, runner.rectified, limit)
 
-    @torch.inference_mode()
-    def _rectified(self, image: Image.Image) -> Image.Image:
-        images = to_batch([self.preprocess(image)]).to(next(self.network.parameters()))
-        pixels = self.network.rectifier(images)[0].permute(1, 2, 0)
-        return read_image(((pixels + 1) * 127.5).round().clamp(0, 255).byte().cpu().numpy())
+    def export_onnx(self, output: storage.Location, *, int8: bool = False) -> None:
+        """One file with the graph, the card and the charset, which `lightning_lm.load` runs without torch.
 
-    def _traced(self, function: Callable[[Tensor], Tensor], output: str) -> Any:
-        example = {"images": torch.from_numpy(self.trial_batches()[0])}
-        axes = {0: "batch", 3: "width"} if self.preprocess.any_width else {0: "batch"}
-        return trace(self.whole, lambda batch: function(batch["images"]), example, {"images": axes}, [output])
-
-    @contextmanager
-    def exporting(self) -> Iterator[None]:
-        """A graph takes all of the attention head's steps."""
-        head: Any = self.network.head
-        head.stop_early = False
-        try:
-            with super().exporting():
-                yield
-        finally:
-            head.stop_early = True
-
-    def onnx_model(self) -> Any:
-        return self._traced(self.forward, "logits")
-
-    def onnx_metadata(self) -> dict[str, str]:
-        settings = {
-            "charset": self.charset.characters,
-            "head": "attention" if isinstance(self.network.head, AttentionHead) else "ctc",
-            "reserved_classes": self.reserved,
-            **vars(self.preprocess),
-        }
-        return {key: str(value) for key, value in settings.items()}
+        Args:
+            int8: Store and compute the large layers in 8 bits.
+        """
+        write_onnx(self, output, int8)
 
     def probe(self) -> np.ndarray:
-        logits = (self.logits(torch.from_numpy(images)) for images in self.trial_batches())
-        return torch.cat([each.softmax(2).flatten() for each in logits]).cpu().numpy()
+        """For noise, in two sizes where the model takes them."""
+        shape, random = self.preprocess, np.random.default_rng(0)
+        sizes = (3, shape.width), (1, shape.width + 5 * shape.height if shape.any_width else shape.width)
+        batches = (random.uniform(-1, 1, (rows, shape.in_channels, shape.height, w)) for rows, w in sizes)
+        logits = (self.logits(images.astype(np.float32)) for images in batches)
+        return np.concatenate([np.exp(log_softmax(each)).ravel() for each in logits])
+
+    def onnx_model(self) -> tuple[Any, dict[str, str]]:
+        runner = cast("RecognizerRunner", self.runner)
+        return runner.traced(runner.module, "logits"), self.decoder.metadata()
+
+    def quantize(self, model: Any) -> Any:
+        return quantized(model, self.preprocess)
+
+
+def _is_whole_picture(image: Image.Image, angles: list[int], sureness: float, min_confidence: float) -> bool:
+    if min(image.size) > 300 and sureness < min_confidence / 2:  # a photograph
+        return True
+    return sureness < min_confidence and all(is_no_single_line(turned(image, angle)) for angle in angles)
+
+
+def _angles(rotations: Any) -> list[int]:
+    listed = [rotations] if type(rotations) is int else rotations
+    if not isinstance(listed, list | tuple) or not all(type(angle) is int for angle in listed):
+        raise UserError(f"rotations must list whole degrees, like [90,180,270], not {rotations!r}.")
+    return list(dict.fromkeys(angle % 360 for angle in (0, *listed)))

@@ -3,12 +3,16 @@
 import html
 import math
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageOps
 
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.io import storage
+from lightning_lm.io.images import ImageSource
+from lightning_lm.models.scene_text.protocol import ScoringProtocol
+from lightning_lm.tasks.pictures.image_sets import ImageSet
 from lightning_lm.tasks.pictures.overlay import Lettering, png
 from lightning_lm.viz.figures import image_tag, is_page, write_page
 
@@ -45,6 +49,40 @@ class Entry:
         if self.label is not None and self.label != self.result.prediction:
             parts.append(f"label: {self.label}")
         return "  ·  ".join([*parts, os.path.basename(self.name)])
+
+
+def write_worst(
+    output: storage.Location,
+    sets: Iterable[ImageSet],
+    read: Callable[[Iterable[ImageSource]], list[Prediction]],
+    protocol: ScoringProtocol,
+    rectified: Callable[[Image.Image], Image.Image],
+    limit: int,
+) -> None:
+    """A sheet of the errors, and then of the least sure readings."""
+    found = []
+    for images in sets:
+        for i, result in enumerate(read(map(images.source, range(len(images))))):
+            entry = Entry(images.place(i), result, label=None, correct=None)
+            if images.label_column is not None:
+                entry.label = images.label(i)
+                reading, label = protocol.pair(result.prediction or "", entry.label)
+                entry.correct = reading == label
+            if result.error:
+                entry.correct = False
+            found.append((entry, images, i))
+    found.sort(key=lambda item: (item[0].correct is not False, item[0].result.confidence or 0))
+    for entry, images, i in found[:limit]:
+        if not entry.result.error:
+            image = images.image(i)
+            entry.pictures = (image, rectified(image))
+    caption = f"Images: {len(found):,}"
+    if wrong := sum(entry.correct is False for entry, _, _ in found):
+        caption += f", wrong: {wrong:,}"
+    caption += (
+        ". Errors come first, then the least sure. Left: the crop. Right: after resizing and rectifying."
+    )
+    write_sheet(output, caption, [entry for entry, _, _ in found[:limit]])
 
 
 def write_sheet(output: storage.Location, caption: str, entries: list[Entry]) -> None:

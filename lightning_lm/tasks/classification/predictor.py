@@ -1,132 +1,133 @@
-"""The predictor that every text classifier shares."""
+"""From texts to classes, for every classifier and its export alike. Importing this imports no torch."""
 
 import json
-import re
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from lightning_lm.core.export.exportable import Exportable
+from lightning_lm.core.export.exportable import int8_graph, write_onnx
+from lightning_lm.core.export.int8 import with_int8_products
 from lightning_lm.core.export.nodes import Nodes
-from lightning_lm.core.prediction import Prediction
+from lightning_lm.core.prediction import Inputs, Prediction, text_inputs
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.core.sizes import bounded
-from lightning_lm.core.transfers import upload
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
+from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.texts import as_texts
-from lightning_lm.store.folder import StoredModel
-from lightning_lm.tasks.classification.classifier import Classifier
-from lightning_lm.tasks.classification.texts import Text, as_read, in_batches
-from lightning_lm.viz.heatmap import write_heatmap
+from lightning_lm.store.families import family_of
+from lightning_lm.store.graphs import Graph
+from lightning_lm.tasks.classification.encoder import TextEncoder
+from lightning_lm.tasks.classification.language import other_language
+from lightning_lm.tasks.classification.settings import ClassifierSettings
+from lightning_lm.tasks.classification.texts import Text, check_pairs, is_blank, unescaped
 
-#: A word, after the number of the text of a pair that it is in.
-Word = tuple[int, str]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from lightning_lm.store.folder import StoredModel
+    from lightning_lm.tasks.classification.runner import TextRunner
+
+log = logging.getLogger(__name__)
+PROBABILITIES_PER_CALL = 1_000_000
+PROBES = ("No!", "It is NOT bad", "Où est le café? 12,50 €", "We loved it, and will be back. " * 4)
 EXAMPLE = "The plot is thin and the first hour drags, but the acting is superb and I loved the ending."
 
 
-class TextPredictor(Predictor):
-    """A model of whole texts. A family supplies `encode` and `features`."""
+class ClassifierPredictor(Predictor):
+    """What an export of any classifier loads as. A family adds its network, and what else that can do.
 
-    default_batch_size = 32
-    #: Whether a row is a pair of texts; None takes a second text where a table has one.
-    pairs: bool | None = False
-
-    def encode(self, texts: Sequence[Text]) -> dict[str, Tensor]:
-        """The network's input for one batch."""
-        raise NotImplementedError
-
-    def features(self, batch: dict[str, Tensor]) -> Tensor:
-        raise NotImplementedError
-
-    @torch.no_grad()
-    def over_batches(self, compute: Callable[[Any], Tensor], texts: Any, batch_size: int | None) -> Tensor:
-        """`compute` on batches of like length, with the rows back in their order."""
-
-        def one_batch(rows: Sequence[Text]) -> np.ndarray:
-            batch = self.encode(as_read(rows, self.card.arguments))
-            with self.autocast():
-                result = compute(self._on_device(batch))
-            return result.to("cpu", torch.promote_types(result.dtype, torch.float32)).numpy()
-
-        batch_size = self.default_batch_size if batch_size is None else batch_size
-        return torch.from_numpy(in_batches(one_batch, as_texts(texts, pairs=self.pairs), batch_size))
-
-    def _on_device(self, batch: dict[str, Any]) -> dict[str, Any]:
-        tensors = {
-            name: upload(value, self.device) for name, value in batch.items() if torch.is_tensor(value)
-        }
-        return {**batch, **tensors}
-
-    def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
-        """Features [texts, F]: what a classifier's head reads."""
-        return self.over_batches(self.features, texts, batch_size).float().numpy()
-
-    def features_graph(self, nodes: Nodes) -> dict[str, str]:
-        """Add the network to an ONNX graph. Gives the name in it of each kind of features."""
-        raise self.cannot("be the encoder of an export")
-
-
-class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
-    """The network maps an encoded batch to logits. A card without labels has no trained head."""
+    A card without labels is of a pretrained model, whose head is not trained.
+    """
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         super().__init__(*parts, **named)
-        check_at_least(1e-6, calibration_temperature=self.temperature)
-        self.read_labels()
+        self.settings: ClassifierSettings = (
+            family_of(self.card.family).part("settings").of(self.card.arguments)
+        )
+        self.labels, self.encoder = self.settings.classes, self.build_encoder()
+        if not isinstance(self.runner, Graph) and self.runner.has_own("encode"):
+            self.encoder = replace(self.encoder, encode=cast(Any, self.forward).encode)
+        self.rows_per_call = min(self.rows_per_call, 1 + PROBABILITIES_PER_CALL // len(self.labels.names))
+        if self.labels.task != "regression":
+            self.fields = (*self.fields, "probabilities")
+        if self.card.languages:
+            self.fields = (*self.fields, "error")
+
+    def build_encoder(self) -> TextEncoder:
+        return family_of(self.card.family).part("encoder")(self.settings)
+
+    @staticmethod
+    def in_backbone(network: Any, name: str) -> bool:
+        """Whether a pretrained model must hold this tensor of the network."""
+        return True
 
     @classmethod
-    def from_stored(cls, model: StoredModel) -> Self:
+    def weights_for(cls, network: Any, model: "StoredModel") -> "dict[str, Tensor]":
+        stored = model.network_weights
         if "labels" in model.card.arguments:
-            return super().from_stored(model)
-        with bounded(cls, model.card.arguments, model.weights):
-            network = cls.build_network(model.card.arguments)
-        network.load_state_dict(model.network_weights, strict=False)
-        return cls(network.eval(), model.card)
+            return stored
+        own = network.state_dict()
+        head = {name: tensor for name, tensor in own.items() if not cls.in_backbone(network, name)}
+        return head | {name: stored[name] for name in own.keys() & stored.keys()}
 
     def _require_head(self) -> None:
-        if "labels" not in self.card.arguments:
+        if self.settings.labels is None:
             raise UserError(
                 "This model is pretrained only, and has no classes yet. Train it with init_from=THIS_MODEL "
                 "and data.train=LABELLED_FILE."
             )
 
-    @property
-    def temperature(self) -> float:
-        """What the network's logits are divided by, so that its probabilities are calibrated."""
-        return self.card.arguments.get("calibration_temperature", 1.0)
+    def read(self, source: Source, options: ReadOptions) -> Inputs:
+        return text_inputs(source, options, self.encoder.pairs)
 
-    def logits(self, texts: Any, *, batch_size: int | None = None) -> Tensor:
-        """Calibrated logits [texts, outputs]; for a regression, its values."""
+    def encode(self, texts: Sequence[Text]) -> Any:
+        """The network's input for one batch: tensors, or for an export arrays."""
+        arrays = self.encoder.encode(texts)
+        return arrays if isinstance(self.runner, Graph) else self.runner.tensors(arrays)
+
+    def logits(self, texts: Any, *, batch_size: int | None = None, quiet: bool = True) -> "Tensor":
+        """Calibrated logits [texts, outputs]; for a regression, its values. `quiet` logs no truncation."""
         self._require_head()
-        return self.over_batches(self.forward, texts, batch_size).double() / self.temperature
+        runner = self.torch_runner("give logits")
+        logits = runner.tensors(self.encoder.run(runner, texts, batch_size, quiet))
+        return logits.double() / self.settings.calibration_temperature
 
     def probabilities(self, texts: Sequence[Text], batch_size: int | None = None) -> np.ndarray:
-        return self.labels.probabilities(self.logits(texts, batch_size=batch_size)).numpy()
+        """[texts, outputs]; for a regression, its values."""
+        if isinstance(self.runner, Graph):  # which ends in the temperature and the softmax
+            return self.encoder.run(self.runner, texts, batch_size).astype(np.float64)
+        return self.labels.probabilities(self.logits(texts, batch_size=batch_size, quiet=False)).numpy()
 
-    def logits_graph(self, nodes: Nodes) -> str:
-        """Add the model to an ONNX graph. Gives the name in it of the logits."""
-        raise self.cannot("be exported to ONNX")
+    def predict(
+        self, texts: Any, *, batch_size: int | None = None, int8: bool = False, any_language: bool = False
+    ) -> list[Prediction]:
+        """One result for each text. One that is blank, or in another language, gets only an `error`.
 
-    def onnx_model(self) -> Any:
-        self._require_head()
-        g = Nodes()
-        logits, task = self.logits_graph(g), self.labels.task
-        if task == "regression":
-            output = g.Identity(logits, outputs="values")
-        elif task == "multilabel":
-            output = g.Sigmoid(g.Div(logits, float(self.temperature)), outputs="probabilities")
-        else:
-            output = g.Softmax(g.Div(logits, float(self.temperature)), axis=1, outputs="probabilities")
-        return g.model({output: ["batch", len(self.labels.names)]})
-
-    def onnx_metadata(self) -> dict[str, str]:
-        notes = {name: self.card.arguments.get(name) for name in ("thresholds", "unescape_html")}
-        notes |= {"labels": self.labels.names, "task": self.labels.task, "languages": self.card.languages}
-        return {name: json.dumps(value) for name, value in notes.items()}
+        Args:
+            int8: Run in 8 bits through ONNX Runtime, on the CPU.
+            any_language: Answer even where a text seems to be in a language that the card does not list.
+        """
+        check_choice("value of int8", int8, (True, False))
+        check_choice("value of any_language", any_language, (True, False))
+        texts, settings = as_texts(texts, pairs=self.encoder.pairs), self.settings
+        errors = [_unreadable(text, [] if any_language else self.card.languages) for text in texts]
+        readable = [text for text, error in zip(texts, errors, strict=True) if not error]
+        check_pairs(readable, self.encoder.pairs)
+        probabilities = (self._in_int8 if int8 else self).probabilities(readable, batch_size)
+        answers = iter(self.labels.predictions(probabilities, settings.thresholds, settings.answers_neutral))
+        if reasons := list(filter(None, errors)):
+            log.warning(
+                "%s of %s rows get no prediction. The first: %s",
+                f"{len(reasons):,}",
+                f"{len(texts):,}",
+                reasons[0],
+            )
+        return [Prediction(None, error=error) if error else next(answers) for error in errors]
 
     def explain(
         self,
@@ -145,60 +146,68 @@ class TextClassifierPredictor(Classifier, TextPredictor, Exportable):
             spans: The most passes through the model. Words of a longer text are left out a few at a time.
             any_language: As for `predict`.
         """
-        check_at_least(1, spans=spans)
-        row = text if pair is None else (text, pair)
-        result = self._explained_prediction(row, any_language)
-        label = self._explained_label(label, result)
-        names = self.labels.names
-        parts = [re.split(r"(\S+)", part) for part in (text, pair) if part is not None]  # words at odd places
-        words = [(side, word) for side, part in enumerate(parts) for word in part[1::2]]
-        read, unread = self._words_read(words, len(parts))
+        self.torch_runner("explain its results")
+        from lightning_lm.tasks.classification.occlusion import Occlusion
 
-        pieces = parts[0] if pair is None else [*parts[0][:-1], "\n\n", *parts[1][1:]]
-        values = np.zeros(len(pieces))
-        values[1::2] = self._effects(words, read, len(parts), names.index(label), spans)
-        ends = (f"less {label}", f"more {label}")
-        if self.labels.task == "binary":
-            ends = (names[1 - names.index(label)], label)
-        caption = result.summary()
-        if unread:
-            caption += f". Beyond max_length, {unread:,} words were not read."
-        title, limit = "What each word adds to the score", float(np.abs(values).max())
-        write_heatmap(output, pieces, values.tolist(), title=title, ends=ends, caption=caption, limit=limit)
+        result = self._answer(text if pair is None else (text, pair), any_language)
+        occlusion = Occlusion(self.logits, self.labels, self.encoder.tokenizer, spans)
+        occlusion.draw(output, [text] if pair is None else [text, pair], label, result)
 
-    def _explained_prediction(self, text: Text, any_language: bool) -> Prediction:
+    def _answer(self, text: Text, any_language: bool) -> Prediction:
         (result,) = self.predict([text], any_language=any_language)
         if result.error:
             raise UserError(result.error)
         return result
 
-    def _explained_label(self, chosen: str | None, result: Prediction) -> str:
-        names = self.labels.names
-        if chosen is not None:
-            check_choice("label", str(chosen), names)
-            return str(chosen)
-        if self.labels.task in ("binary", "regression"):
-            return names[-1]
-        return max(names, key=(result.probabilities or {}).__getitem__)
+    def export_onnx(self, output: Location, *, int8: bool = False) -> None:
+        """One file with the graph, the card and the vocabulary, which `lightning_lm.load` runs without torch.
 
-    def _words_read(self, words: list[Word], sides: int) -> tuple[np.ndarray, int]:
-        """The numbers of the words that reach the network, and how many words truncation cuts off."""
-        return np.arange(len(words)), 0
+        Args:
+            int8: Store and compute the large layers in 8 bits.
+        """
+        write_onnx(self, output, int8)
 
-    def _effects(self, words: list[Word], read: np.ndarray, sides: int, label: int, spans: int) -> np.ndarray:
-        """Each word's effect on the log-odds of `label`, or on the value."""
-        groups = np.array_split(read, max(1, min(spans, len(read))))
+    @cached_property
+    def _in_int8(self) -> "ClassifierPredictor":
+        return ClassifierPredictor.from_graph(int8_graph(self))
 
-        def without(group: np.ndarray) -> Text:
-            left = [words[number] for number in np.setdiff1d(read, group)]
-            first, second = (" ".join(word for side, word in left if side == wanted) for wanted in (0, 1))
-            return first if sides == 1 else (first, second)
+    def probe(self) -> np.ndarray:
+        texts: list[Text] = [(text, PROBES[1]) if self.encoder.pairs else text for text in PROBES]
+        logging.disable(logging.WARNING)  # A user need not hear that these were truncated.
+        try:
+            return np.concatenate([self.probabilities(texts), self.probabilities(texts[:1])])
+        finally:
+            logging.disable(logging.NOTSET)
 
-        logits = self.logits([without(read[:0]), *map(without, groups)])
-        scores = logits[:, label]
-        if self.labels.task in ("binary", "multiclass"):
-            scores = scores - logits[:, np.arange(logits.shape[1]) != label].logsumexp(1)
-        effects = np.zeros(len(words))
-        for group, score in zip(groups, scores[1:], strict=True):
-            effects[group] = float(scores[0] - score)
-        return effects
+    def quantize(self, model: Any) -> Any:
+        return with_int8_products(model)
+
+    def onnx_model(self) -> tuple[Any, dict[str, str]]:
+        self._require_head()
+        runner = cast("TextRunner", self.runner)
+        runner.refuse_own("encode", "an export", "Use the model without ONNX and int8.")
+        g, task, temperature = Nodes(), self.labels.task, float(self.settings.calibration_temperature)
+        logits = runner.logits_graph(g, task)
+        if task == "regression":
+            output = g.Identity(logits, outputs="values")
+        elif task == "multilabel":
+            output = g.Sigmoid(g.Div(logits, temperature), outputs="probabilities")
+        else:
+            output = g.Softmax(g.Div(logits, temperature), axis=1, outputs="probabilities")
+        notes = {name: json.dumps(value) for name, value in self._onnx_notes().items()}
+        return g.model({output: ["batch", len(self.labels.names)]}), notes
+
+    def _onnx_notes(self) -> dict[str, Any]:
+        notes = {"labels": self.labels.names, "task": self.labels.task, "languages": self.card.languages}
+        return notes | {"thresholds": self.settings.thresholds, "unescape_html": self.settings.unescape_html}
+
+
+def _unreadable(text: Text, languages: Sequence[str]) -> str | None:
+    if is_blank(text):
+        return "There is no text."
+    if language := other_language(unescaped(text), languages):
+        return (
+            f"The text seems to be in {language}, and the model reads only {', '.join(languages)}. "
+            "any_language=true answers anyway."
+        )
+    return None

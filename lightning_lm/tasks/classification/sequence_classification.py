@@ -17,9 +17,9 @@ from lightning_lm.store.folder import NETWORK, uncompiled
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
-from lightning_lm.tasks.classification.sequence_predictor import Transformer
 from lightning_lm.tasks.classification.settings import TransformerSettings
 from lightning_lm.tasks.classification.tokens import Tokenizer
+from lightning_lm.tasks.classification.transformer_runner import Transformer
 
 log = logging.getLogger(__name__)
 #: How many training rows are tokenized ahead, to report the share that is truncated.

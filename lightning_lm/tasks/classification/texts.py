@@ -2,8 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,11 +33,6 @@ def unescaped(text: Text) -> Text:
 
 def _character(entity: re.Match[str]) -> str:
     return html.unescape("&" + entity[1])
-
-
-def as_read(texts: Sequence[Text], arguments: Mapping[str, Any]) -> Sequence[Text]:
-    """The texts as a model with these arguments reads them."""
-    return list(map(unescaped, texts)) if arguments.get("unescape_html") else texts
 
 
 def in_batches(

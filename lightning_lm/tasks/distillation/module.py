@@ -20,7 +20,6 @@ from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import TextCollator
 from lightning_lm.tasks.classification.module import ClassificationModule
-from lightning_lm.tasks.classification.predictor import TextPredictor
 from lightning_lm.tasks.classification.report import Results
 from lightning_lm.tasks.distillation.data import TeacherData
 from lightning_lm.tasks.distillation.scores import (
@@ -249,5 +248,5 @@ class Distillation(BaseModule):
         set_weights(self, model.weights, strict=False)
         self.student.update_settings(**self.student.Settings.fitted(model.card.arguments))
 
-    def predictor(self) -> TextPredictor:
-        return cast(TextPredictor, self.student.predictor())
+    def predictor(self) -> Any:
+        return self.student.predictor()

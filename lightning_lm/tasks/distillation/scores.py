@@ -7,10 +7,11 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor
 
+from lightning_lm.core.prediction import Embeds
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.metrics import MONITORS, Thresholds, class_scores, two_way
-from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
+from lightning_lm.tasks.classification.predictor import ClassifierPredictor
 from lightning_lm.tasks.classification.report import Results, add_baseline
 from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.thresholds import tuned_thresholds
@@ -99,17 +100,19 @@ class SpeedTest:
     def of(cls, teacher: Teacher, texts: list[Text]) -> Self:
         embeds = teacher.labels is None
         speed = _rows_per_second(teacher.predictor, texts, teacher.batch_size, embeds)
-        return cls(texts, teacher.batch_size, teacher.predictor.compute_dtype, embeds, speed)
+        return cls(texts, teacher.batch_size, teacher.predictor.runner.compute_dtype, embeds, speed)
 
-    def scores(self, student: TextPredictor) -> dict[str, float]:
-        student.compute_dtype = self.dtype
+    def scores(self, student: ClassifierPredictor) -> dict[str, float]:
+        student.torch_runner("be timed").compute_dtype = self.dtype
         speed = _rows_per_second(student, self.texts, self.batch_size, self.embeds)
         return {"rows_per_second": speed, "teacher_rows_per_second": self.teacher_speed}
 
 
-def _rows_per_second(predictor: TextPredictor, texts: list[Text], batch_size: int, embeds: bool) -> float:
+def _rows_per_second(
+    predictor: ClassifierPredictor, texts: list[Text], batch_size: int, embeds: bool
+) -> float:
     """The second of two passes, since the first loads kernels."""
-    compute = predictor.embed if embeds else cast(TextClassifierPredictor, predictor).logits
+    compute = cast(Embeds, predictor).embed if embeds else predictor.logits
     compute(texts, batch_size=batch_size)
     started = time.perf_counter()
     compute(texts, batch_size=batch_size)

@@ -18,8 +18,7 @@ from lightning_lm.store.folder import weights_digest
 from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.language import other_language
-from lightning_lm.tasks.classification.predictor import TextClassifierPredictor, TextPredictor
-from lightning_lm.tasks.classification.sequence_predictor import TransformerPredictor
+from lightning_lm.tasks.classification.runner import TextRunner
 from lightning_lm.tasks.classification.texts import Text, text_length
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Teacher:
         model = open_model(checkpoint)
         refuse_subclass(model.card, checkpoint)
         predictor = family_of(model.card.family).part("predictor").from_stored(model)
-        if not isinstance(predictor, TextPredictor):
+        if not isinstance(predictor.runner, TextRunner):
             raise UserError(
                 f"teacher={checkpoint} is of the family {model.card.family}. "
                 "Give a classifier or an encoder of texts."
@@ -79,7 +78,6 @@ class Teacher:
         """Probabilities, a regression's values or embeddings [texts, outputs], without the cache."""
         if self.labels is None:
             return self.predictor.embed(texts, batch_size=self.batch_size)
-        assert isinstance(self.predictor, TextClassifierPredictor)
         logits = self.predictor.logits(texts, batch_size=self.batch_size)
         return self.labels.probabilities(logits).float().numpy()
 
@@ -111,8 +109,8 @@ class Teacher:
 
     def _length(self, text: Text) -> int:
         """Batches of like length in characters would spend a quarter of a transformer's work on padding."""
-        if isinstance(self.predictor, TransformerPredictor):
-            return self.predictor.tokenizer.row(text).shape[1]
+        if tokenizer := self.predictor.encoder.tokenizer:
+            return tokenizer.row(text).shape[1]
         return text_length(text)
 
     def _check_languages(self, texts: Sequence[Text]) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lightning_lm.core.export.exported import OnnxPredictor
 from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
@@ -24,12 +23,11 @@ from lightning_lm.tasks.pictures.sources import open_sets
 FindLines = Callable[[Image.Image], list[Prediction]]
 
 
-class PicturePredictor(OnnxPredictor):
-    def read(self, source: Source, options: ReadOptions) -> Inputs:
-        sets = open_sets(source, options, labelled=False)
-        columns = list(dict.fromkeys(column for images in sets for column in images.row(0)))
-        rows = ((images.row(i), images.source(i)) for images in sets for i in range(len(images)))
-        return Inputs(columns, [images.name for images in sets], rows)
+def image_inputs(source: Source, options: ReadOptions) -> Inputs:
+    sets = open_sets(source, options, labelled=False)
+    columns = list(dict.fromkeys(column for images in sets for column in images.row(0)))
+    rows = ((images.row(i), images.source(i)) for images in sets for i in range(len(images)))
+    return Inputs(columns, [images.name for images in sets], rows)
 
 
 def lines_of_pictures(images: Any, find: FindLines) -> list[Prediction]:

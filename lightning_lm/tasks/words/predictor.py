@@ -1,12 +1,7 @@
-"""What the predictors of topic models and word vectors share. They run on the CPU, in NumPy and numba."""
+"""The inputs of topic models and word vectors: documents, as texts or as lists of words."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import ClassVar, Self, cast
 
-import torch
-
-from lightning_lm.core.predictor import Predictor
 from lightning_lm.io.memory import is_data
 from lightning_lm.io.tables.cells import cell_at, cell_text, string_list
 from lightning_lm.io.tables.columns import Columns, columns_by_part
@@ -15,8 +10,6 @@ from lightning_lm.io.tables.reader import TableReader, open_table
 from lightning_lm.io.tables.rows import Part, Row
 from lightning_lm.io.texts import as_texts
 from lightning_lm.tasks.words.corpus import WordTokenizer, as_words
-from lightning_lm.tasks.words.settings import WordSettings
-from lightning_lm.tasks.words.vocabulary import Vocabulary
 
 #: A text, or a list of its words.
 Document = str | list[str]
@@ -65,23 +58,5 @@ def as_documents(data: object) -> list[Document]:
     return [document for _, document in documents_of(table)]
 
 
-class WordPredictor(Predictor):
-    Settings: ClassVar[type[WordSettings]] = WordSettings
-
-    def to(self, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None) -> Self:
-        return self
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cpu")
-
-    @cached_property
-    def tokenizer(self) -> WordTokenizer:
-        return self.Settings.tokenizer_of(self.card.arguments)
-
-    @property
-    def words(self) -> list[str]:
-        return cast(Vocabulary, self.network.vocabulary).words
-
-    def words_of(self, document: Document) -> list[str]:
-        return self.tokenizer(document) if isinstance(document, str) else document
+def words_in(document: Document, tokenizer: WordTokenizer) -> list[str]:
+    return tokenizer(document) if isinstance(document, str) else document

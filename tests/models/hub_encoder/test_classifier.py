@@ -10,6 +10,7 @@ import transformers
 
 import lightning_lm
 from lightning_lm.errors import UserError
+from lightning_lm.tasks.classification.transformer_runner import embed_with_layers
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "film", "was", "awful", "superb"]
 TEXTS = ["the film was superb", "awful", "The film"]
@@ -152,7 +153,7 @@ def test_an_export_that_would_lose_a_subclasss_head_is_refused(tmp_path):
             return -super().forward(inputs)
 
     saved(tmp_path / "encoder", initializer_range=0.5)
-    with pytest.raises(UserError, match="would not give this model's results"):
+    with pytest.raises(UserError, match="Flipped has its own forward"):
         Flipped.from_pretrained(tmp_path / "encoder").predictor().export("huggingface", tmp_path / "export")
     assert not (tmp_path / "export").exists()
 
@@ -174,7 +175,7 @@ def test_t5_embeds_with_its_encoder_and_is_refused_without_its_decoder(tmp_path)
     (peer := transformers.T5Model(config).eval()).save_pretrained(tmp_path)
     model = lightning_lm.load(tmp_path)
     wanted = peer.encoder(model.encode(TEXTS[:1])["ids"]).last_hidden_state[:, 0]
-    torch.testing.assert_close(model.embed_with_layers(TEXTS)["embedding"][:1], wanted)
+    torch.testing.assert_close(embed_with_layers(model, TEXTS)["embedding"][:1], wanted)
     transformers.T5EncoderModel(config).save_pretrained(tmp_path)
     with pytest.raises(UserError, match=r"lacks .* transformer\.decoder"):
         lightning_lm.load(tmp_path)

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 import lightning_lm
 from lightning_lm import FewShotClassifier, TextClassificationData, TfidfClassifier, UserError
 from lightning_lm.models.linear.form import form_features
+from lightning_lm.tasks.classification.transformer_runner import embed_with_layers
 
 STORED = Path(__file__).parents[2] / "formats/1"
 TOPICS = {"food": "soup bread rice", "sport": "goal match team", "money": "bank loan price"}
@@ -63,7 +64,7 @@ def test_few_shot_needs_no_validation_rows_and_keeps_its_encoder(few_shot):
 def test_layer_features_ignore_padding(family):
     pytest.importorskip("transformers")
     model, texts = lightning_lm.load(STORED / family), ["a very very good film plot", "bad"]
-    together, alone = model.embed_with_layers(texts), model.embed_with_layers(texts[1:])
+    together, alone = embed_with_layers(model, texts), embed_with_layers(model, texts[1:])
     torch.testing.assert_close(together["layers"][1:], alone["layers"], atol=1e-5, rtol=0)
     np.testing.assert_array_equal(together["embedding"], model.embed(texts))
 

@@ -11,8 +11,8 @@ import torch
 
 from lightning_lm import MLSTMClassifier, TextClassificationData
 from lightning_lm.models.mlstm import sampling
+from lightning_lm.models.mlstm.classifier_predictor import MLSTMClassifierPredictor
 from lightning_lm.models.mlstm.network import ClassifierNetwork, pad_bytes
-from lightning_lm.models.mlstm.predictor import ClassifierPredictor
 from lightning_lm.models.mlstm.settings import MLSTMClassifierSettings
 from lightning_lm.models.mlstm.unit_losses import FULL_CELL, unit_losses
 from lightning_lm.models.mlstm.words import DAMPING, MULTIPLIERS, PAIR_MULTIPLIER, PRIME, SPAN
@@ -67,7 +67,7 @@ def test_the_bag_stays_only_with_its_labels(tmp_path, reviews):
 def test_onnx_finds_the_same_rows(network, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     card = Card("mlstm_classifier", {"labels": ["a", "b", "c"], "task": "multiclass"})
-    ClassifierPredictor(network, card).export("onnx", tmp_path / "m.onnx")
+    MLSTMClassifierPredictor(network, card).export("onnx", tmp_path / "m.onnx")
     for batch in map(pad_bytes, (TEXTS, TEXTS[1:2])):
         inputs = {name: value.long().numpy() for name, value in batch.items()}
         (got,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, inputs)

@@ -3,7 +3,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from lightning_lm.models.scene_text.network import SceneTextNetwork
-from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.predictor import RecognizerPredictor
 from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.card import Card
 
@@ -48,6 +48,6 @@ def make_predictor():
             network.head.output.weight.normal_(std=3)
             for _ in range(20):
                 network(torch.rand(2, network.preprocess.in_channels, 32, network.preprocess.width) * 2 - 1)
-        return SceneTextPredictor(network.eval(), Card("scene_text"))
+        return RecognizerPredictor(network.eval(), Card("scene_text"))
 
     return make_predictor

@@ -11,7 +11,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.io.images import read_image
 from lightning_lm.models.scene_text.convert import ENGLISH_G2, convert
 from lightning_lm.models.scene_text.network import SceneTextNetwork, to_batch
-from lightning_lm.models.scene_text.predictor import SceneTextPredictor
+from lightning_lm.models.scene_text.predictor import RecognizerPredictor
 from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.foreign import Foreign
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC
@@ -80,7 +80,7 @@ def test_what_is_assumed_is_said_and_what_is_unknown_is_asked(tmp_path, caplog):
 
 def test_easyocrs_layout_brings_its_own_settings(tmp_path, draw):
     weights = Baseline(ENGLISH_G2, trba=False, channels=256).state_dict()
-    shape = SceneTextPredictor.from_stored(convert(saved(tmp_path, weights))).network.preprocess
+    shape = RecognizerPredictor.from_stored(convert(saved(tmp_path, weights))).network.preprocess
     assert shape(draw("harbour")).shape == (64, 256, 1)
     assert shape(draw("ab")).shape == shape(draw("ab").rotate(90, expand=True)).shape == (64, 128, 1)
     assert shape(draw("ab"), fixed_width=True).shape == (64, 256, 1)

@@ -112,10 +112,10 @@ def test_onnx_runtime_gives_our_logits(make_predictor, draw, tmp_path, arguments
 def test_int8_stays_close_and_is_made_once(make_predictor, draw, monkeypatch):
     pytest.importorskip("onnxruntime")
     model = make_predictor(width=32)
-    images = to_batch([model.network.preprocess(draw(word)) for word in ("cab", "12", "d")])
+    images = to_batch([model.network.preprocess(draw(word)) for word in ("cab", "12", "d")]).numpy()
     exact, rough = model.logits(images), model.logits(images, int8=True)
-    assert 0 < (exact - rough).norm() < 0.1 * exact.norm()
-    monkeypatch.delattr("lightning_lm.models.scene_text.predictor.quantized")
+    assert 0 < np.linalg.norm(exact - rough) < 0.1 * np.linalg.norm(exact)
+    monkeypatch.delattr("lightning_lm.models.scene_text.runner.quantized")
     torch.testing.assert_close(
         make_predictor(width=32).logits(images[1:], int8=True), rough[1:], atol=0.05, rtol=0
     )

@@ -59,7 +59,7 @@ def test_a_fine_tuned_classifier_predicts_as_in_transformers(tmp_path, vocabular
 @pytest.mark.parametrize("kind", ["LMHeadModel", "Model", "ForMultipleChoice"])
 def test_pretrained_weights_give_features_and_ask_to_be_trained(tmp_path, vocabulary, kind):
     peer, model = saved(tmp_path, vocabulary, kind), lightning_lm.load(tmp_path)
-    batch = model.tokenizer.encode(TEXTS[:1])
+    batch = model.encode(TEXTS[:1])
     expected = peer.base_model(batch["ids"], token_type_ids=batch["segments"]).last_hidden_state[:, -1]
     torch.testing.assert_close(torch.from_numpy(model.embed(TEXTS[:1])), expected.detach())
     with pytest.raises(UserError, match="init_from"):

@@ -69,7 +69,7 @@ def test_explain_marks_what_was_not_read(run, tmp_path):
 
 def test_truncation_is_reported(run, opinions, cli):
     path, short = opinions / "singles.csv", [f"checkpoint={run.folder}", "model.max_length=10"]
-    tokenizer = lightning_lm.load(run).tokenizer
+    tokenizer = lightning_lm.load(run).encoder.tokenizer
     predicted = cli("predict", *short, f"input={path}")
     over = sum(len(tokenizer.ids(row["text"])) > 8 for row in predicted.rows)
     assert 0 < over < 160

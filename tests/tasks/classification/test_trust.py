@@ -82,8 +82,10 @@ def test_the_temperature_undoes_overconfidence():
 def test_a_run_stores_its_temperature_and_every_path_uses_it(cli, classifier, reviews):
     model, texts = lightning_lm.load(classifier), ["The film is good", "Well, it is dull"]
     raw = lightning_lm.load(classifier, calibration_temperature=1.0)
-    assert model.temperature != 1
-    torch.testing.assert_close(model.logits(texts) * model.temperature, raw.logits(texts))
+    assert model.settings.calibration_temperature != 1
+    torch.testing.assert_close(
+        model.logits(texts) * model.settings.calibration_temperature, raw.logits(texts)
+    )
     results = model.predict(TextClassificationData(reviews).file("train", False).texts)
     scores = cli("evaluate", f"checkpoint={classifier.folder}", f"data.test={reviews}").json
     assert scores["accuracy"] == 1
