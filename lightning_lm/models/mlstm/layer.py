@@ -150,9 +150,9 @@ class Bound:
         return Cell(F.linear(inputs, w_ih, bias), F.linear(inputs, w_mih), *self.recurrent[layer])
 
     def _recurrence(self, device: torch.device) -> Callable[..., tuple[Any, ...]]:
-        if device.type != "cuda":
-            return recurrence.recur
-        recur = partial(cuda_recurrence.recur, graphs=self.stack.graphs)
+        recur: Callable[..., tuple[Any, ...]] = recurrence.recur
+        if device.type == "cuda":
+            recur = partial(cuda_recurrence.recur, graphs=self.stack.graphs)
         return torch.compiler.disable(recur) if torch.compiler.is_compiling() else recur
 
     def __call__(
