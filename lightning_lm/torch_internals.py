@@ -33,6 +33,40 @@ def gathered(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
 
 
+def gathered_like(shard: Tensor, like: Any) -> Tensor:
+    """The whole of which each rank has a `shard`, cut as `like` is."""
+    if not is_sharded(like):
+        return shard
+    whole = {"shape": like.shape, "stride": like.stride()}
+    return like.from_local(shard, like.device_mesh, like.placements, **whole).full_tensor()
+
+
+def shard_like(tensor: Any, like: Any) -> Tensor:
+    """This rank's part of `tensor`, cut as `like` is. An ordinary tensor must be the same on every rank."""
+    if not is_sharded(like):
+        return tensor
+    if not is_sharded(tensor):
+        tensor = like.from_local(tensor, like.device_mesh)
+    if tensor.placements != like.placements:
+        tensor = tensor.redistribute(placements=like.placements)
+    return local_shard(tensor)
+
+
+def layout_of(tensor: Tensor) -> tuple[torch.device, object]:
+    """The device, and how the tensor is spread over ranks."""
+    return tensor.device, getattr(tensor, "placements", None)
+
+
+def convert_tensors(module: torch.nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+    """What `module.to` does, for chosen tensors. FSDP and cuDNN's recurrent layers hear of it."""
+    module._apply(convert)
+
+
+def fused_adam_kernel(decoupled: bool) -> Callable[..., None]:
+    """Unlike `torch.optim.adam.adam`, it neither sorts the tensors nor counts the step."""
+    return torch._fused_adamw_ if decoupled else torch._fused_adam_
+
+
 def _passes(name: str, trial: Callable[[], Any]) -> bool:
     try:
         with torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lightning_lm.plugins.ddp.strategy import LargeBatchDDPStrategy
     from lightning_lm.plugins.exact_resume import ExactResume
     from lightning_lm.plugins.optim.fused_adam import FusedAdam
+    from lightning_lm.plugins.optim.muon import Muon
     from lightning_lm.plugins.parameter_server.strategy import ParameterServerStrategy
     from lightning_lm.plugins.precision.loss_scaler import LossScaler
     from lightning_lm.plugins.precision.plugin import ScaledPrecision
@@ -17,6 +18,7 @@ __all__ = [
     "FusedAdam",
     "LargeBatchDDPStrategy",
     "LossScaler",
+    "Muon",
     "ParameterServerStrategy",
     "ScaledPrecision",
 ]
@@ -26,6 +28,7 @@ _MODULES = {
     "FusedAdam": "optim.fused_adam",
     "LargeBatchDDPStrategy": "ddp.strategy",
     "LossScaler": "precision.loss_scaler",
+    "Muon": "optim.muon",
     "ParameterServerStrategy": "parameter_server.strategy",
     "ScaledPrecision": "precision.plugin",
 }

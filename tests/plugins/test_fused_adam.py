@@ -231,16 +231,77 @@ def test_fp16_parameters_keep_fp32_moments_across_a_checkpoint():
     assert param.tolist() == pytest.approx([0, -1, 1], abs=1e-3)  # under a steady gradient, each step is lr
 
 
-@pytest.mark.parametrize("option", ["amsgrad", "capturable", "master_weights"])
-def test_options_that_it_lacks_are_refused_with_the_error_of_apex(option):
-    FusedAdam(make_params(), **{option: False})
-    with pytest.raises(RuntimeError, match=option) as error:
-        FusedAdam(make_params(), **{option: True})
+def test_amsgrad_is_refused_with_the_error_of_apex():
+    with pytest.raises(RuntimeError, match="amsgrad") as error:
+        FusedAdam(make_params(), amsgrad=True)
     assert isinstance(error.value, UserError)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_master_weights_follow_fp32_across_a_checkpoint_and_an_edit(dtype):
+    half = make_params(dtype=dtype)
+    full, state = [param.float() for param in half], None
+    peer = torch.optim.AdamW(full, **SETTINGS | {"lr": 1e-4})
+    for step in range(6):
+        optimizer = FusedAdam(half, **SETTINGS | {"lr": 1e-4}, master_weights=True)
+        if state:
+            optimizer.load_state_dict(state)
+        for ours, theirs in zip(half, full, strict=True):
+            ours.grad = torch.randn_like(ours)
+            theirs.grad = ours.grad.float()
+        if step == 3:
+            half[0][0] = full[0][0] = 4.0
+        optimizer.step()
+        peer.step()
+        state = optimizer.state_dict()
+    masters = [each["master_param"] for each in state["state"].values()]
+    torch.testing.assert_close(masters, full, rtol=1e-6, atol=1e-7)
+    torch.testing.assert_close(half, [master.to(dtype) for master in masters], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("capturable", [False, True])
+def test_a_tensor_learning_rate_is_read_at_every_step(device, capturable):
+    lr, params = torch.tensor(1.0, device=device), [torch.zeros(3, device=device)]
+    params += [torch.zeros(2, 3, device=device).T, torch.zeros(3, device=device, dtype=torch.bfloat16)]
+    optimizer = FusedAdam(params, lr, capturable=capturable)
+    for value in (1.0, 0.5, 0.25):
+        lr.fill_(value)
+        for param in params:
+            param.grad = torch.ones_like(param)
+        optimizer.step()
+    assert torch.cat([param.flatten() for param in params]).tolist() == pytest.approx([-1.75] * 12, rel=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "dtype, masters", [(torch.float32, False), (torch.bfloat16, False), (torch.float16, True)]
+)
+def test_a_captured_step_replays_under_a_schedule(dtype, masters):
+    def train(capturable):
+        params = make_params("cuda", dtype)
+        for param in params:
+            param.grad = param.cos()
+        optimizer = FusedAdam(params, **SETTINGS, capturable=capturable, master_weights=masters)
+        schedule, step = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), optimizer.step
+        step()
+        if capturable:
+            tensors = [*params, *(value for state in optimizer.state.values() for value in state.values())]
+            before = [tensor.clone() for tensor in tensors]
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                optimizer.step()
+            torch._foreach_copy_(tensors, before)  # a simulated device runs what it records
+            step = graph.replay
+        for _ in range(3):
+            schedule.step()
+            step()
+        return [param.cpu() for param in params]
+
+    torch.testing.assert_close(train(capturable=True), train(capturable=False))
+
+
 def test_a_device_without_a_fused_kernel_gets_plain_adam(monkeypatch, caplog):
-    monkeypatch.setattr(fused_adam, "_FUSED_DEVICES", ())
+    monkeypatch.setattr(fused_adam, "FUSED_DEVICES", ())
     monkeypatch.delattr(torch, "_fused_adamw_")
     with caplog.at_level(logging.INFO, "lightning_lm"):
         optimizer = FusedAdam(make_params(), **SETTINGS)

@@ -4,23 +4,33 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
+from itertools import compress
 from typing import Any, ParamSpec
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.adam import adam
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.plugins.optim.adam_kernels import FUSED_DEVICES, Operands, adam_update, laid_out_alike
 from lightning_lm.plugins.optim.apex import BUILD_COMMAND, ApexAdam, apex_status
-from lightning_lm.torch_internals import add_to_each
+from lightning_lm.plugins.optim.rounding import part_size, parts_in_fp32, rounding_bits
+from lightning_lm.torch_internals import (
+    add_to_each,
+    copy_each,
+    is_sharded,
+    layout_of,
+    local_shard,
+    shard_like,
+)
 
 log = logging.getLogger(__name__)
 
-_FUSED_DEVICES = ("cpu", "cuda", "mps", "xpu")
-_DENSE_LAYOUTS = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
+_HALF = (torch.float16, torch.bfloat16)
+_HOST = torch.device("cpu")
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_OPTIONS = {"adam_w_mode": True, "set_grad_none": True, "capturable": False, "master_weights": False}
 _APEX_ORDER = (
     "self",
     "params",
@@ -42,6 +52,11 @@ class UnsupportedOption(UserError, RuntimeError):
     """Also a RuntimeError, which is what Apex raises."""
 
 
+def check_betas(betas: Sequence[float]) -> None:
+    if not isinstance(betas, Sequence) or len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise UserError(f"betas must be two numbers from 0 up to but not including 1, not {betas!r}.")
+
+
 def _also_in_apex_order(constructor: Callable[P, None]) -> Callable[P, None]:
     """Apex's third argument is a bool where torch's is a pair, so a call shows which order it follows."""
 
@@ -58,23 +73,25 @@ def _also_in_apex_order(constructor: Callable[P, None]) -> Callable[P, None]:
 class FusedAdam(Optimizer):
     """Adam with one kernel for the whole update. It takes the arguments of Apex's `FusedAdam`.
 
-    With the defaults it computes what `torch.optim.AdamW` computes, and keeps the same state.
+    With the defaults it computes what `torch.optim.AdamW` computes, and keeps the same state. bf16 weights
+    and their moments are updated in fp32 and rounded stochastically, so small updates are not lost.
 
     Args:
+        lr: A number, or a tensor that may be changed in place.
         backend: "apex", "torch", or "auto" for Apex where its CUDA extension works.
         bias_correction: Whether the moments are divided by 1 - beta ** step. A group may have its own.
         adam_w_mode: True decouples the weight decay. False adds it to the gradient, like `torch.optim.Adam`.
         set_grad_none: Whether `zero_grad()` drops the gradients, or fills them with zeros.
         amsgrad: True is refused, as it is by Apex.
-        capturable: True is refused: a step cannot be captured in a CUDA graph.
-        master_weights: True is refused. `ScaledPrecision("fp16_master")` keeps master weights.
+        capturable: Keeps the learning rate and the step counts on the GPU, so a CUDA graph can hold a step.
+        master_weights: Keeps an fp32 copy and fp32 moments of each fp16 or bf16 parameter in its state.
     """
 
     @_also_in_apex_order
     def __init__(
         self,
         params: Iterable[Any],
-        lr: float = 1e-3,
+        lr: float | Tensor = 1e-3,
         betas: Sequence[float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
@@ -89,27 +106,24 @@ class FusedAdam(Optimizer):
     ) -> None:
         if amsgrad:
             raise UnsupportedOption("FusedAdam has no AMSGrad variant. For amsgrad, use torch.optim.AdamW.")
-        if master_weights:
-            raise UnsupportedOption("FusedAdam has no master_weights. Use ScaledPrecision('fp16_master').")
-        if capturable:
-            raise UnsupportedOption(
-                "FusedAdam is not capturable. In a CUDA graph, use torch.optim.AdamW(fused=True, "
-                "capturable=True). Loss scaling works without this argument."
-            )
+        if capturable and backend == "apex":
+            raise UnsupportedOption("A capturable FusedAdam uses torch's kernel. Leave out backend='apex'.")
         check_choice("FusedAdam backend", backend, ("auto", "apex", "torch"))
-        check_at_least(0.0, lr=lr, eps=eps, weight_decay=weight_decay)
-        if not isinstance(betas, Sequence) or len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise UserError(f"betas must be two numbers from 0 up to but not including 1, not {betas!r}.")
+        number = lr.item() if isinstance(lr, Tensor) and lr.numel() == 1 else lr
+        check_at_least(0.0, lr=number, eps=eps, weight_decay=weight_decay)
+        check_betas(betas)
         defaults = {"lr": lr, "betas": tuple(map(float, betas)), "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, {**defaults, "bias_correction": bias_correction})
         self.adam_w_mode = adam_w_mode
         self.set_grad_none = set_grad_none
+        self.capturable = capturable
+        self.master_weights = master_weights
         devices = (param.device for group in self.param_groups for param in group["params"])
-        self.backend = _choose_backend(backend, next(devices, torch.device("cpu")))
+        self.backend = _choose_backend("torch" if capturable else backend, next(devices, _HOST))
         self._apex = ApexAdam()
 
     def __getstate__(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in ("backend", "adam_w_mode", "set_grad_none")}
+        options = {name: getattr(self, name) for name in ("backend", *_OPTIONS)}
         return {**super().__getstate__(), **options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -117,14 +131,15 @@ class FusedAdam(Optimizer):
         super().__setstate__(state)
         self._apex = ApexAdam()
         # AdamW's state lacks these settings, and so does what version 0.1 saved or pickled.
-        vars(self).setdefault("adam_w_mode", True)
-        vars(self).setdefault("set_grad_none", True)
+        vars(self).update(_OPTIONS | vars(self))
         self.defaults.setdefault("bias_correction", True)
         for group in self.param_groups:
             group.setdefault("bias_correction", True)
             group_steps = group.pop("step", 0)
             for param in group["params"]:
                 if moments := self.state.get(param):
+                    if not self.master_weights:
+                        moments.pop("master_param", None)
                     moments["step"] = torch.tensor(
                         float(moments.get("step", group_steps)), dtype=torch.float32
                     )
@@ -143,8 +158,10 @@ class FusedAdam(Optimizer):
         # torch has rounded the moments to their parameter's dtype.
         for group, saved_group in zip(self.param_groups, state_dict["param_groups"], strict=True):
             for param, index in zip(group["params"], saved_group["params"], strict=True):
-                if param.dtype == torch.float16 and (saved := state_dict["state"].get(index)):
-                    for name in _MOMENTS:
+                if self._moment_dtype(param.dtype) != param.dtype and (
+                    saved := state_dict["state"].get(index)
+                ):
+                    for name in self.state[param].keys() - {"step"}:
                         self.state[param][name] = saved[name].to(param.device, torch.float32)
 
     def zero_grad(self, set_to_none: bool | None = None) -> None:
@@ -158,84 +175,79 @@ class FusedAdam(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            by_kernel = defaultdict(list)
+            alike = defaultdict(list)
             for param in group["params"]:
                 if param.grad is not None:
-                    by_kernel[self._prepare(param, param.grad)].append(param)
-            for kernel, params in by_kernel.items():
-                if kernel == "apex":
-                    self._apex.update(params, self.state, group, self.adam_w_mode)
-                elif kernel == "widened":
-                    self._update_in_fp32(params, group)
+                    alike[param.dtype, layout_of(param)].append(param)
+            for (dtype, (device, _)), params in alike.items():
+                if self.capturable:  # a graph reads it at each replay, and schedulers fill it in place
+                    group["lr"] = torch.as_tensor(group["lr"], dtype=torch.float32, device=device)
+                if dtype in _HALF:
+                    self._update_half(params, group, device)
                 else:
-                    self._update(params, [self.state[param] for param in params], group, kernel == "fused")
+                    self._update(params, group, device)
         return loss
 
-    def _prepare(self, param: Tensor, grad: Tensor) -> str:
-        """Make the parameter's state ready, and name the kernel that can update it."""
-        if grad.is_sparse:
-            raise UserError("FusedAdam needs dense gradients. Give sparse ones to torch.optim.SparseAdam.")
-        state = self.state[param]
-        if not state:
-            state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
-            for name in _MOMENTS:
-                state[name] = torch.zeros_like(param)
-        if param.dtype == torch.float16:
-            kernel = "widened"
-            for name in _MOMENTS:
-                state[name] = state[name].float()
-        elif not _can_fuse(param, grad, state["exp_avg"]):
-            kernel = "plain"
-        else:
-            kernel = "apex" if self.backend == "apex" and param.dtype == torch.float32 else "fused"
-        # torch's fused kernel reads the count on the device; the others would stall to fetch it from there.
-        state["step"] = state["step"].to(param.device if kernel == "fused" else "cpu")
-        return kernel
+    def _update(self, params: list[Tensor], group: dict[str, Any], device: torch.device) -> None:
+        dtype = params[0].dtype
+        has_kernel = device.type in FUSED_DEVICES and dtype.is_floating_point
+        with_apex = self.backend == "apex" and dtype == torch.float32 and not is_sharded(params[0])
+        on_device = self.capturable or (has_kernel and not with_apex)
+        rows = self._rows(params, device if on_device else _HOST)
+        dense = [has_kernel and laid_out_alike(row[1], row[0], row[2]) for row in rows]
+        if with_apex and any(dense):
+            self._apex.update(list(compress(params, dense)), self.state, group, self.adam_w_mode)
+        for fused in set(dense) - {True} if with_apex else set(dense):
+            chosen = [row for row, is_dense in zip(rows, dense, strict=True) if is_dense == fused]
+            operands = Operands(*zip(*chosen, strict=True))
+            add_to_each(list(operands.steps), 1)
+            adam_update(operands, group, self.adam_w_mode, fused)
 
-    def _update_in_fp32(self, params: list[Tensor], group: dict[str, Any]) -> None:
-        """As Apex does for fp16 parameters: in fp16, the second moment of a gradient below 0.005 is zero."""
+    def _update_half(self, params: list[Tensor], group: dict[str, Any], device: torch.device) -> None:
+        fused = device.type in FUSED_DEVICES
+        rows = self._rows(params, device if fused else _HOST)
+        grads, weights, means, squares, steps = zip(*rows, strict=True)
+        add_to_each(steps, 1)
+        targets = tuple(map(self._master, params)) if self.master_weights else weights
+        bits = rounding_bits(steps[0], device) if means[0].dtype == torch.bfloat16 else None
+        rows = list(zip(grads, targets, means, squares, strict=True))
+        for owners, columns in parts_in_fp32(rows, part_size(self, device), bits):
+            operands = Operands._make([*columns, [steps[index] for index in owners]])
+            adam_update(operands, group, self.adam_w_mode, fused)
+        if self.master_weights:
+            copy_each(weights, targets)
+
+    def _rows(self, params: list[Any], count_on: torch.device) -> list[tuple[Tensor, ...]]:
+        """This rank's `Operands`, parameter by parameter. Only fused kernels read counts on a GPU."""
+        rows, dtype, sharded = [], self._moment_dtype(params[0].dtype), is_sharded(params[0])
         for param in params:
-            wide = param.float()
-            wide.grad = param.grad.float()  # type: ignore[union-attr]
-            self._update([wide], [self.state[param]], group, fused=False)
-            param.copy_(wide)
+            grad, state = param.grad, self.state[param]
+            if grad.is_sparse:
+                raise UserError(
+                    "FusedAdam needs dense gradients. Give sparse ones to torch.optim.SparseAdam."
+                )
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=count_on)
+                state.update({name: torch.zeros_like(param, dtype=dtype) for name in _MOMENTS})
+            elif state["step"].device != count_on or state["exp_avg"].dtype != dtype:
+                state["step"] = state["step"].to(count_on)
+                state.update({name: state[name].to(dtype) for name in _MOMENTS})
+            row = (grad, param, state["exp_avg"], state["exp_avg_sq"], state["step"])
+            rows.append((shard_like(grad, param), *map(local_shard, row[1:])) if sharded else row)
+        return rows
 
-    def _update(
-        self, params: list[Tensor], states: list[dict[str, Tensor]], group: dict[str, Any], fused: bool
-    ) -> None:
-        steps = [state["step"] for state in states]
-        if not group["bias_correction"]:
-            # torch's kernels always divide by 1 - beta ** step, which is exactly 1 for a large enough count.
-            add_to_each(steps, 1)
-            steps = [torch.full_like(step, 1e30) for step in steps]
-        adam(
-            params,
-            [param.grad for param in params],  # type: ignore[misc]
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            steps,
-            decoupled_weight_decay=self.adam_w_mode,
-            fused=fused or None,
-            has_complex=not fused and any(param.is_complex() for param in params),
-            amsgrad=False,
-            maximize=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-        )
+    def _moment_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """In fp16, the second moment of a gradient below 0.005 would be zero."""
+        widened = dtype == torch.float16 or (dtype == torch.bfloat16 and self.master_weights)
+        return torch.float32 if widened else dtype
 
-
-def _can_fuse(param: Tensor, grad: Tensor, moment: Tensor) -> bool:
-    """Fused kernels walk raw memory, so all their operands must be dense and laid out alike."""
-    if param.device.type not in _FUSED_DEVICES or not param.is_floating_point():
-        return False
-    for layout in _DENSE_LAYOUTS:
-        if param.is_contiguous(memory_format=layout):
-            return grad.is_contiguous(memory_format=layout) and moment.is_contiguous(memory_format=layout)
-    return False
+    def _master(self, param: Tensor) -> Tensor:
+        """The fp32 copy, after taking over edits to the weight, such as clamping or loading."""
+        state = self.state[param]
+        if "master_param" not in state:
+            state["master_param"] = param.float()
+        master, weight = local_shard(state["master_param"]), local_shard(param)
+        return torch.where(master.to(weight.dtype) == weight, master, weight, out=master)
 
 
 def _choose_backend(wanted: str, device: torch.device) -> str:
@@ -252,7 +264,5 @@ def _choose_backend(wanted: str, device: torch.device) -> str:
                 f"Use backend 'auto', or build Apex for a CUDA device with: {BUILD_COMMAND}"
             )
         reason = str(status)
-    say(
-        "FusedAdam uses torch's %s kernel: %s.", "fused" if device.type in _FUSED_DEVICES else "plain", reason
-    )
+    say("FusedAdam uses torch's %s kernel: %s.", "fused" if device.type in FUSED_DEVICES else "plain", reason)
     return "torch"
