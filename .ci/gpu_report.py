@@ -25,7 +25,7 @@ BENCHMARKS = [
     (
         "The recognizer in each precision",
         60,
-        "--multirun recipe=scene_text_trba steps=8 hardware.precision=fp32,fp16,fp16_master,bf16",
+        "--multirun recipe=scene_text_trba steps=8 hardware.precision=fp32,fp16,fp16_master,bf16,bf16_true",
     ),
     ("The mLSTM in each precision, the loss scaler, and Apex", 65, "suite=plugins cases=info_gpu"),
 ]

@@ -3,6 +3,7 @@
 A suite is a file in this folder with `run(settings)`, which yields one `result` a case.
 """
 
+import gc
 import os
 import platform
 import statistics
@@ -67,6 +68,7 @@ def stock_session(model: bytes | Path) -> Any:
 
 def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:
     """The most tensor memory that `work` holds at once, beyond what was there before."""
+    gc.collect()  # garbage that was freed meanwhile would lower the peak
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

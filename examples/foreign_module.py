@@ -42,7 +42,7 @@ def digits() -> tuple[DataLoader, DataLoader]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--mode", default="fp16", choices=["fp16", "fp16_master", "bf16"])
+    parser.add_argument("--mode", default="fp16", choices=["fp16", "fp16_master", "bf16", "bf16_true"])
     parser.add_argument("--devices", default=1, type=int)
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # shows which Adam kernel is used

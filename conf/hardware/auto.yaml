@@ -2,7 +2,7 @@
 accelerator: auto  # auto, cpu, gpu or tpu
 devices: 1         # per node: a count, a list of GPU numbers, or all
 num_nodes: 1
-precision: fp32    # fp32, fp16, fp16_master or bf16
+precision: fp32    # fp32, fp16, fp16_master, bf16 or bf16_true
 loss_scale: {}     # LossScaler's arguments
 threads: null      # torch's threads in each process
 tf32: null         # on a GPU: true rounds fp32 products to TF32, false never does; null leaves it to torch

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loops import _EvaluationLoop
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -134,6 +135,40 @@ def checkpoints_held_back(trainer: Trainer, condition: Callable[[], bool]) -> It
                 guarded = partial(should_skip, callback._should_skip_saving_checkpoint)
                 stack.enter_context(_replaced(callback, "_should_skip_saving_checkpoint", guarded))
         yield
+
+
+@contextmanager
+def averages_in_fp32(trainer: Trainer) -> Iterator[None]:
+    """For half weights. WeightAveraging would mix dtypes, and round its average in every validation."""
+    with ExitStack() as stack:
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, WeightAveraging) and (average := callback._average_model) is not None:
+                update = partial(_update_from_fp32, average.update_parameters, average.module)
+                stack.enter_context(_replaced(average, "update_parameters", update))
+                stack.enter_context(_replaced(callback, "_swap_models", partial(_lend_average, callback, [])))
+        yield
+
+
+def _update_from_fp32(
+    usual: Callable[[Any], None], average: torch.nn.Module, module: LightningModule
+) -> None:
+    pairs = zip(module.parameters(), average.parameters(), strict=True)
+    usual(
+        SimpleNamespace(
+            parameters=lambda: (mine.to(theirs) for mine, theirs in pairs), buffers=module.buffers
+        )
+    )
+
+
+def _lend_average(callback: WeightAveraging, own: list[Tensor], module: LightningModule) -> None:
+    """One call puts the average in the module, and the next one its `own` values back."""
+    tensors = [tensor.data for tensor in (*module.parameters(), *module.buffers())]
+    if own:
+        for tensor in tensors:
+            tensor.copy_(own.pop(0))
+    else:
+        own.extend(tensor.to("cpu", copy=True) for tensor in tensors)
+        callback._copy_average_to_current(module)
 
 
 def evaluate_exactly(trainer: Trainer) -> None:

@@ -20,7 +20,13 @@ from lightning_lm.torch_internals import cpu_converts_bf16, cpu_supports
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-PRECISIONS = {"fp32": None, "fp16": torch.float16, "fp16_master": torch.float16, "bf16": torch.bfloat16}
+PRECISIONS = {
+    "fp32": None,
+    "fp16": torch.float16,
+    "fp16_master": torch.float16,
+    "bf16": torch.bfloat16,
+    "bf16_true": torch.bfloat16,
+}
 
 
 def find_accelerator(hardware: Hardware) -> str:
@@ -41,7 +47,7 @@ def find_accelerator(hardware: Hardware) -> str:
         raise UserError(f"hardware.devices={devices}, and this machine has {count} GPUs.")
     if isinstance(devices, list) and not (devices and max(devices) < count):
         raise UserError(f"hardware.devices={devices}, and this machine has the GPUs {list(range(count))}.")
-    if hardware.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if hardware.precision.startswith("bf16") and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise UserError("This GPU has no bf16. Use hardware=gpu_fp16.")
     return "cuda"
 
@@ -50,7 +56,7 @@ def cpu_computes_in(precision: str) -> bool:
     """Whether this CPU has instructions for a precision. Without them torch emulates it."""
     if (dtype := PRECISIONS[precision]) is None:
         return True
-    return cpu_supports(dtype) and not (precision == "bf16" and cpu_converts_bf16())
+    return cpu_supports(dtype) and not (dtype == torch.bfloat16 and cpu_converts_bf16())
 
 
 def warn_of_emulation(accelerator: str, precision: str) -> None:
@@ -58,7 +64,7 @@ def warn_of_emulation(accelerator: str, precision: str) -> None:
         log.warning(
             "This CPU has no %s instructions, so that precision can be ten times slower here. For speed, "
             "set hardware.precision=fp32.",
-            precision.removesuffix("_master"),
+            precision.partition("_")[0],
         )
 
 

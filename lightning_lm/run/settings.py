@@ -43,7 +43,7 @@ class Hardware(Node):
     accelerator: Literal["auto", "cpu", "gpu", "tpu"]
     devices: PositiveInt | list[NonNegativeInt] | Literal["all", "auto", -1]
     num_nodes: PositiveInt
-    precision: Literal["fp32", "fp16", "fp16_master", "bf16"]
+    precision: Literal["fp32", "fp16", "fp16_master", "bf16", "bf16_true"]
     loss_scale: Arguments | None
     threads: PositiveInt | None
     tf32: bool | None

@@ -124,7 +124,7 @@ def train(recipe, overrides):
     """Without the figures and the sample, which take longer than the run."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch("lightning_lm.run.curves.CurveLogger.draw"))
-        stack.enter_context(mock.patch("lightning_lm.core.module.BaseModule.pictures", return_value={}))
+        stack.enter_context(mock.patch("lightning_lm.core.module.BaseModule.figures", return_value={}))
         stack.enter_context(mock.patch("lightning_lm.MLSTMLanguageModel.sample", return_value=None))
         return lightning_lm.train(recipe, overrides)
 

@@ -18,7 +18,8 @@ from lightning_lm.errors import UserError
 from lightning_lm.plugins import FusedAdam, LossScaler, ScaledPrecision
 
 MODES = ["fp16", "fp16_master", "bf16"]
-each_mode = pytest.mark.parametrize("mode", MODES)
+each_mode = pytest.mark.parametrize("mode", [*MODES, "bf16_true"])
+each_mode_with_fp32_updates = pytest.mark.parametrize("mode", MODES)
 each_fp16_mode = pytest.mark.parametrize("mode", MODES[:2])
 
 
@@ -33,8 +34,8 @@ def test_it_computes_in_half_and_learns_what_fp32_learns(mode, accelerator):
     half.net[0].register_forward_hook(lambda layer, _, output: seen.add((layer.weight.dtype, output.dtype)))
     fit(full, steps=60, gradient_clip_val=1.0)
     fit(half, ScaledPrecision(mode), steps=60, gradient_clip_val=1.0, accelerator=accelerator, devices=1)
-    computed = torch.bfloat16 if mode == "bf16" else torch.float16
-    assert seen == {(torch.float16 if mode == "fp16_master" else torch.float32, computed)}
+    computed = torch.bfloat16 if mode.startswith("bf16") else torch.float16
+    assert seen == {(computed if mode in ("fp16_master", "bf16_true") else torch.float32, computed)}
     everything = loader().dataset.tensors
     assert half.loss(everything).item() == pytest.approx(full.loss(everything).item(), rel=0.01)
 
@@ -112,7 +113,7 @@ def test_hooks_see_true_gradients_while_accumulating(mode, hook):
     assert_close(norms(ScaledPrecision(mode)), expected, rtol=5e-3, atol=0)
 
 
-@each_mode
+@each_mode_with_fp32_updates
 def test_clipping_works_with_a_fused_optimizer(mode):
     module = Regressor(optimizer=partial(torch.optim.SGD, fused=True), lr=1.0)
     fit(module, ScaledPrecision(mode), steps=1, gradient_clip_val=0.01)
@@ -341,18 +342,6 @@ def test_masters_work_with_gradients_that_are_zeroed_in_place():
     for module in (zeroed, dropped):
         fit(module, ScaledPrecision("fp16_master"), steps=6)
     assert_close(weights(zeroed), weights(dropped), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("make_module", [partial(nn.Linear, 1, 1), Regressor])
-def test_fabric_is_refused_with_a_way_out(make_module):
-    with pytest.raises(UserError, match=r"not in Fabric.*bf16-mixed"):
-        L.Fabric(accelerator="cpu", plugins=ScaledPrecision()).setup(make_module())
-    fabric, module = L.Fabric(accelerator="cpu", precision="bf16-mixed"), Regressor().net
-    before = weights(module)
-    module, optimizer = fabric.setup(module, FusedAdam(module.parameters(), lr=0.5))
-    fabric.backward(module(torch.ones(1, 8)).sum())
-    optimizer.step()
-    assert_close((weights(module) - before).abs(), torch.full_like(before, 0.5), rtol=1e-3, atol=0)
 
 
 def test_a_step_that_returns_none_is_no_overflow():

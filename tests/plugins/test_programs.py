@@ -20,7 +20,10 @@ def test_the_example_learns_without_skipping(on_ranks):
     assert float(found[1]) > 0.93 and int(found[2]) <= 1
 
 
-@pytest.mark.parametrize("case", ["scaler_step", "first_steps_foreign", "info_loss_bf16"])
+@pytest.mark.parametrize(
+    "case",
+    ["scaler_step", "first_steps_foreign", "info_loss_fp16_master", "memory_bf16_true", "loss_bf16_true"],
+)
 def test_the_benchmarks_run(cli, case):
     (row,) = cli("bench", "suite=plugins", "quick=true", f"cases={case}").rows
     assert row["case"] == case and row["ours"] > 0 and row["peer"] > 0

@@ -43,13 +43,19 @@ def widen(params: Iterable[Tensor]) -> None:
 def unscale(grads: Iterable[Tensor], scale: float, device: torch.device) -> Tensor:
     """Divide by `scale` in place. Returns a scalar on `device`: 0 if all values are finite, else 1."""
     overflow = torch.zeros((), dtype=torch.float32, device=device)
-    by_device = defaultdict(list)
+    by_device, in_bf16 = defaultdict(list), []
     for grad in map(local_shard, grads):
-        if grad.dtype == torch.float32 and not grad.is_sparse:
-            by_device[grad.device].append(grad)
-        else:
+        if grad.is_sparse or grad.dtype not in (torch.float32, torch.bfloat16):
             overflow.masked_fill_(~is_finite(grad.div_(scale)).to(device), 1)
-    for place, group in by_device.items():
+        elif grad.dtype == torch.bfloat16 and not grad.is_cpu:  # CUDA's kernel below does not take it
+            in_bf16.append(grad)
+        else:
+            by_device[grad.device, grad.dtype].append(grad)
+    if in_bf16:
+        if scale != 1:
+            multiply_each(in_bf16, 1 / scale)
+        overflow.masked_fill_(~get_total_norm(in_bf16).isfinite().to(device), 1)
+    for (place, _), group in by_device.items():
         overflow = overflow.to(place)
         inverse = torch.full((), 1 / scale, dtype=torch.float32, device=place)
         check_and_unscale(group, overflow, inverse)

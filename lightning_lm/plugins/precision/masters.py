@@ -108,11 +108,9 @@ def _refuse_shards(params: Iterable[Tensor]) -> None:
 def _worth_halving(module: nn.Module) -> list[Tensor]:
     """Matrices and kernels. Vectors and norms are small, and some of their operators insist on fp32."""
     chosen: dict[Tensor, None] = {}
-    kept: set[Tensor] = set()  # a tied weight stays fp32 if any of its layers needs that
+    kept = weights_that_need_fp32(module)
     for layer in module.modules():
-        if isinstance(layer, ParametrizationList):
-            kept.update(layer.parameters())
-        elif _needs_fp32(layer):
+        if isinstance(layer, nn.LayerNorm | nn.RMSNorm):
             kept.update(layer.parameters(recurse=False))
         for param in layer.parameters(recurse=False):
             # cuDNN keeps all of a recurrent layer's weights in one buffer.
@@ -121,12 +119,16 @@ def _worth_halving(module: nn.Module) -> list[Tensor]:
     return [param for param in chosen if param not in kept]
 
 
-def _needs_fp32(layer: nn.Module) -> bool:
-    if isinstance(layer, nn.LayerNorm | nn.RMSNorm) or getattr(layer, "sparse", False) is True:
-        return True
-    # Spectral norm and its like combine a weight with fp32 buffers, in operators that autocast leaves alone.
-    has_buffers = any(buffer.is_floating_point() for buffer in layer.buffers(recurse=False))
-    return has_buffers or is_parametrized(layer)
+def weights_that_need_fp32(module: nn.Module) -> set[Tensor]:
+    """Batch norm, spectral norm and their like combine a weight with fp32 buffers, outside autocast."""
+    kept: set[Tensor] = set()  # a tied weight stays fp32 if any of its layers needs that
+    for layer in module.modules():
+        has_buffers = any(buffer.is_floating_point() for buffer in layer.buffers(recurse=False))
+        if isinstance(layer, ParametrizationList):
+            kept.update(layer.parameters())
+        elif has_buffers or is_parametrized(layer) or getattr(layer, "sparse", False) is True:
+            kept.update(layer.parameters(recurse=False))
+    return kept
 
 
 def _substitute(optimizer: Optimizer, replacements: dict[Tensor, Tensor]) -> None:

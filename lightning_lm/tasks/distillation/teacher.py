@@ -24,7 +24,13 @@ from lightning_lm.tasks.classification.texts import Text, text_length
 log = logging.getLogger(__name__)
 #: Rows in one file of the cache. An interruption loses at most that many.
 SHARD_ROWS = 4096
-_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp16_master": "float16"}
+_DTYPES = {
+    "fp32": "float32",
+    "bf16": "bfloat16",
+    "bf16_true": "bfloat16",
+    "fp16": "float16",
+    "fp16_master": "float16",
+}
 
 
 class Teacher:
