@@ -125,6 +125,8 @@ def test_a_classifier_takes_numbers_as_labels_and_its_released_positional_argume
     assert (module.hparams["labels"], module.network.rnn.num_layers) == (["1", "2"], 2)
     with pytest.raises(UserError, match=r"model\.tune_thresholds cannot be 'false'"):
         lightning_lm.MLSTMClassifier(tune_thresholds="false")
+    given = lightning_lm.TfidfClassifier(thresholds=[0.3], tune_thresholds="auto")  # as LightningCLI calls it
+    assert given.settings.tune_thresholds is False
     for kind in (lightning_lm.MLSTMTransfer, lightning_lm.TfidfClassifier, lightning_lm.FewShotClassifier):
         assert {"c_values", "labels"} <= inspect.signature(kind).parameters.keys()
         assert pydoc.render_doc(kind).count("c_values: Inverse") == 1

@@ -17,15 +17,17 @@ class TfidfSettings(ClassifierSettings):
     """Inverse strengths of the L2 penalty, for cross-validation to choose from."""
     tune_thresholds: Annotated[bool | Literal["auto"], FITTED] = "auto"
     """Choose `thresholds` on the rows that cross-validation holds out. "auto" chooses them so that rare
-    classes are found. Beside `thresholds` or `class_weights` the default is false."""
+    classes are found. It gives way to `thresholds` or `class_weights`."""
     terms: Annotated[bytes | None, FITTED, File("terms.json")] = None
     """The content of a fitted model's `terms.json`."""
 
     @model_validator(mode="before")
     @classmethod
     def _leave_given_thresholds(cls, values: dict[str, Any]) -> dict[str, Any]:
-        seen_to = values.get("thresholds") or values.get("class_weights")
-        return {"tune_thresholds": False, **values} if seen_to else values
+        is_fitted = values.get("terms") or values.get("widths")
+        seen_to = not is_fitted and (values.get("thresholds") or values.get("class_weights"))
+        is_auto = values.get("tune_thresholds", "auto") == "auto"
+        return {**values, "tune_thresholds": False} if seen_to and is_auto else values
 
 
 class FewShotSettings(TfidfSettings):
