@@ -71,7 +71,7 @@ def test_each_task_is_found_and_learnt(cli, language_model, reviews, tmp_path, t
     (tmp_path / "rows.jsonl").write_text(
         "\n".join(json.dumps({"text": text, **label(text)}) for text in texts)
     )
-    own = ["optimizer.lr=0.02", "data.batch_size=28", "model.head_sizes=[16]", "trainer.max_steps=60"]
+    own = ["optimizer.lr=0.02", "data.batch_size=28", "model.head_sizes=[16]", "trainer.max_steps=90"]
     settings = own if recipe == "mlstm_finetune" else ["model.pooling=[mean,max]", "model.c_values=[30]"]
     settings = [*settings, f"init_from={language_model.folder}", f"data.train={tmp_path / 'rows.jsonl'}"]
     cli("train", f"recipe={recipe}", *settings, f"output_dir={tmp_path / 'run'}")
