@@ -41,7 +41,7 @@ def test_help_lists_recipes_and_imports_nothing_heavy():
         ("train optimizer.lr=fast", "optimizer.lr must be a number"),
         ("train optimizer.lr=1,2", "--multirun"),
         ("train trainer.max_steps=many", "trainer"),
-        ("train model.hidden_size=0", "hidden_size must be"),
+        ("train model.hidden_size=0", "model.hidden_size cannot be 0"),
         ("train model._target_=absent.Model", "Cannot import absent.Model"),
         ("train data.train=absent.csv", "absent.csv"),
         ("train data.batch_size=5 global_batch_size=12", "Use 10 or 15"),
