@@ -3,12 +3,10 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from lightning_lm.errors import unknown
-
-Config = TypeVar("Config")
 
 
 def keywords(target: Callable[..., Any]) -> set[str] | None:
@@ -30,12 +28,6 @@ def keywords(target: Callable[..., Any]) -> set[str] | None:
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
             return names - {"self"}
     return None
-
-
-def from_arguments(config: type[Config], arguments: Mapping[str, Any], **given: Any) -> Config:
-    """A network's config dataclass, from those of a card's or a module's arguments that are its fields."""
-    names = keywords(config) or set()
-    return config(**{**{name: value for name, value in arguments.items() if name in names}, **given})
 
 
 def check_keywords(target: Callable[..., Any], keys: Iterable[str], prefix: str = "") -> None:

@@ -3,6 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from lightning_lm.core.settings import ARCHITECTURE
 from lightning_lm.errors import UserError
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import FAMILIES, resolve_class
@@ -72,7 +73,7 @@ def starting_model(config: dict[str, Any], typed: set[str]) -> "StoredModel | No
     kind = resolve_class(config["model"].get("_target_"))
     if not (isinstance(kind, type) and issubclass(kind, BaseModule)):
         return start
-    for name in kind.architecture_names():
+    for name in kind.Settings.marked(ARCHITECTURE):
         if name in start.card.arguments and not any(f"{key}.".startswith(f"model.{name}.") for key in typed):
             config["model"].pop(name, None)
     return start

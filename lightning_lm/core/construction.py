@@ -5,12 +5,16 @@ what the subclass passes to its base itself, so nothing needs to know what that 
 """
 
 import inspect
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from lightning_lm.core.arguments import is_plain, made_plain
-from lightning_lm.core.settings import FITTED, TRAINING, ModelSettings
+from lightning_lm.core.settings import ARCHITECTURE, FITTED, TRAINING, ModelSettings
 from lightning_lm.signatures import keywords
+from lightning_lm.store.card import Card
+
+log = logging.getLogger(__name__)
 
 
 def show_settings(kind: type, settings: type[ModelSettings]) -> None:
@@ -46,6 +50,24 @@ def call_arguments(
     own = inspect.signature(inspect.getattr_static(kind, "__init__")).parameters
     together = {k: v for k, v in values.items() if k in settings.model_fields and k not in {*own, *named}}
     return {**{k: v for k, v in values.items() if k not in together}, **named, "settings": together}
+
+
+def stored_arguments(
+    kind: type, settings: type[ModelSettings], card: Card, same_family: bool, arguments: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The keywords that build a card's model, but for `arguments`. Another family gives only its sizes."""
+    names = set(card.arguments if same_family else settings.marked(ARCHITECTURE))
+    names &= keywords(kind) or names
+    values = {**{k: v for k, v in card.arguments.items() if k in names}, **arguments}
+    same_class = (card.model_class or "").rpartition(".")[2] == kind.__name__
+    named = {k: arguments.get(k, v) for k, v in card.model_arguments.items() if same_class}
+    return call_arguments(kind, settings, values, named)
+
+
+def report_replaced(kind: type, settings: Mapping[str, Any], named: Mapping[str, Any]) -> None:
+    for name in settings.keys() & named.keys():
+        if is_plain(value := made_plain(named[name])) and value != settings[name]:
+            log.warning("%s sets %s=%.60r, in place of %.60r.", kind.__name__, name, value, settings[name])
 
 
 def repeatable(given: Mapping[str, Any], settings: type[ModelSettings]) -> dict[str, Any]:

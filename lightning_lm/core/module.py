@@ -1,6 +1,5 @@
 """What every family's LightningModule shares: its card, its optimizer and its scores."""
 
-import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -18,19 +17,20 @@ from lightning_lm.core.construction import (
     arguments_of_call,
     call_arguments,
     repeatable,
+    report_replaced,
     show_settings,
+    stored_arguments,
     takes_settings,
 )
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.optimization import build_optimizer, optimizer_class, parse_schedule, scheduler_config
 from lightning_lm.core.prediction import Prediction, as_predictions
-from lightning_lm.core.settings import ARCHITECTURE, TRAINING, ModelSettings
-from lightning_lm.core.sizes import bounded
+from lightning_lm.core.settings import TRAINING, ModelSettings
+from lightning_lm.core.sizes import size_guard
 from lightning_lm.core.weights import eval_view, set_weights, start_from, stored_model
 from lightning_lm.errors import UserError
 from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
-from lightning_lm.signatures import keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
@@ -41,8 +41,6 @@ from lightning_lm.store.upgrade import upgrade_card
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-log = logging.getLogger(__name__)
 
 
 class BaseModule(LightningModule):
@@ -56,10 +54,6 @@ class BaseModule(LightningModule):
     #: The row of the family table, and the other families whose weights can start this one.
     family: ClassVar[str]
     starts_from: ClassVar[tuple[str, ...]] = ()
-    #: Arguments that belong to the weights. With `init_from`, the checkpoint's values win over the recipe's.
-    architecture: ClassVar[tuple[str, ...]] = ()
-    #: Arguments that hold a file's bytes, and the file's name in a model folder.
-    file_arguments: ClassVar[dict[str, str]] = {}
     #: The validation score that picks the best weights, and "min" or "max".
     monitor: tuple[str, str] = ("loss", "min")
     task_name: str = ""
@@ -88,13 +82,9 @@ class BaseModule(LightningModule):
         arguments = dict(**dict(zip(self.Settings.positional, leading, strict=False)), **arguments)
         settings = dict(settings or {})
         self.settings = self.Settings(**settings | arguments)
-        for name in settings.keys() & arguments.keys():
-            if is_plain(value := made_plain(arguments[name])) and value != settings[name]:
-                log.info(
-                    "%s sets %s=%.60r, in place of %.60r.", type(self).__name__, name, value, settings[name]
-                )
+        report_replaced(type(self), settings, arguments)
         self._objects: dict[str, Any] = {}
-        self.record_arguments(**self._given)
+        self._record(self._given)
         self.save_hyperparameters({})
         self.optimizer_settings = self.settings.optimizer or {}
         optimizer_class(self.optimizer_settings)
@@ -113,9 +103,9 @@ class BaseModule(LightningModule):
     def update_settings(self, **values: Any) -> None:
         """For what a constructor works out, or training fits."""
         self.settings = self.settings.replace(**values)
-        self.record_arguments(**dict(self.settings))
+        self._record(dict(self.settings))
 
-    def record_arguments(self, **arguments: Any) -> None:
+    def _record(self, arguments: Mapping[str, Any]) -> None:
         """A checkpoint must open with the safe loader, so a user's objects are kept out of `hparams`."""
         for name, value in made_plain(arguments).items():
             if is_plain(value):
@@ -131,7 +121,7 @@ class BaseModule(LightningModule):
         with warnings.catch_warnings(action="ignore"):  # about those objects
             super().save_hyperparameters(*args, **options)
         self.hparams.pop("settings", None)
-        self.record_arguments(**{**self.hparams, **recorded, **dict(self.settings)})
+        self._record({**self.hparams, **recorded, **dict(self.settings)})
 
     @property
     def hparams_initial(self) -> AttributeDict:
@@ -191,7 +181,7 @@ class BaseModule(LightningModule):
         """A module that fits a data module, untrained or starting from a checkpoint."""
         if init_from is None:
             arguments = cls.arguments_from_data(data, arguments, None)
-            with bounded(cls, arguments):
+            with size_guard(cls):
                 module = cls(**call_arguments(cls, cls.Settings, arguments, {}))
         else:
             start = init_from if isinstance(init_from, StoredModel) else open_base(init_from)
@@ -213,24 +203,14 @@ class BaseModule(LightningModule):
         missing = {name: kind for name, kind in card.objects.items() if name not in arguments}
         subclass = None if is_users(cls) else card.model_class
         refuse_subclass(replace(card, model_class=subclass, objects=missing), where)
-        names = set(card.arguments if card.family == cls.family else cls.architecture_names())
-        values = {
-            k: v for k, v in card.arguments.items() if k in names & (keywords(cls) or names)
-        } | arguments
-        same_class = (card.model_class or "").rpartition(".")[2] == cls.__name__
-        named = {k: arguments.get(k, v) for k, v in card.model_arguments.items() if same_class}
-        with bounded(cls, values, model.weights):
-            module = cls(**call_arguments(cls, cls.Settings, values, named))
+        with size_guard(cls, model.weights):
+            module = cls(**stored_arguments(cls, cls.Settings, card, card.family == cls.family, arguments))
         weights, new = module.adapt_weights(model), module.new_weights(card)
         module.untrained = start_from(module, weights, set(model.weights), new)
         module._origin = card
-        if same_class and not takes_settings(cls):
+        if card.model_class and not takes_settings(cls):
             module.update_settings(**cls.Settings.fitted(card.arguments | arguments))
         return module
-
-    @classmethod
-    def architecture_names(cls) -> tuple[str, ...]:
-        return (*cls.architecture, *cls.Settings.marked(ARCHITECTURE))
 
     def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
         """The stored tensors that apply here. A family drops or remaps those of a head that changed."""
@@ -243,17 +223,15 @@ class BaseModule(LightningModule):
     # Storing
 
     def card(self) -> Card:
-        left_out = {*self.Settings.marked(TRAINING), "freeze_backbone", "freeze_norms"}
-        arguments = {k: v for k, v in self.hparams.items() if k not in left_out and not k.startswith("_")}
-        files = self.file_arguments | self.Settings.files()
+        names = {*self._given, *self.Settings.model_fields} - {*self.Settings.marked(TRAINING)}
         return Card(
             family=self.family,
-            arguments=made_plain(arguments),
+            arguments=made_plain({k: v for k, v in self.hparams.items() if k in names}),
             task=self.task_name,
             model_class=import_name(type(self)) if is_users(type(self)) else None,
             model_arguments=repeatable(self._given, self.Settings) if is_users(type(self)) else {},
-            objects={k: str(v) for k, v in self._objects.items() if k not in left_out},
-            files={name: {"argument": argument} for argument, name in files.items()},
+            objects={k: str(v) for k, v in self._objects.items() if k in names},
+            files={name: {"argument": argument} for argument, name in self.Settings.files().items()},
             license=self._origin.license,
             data_credit=self._origin.data_credit,
             base=self._origin.base,
@@ -321,9 +299,7 @@ class BaseModule(LightningModule):
         if batch is not None:  # under Lightning's own DDP, a process with no rows still takes one step
             self.evaluation_step(batch)
 
-    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if batch is not None:
-            self.evaluation_step(batch)
+    test_step = validation_step
 
     def evaluation_step(self, batch: Any) -> None:
         """Add one validation or test batch to the metrics."""
@@ -356,9 +332,8 @@ class BaseModule(LightningModule):
 
 def is_users(kind: type[BaseModule]) -> bool:
     """Whether this is a user's class, and not the one that its family is registered with."""
-    return not kind.__module__.startswith("lightning_lm.") and kind is not family_of(kind.family).part(
-        "module"
-    )
+    ours = kind.__module__.startswith("lightning_lm.")
+    return not ours and kind is not family_of(kind.family).part("module")
 
 
 show_settings(BaseModule, ModelSettings)

@@ -68,10 +68,10 @@ class Predictor:
 
     @classmethod
     def from_stored(cls, model: "StoredModel") -> Self:
-        from lightning_lm.core.sizes import bounded
+        from lightning_lm.core.sizes import size_guard
 
         try:
-            with bounded(cls, model.card.arguments, model.weights):
+            with size_guard(cls, model.weights):
                 network = cls.build_network(model.card.arguments)
             network.load_state_dict(cls.weights_for(network, model))
         except (KeyError, TypeError, RuntimeError) as error:

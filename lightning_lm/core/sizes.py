@@ -12,16 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_lm.errors import UserError
 
-#: Arguments that cost time or memory which no single tensor shows, and the most that each may be.
-LIMITS = {
-    "height": 1024,
-    "width": 8192,
-    "control_points": 1000,
-    "senses": 1000,
-    "embedding_size": 65_536,
-    "window": 10_000,
-    "negatives": 10_000,
-}
 #: How many more numbers than its stored weights a network may make while it is built, as for a new head.
 _SLACK = 1 << 27
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full)
@@ -57,22 +47,11 @@ class _Budget(TorchFunctionMode):
 
 
 @contextmanager
-def bounded(
-    builder: type, arguments: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None = None
-) -> Iterator[None]:
+def size_guard(builder: type, weights: Mapping[str, torch.Tensor] | None = None) -> Iterator[None]:
     """Surrounds the building of a network: one that takes these `weights`, or else a new one."""
-    for name, limit in LIMITS.items():
-        if (
-            _is_ours(builder.__module__)
-            and isinstance(value := arguments.get(name), int | float)
-            and value > limit
-        ):
-            raise UserError(f"{name} may be at most {limit:,}, not {value:,}.")
     if weights is None:
-        numbers, problem = (
-            psutil.virtual_memory().total // 4,
-            "The model does not fit in this machine's memory",
-        )
+        numbers = psutil.virtual_memory().total // 4
+        problem = "The model does not fit in this machine's memory"
     else:
         numbers = 2 * sum(tensor.numel() for tensor in weights.values()) + _SLACK
         problem = "The model's arguments do not fit its weights"

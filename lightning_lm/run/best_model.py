@@ -13,11 +13,12 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveragi
 
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import set_aside
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.scores import stage_scores
 from lightning_lm.run.trainable import Trainable
 from lightning_lm.store.card import CARD
-from lightning_lm.store.folder import read_folder, set_aside, write_folder
+from lightning_lm.store.folder import read_folder, write_folder
 from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ import torch
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import atomic_folder, is_taken
-from lightning_lm.io.outputs import set_aside as set_aside
 from lightning_lm.io.parts import Parts
 from lightning_lm.io.storage import Location
 from lightning_lm.store import checksums, large_tables

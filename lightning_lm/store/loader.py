@@ -6,11 +6,12 @@ from typing import Any
 
 from lightning_lm.errors import UserError, unknown
 from lightning_lm.io import storage
+from lightning_lm.io.outputs import set_aside
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files
 from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY
-from lightning_lm.store.folder import StoredModel, read_folder, set_aside
+from lightning_lm.store.folder import StoredModel, read_folder
 from lightning_lm.store.foreign import Foreign, convert_foreign
 from lightning_lm.store.graphs import open_export
 from lightning_lm.store.hub import fetch_from_hub

@@ -24,7 +24,7 @@ TINY = {"model.hidden_size": 4, "data.batch_size": 2, "data.seq_length": 8, "tra
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("lightning_lm.run.curves.CurveLogger.draw", lambda self: None)
-    monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample", lambda self: None)
+    monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample_for_log", lambda self: None)
     os.mkdir("data")
     shutil.copy(STORED / "texts.csv", "data/a.csv")
 

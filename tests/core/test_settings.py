@@ -32,7 +32,14 @@ class Spreading(Passing):
         super().__init__(**FIXED, **arguments)
 
 
-class FixingItsParents(Passing):
+class Recording(Base):
+    def __init__(self, own=1, **arguments):
+        super().__init__(**arguments)
+        self.save_hyperparameters()
+        self.own = self.hparams.own
+
+
+class FixingItsParents(Recording):
     def __init__(self, **arguments):
         super().__init__(own=5, **arguments)
 

@@ -125,7 +125,7 @@ def train(recipe, overrides):
     with ExitStack() as stack:
         stack.enter_context(mock.patch("lightning_lm.run.curves.CurveLogger.draw"))
         stack.enter_context(mock.patch("lightning_lm.core.module.BaseModule.figures", return_value={}))
-        stack.enter_context(mock.patch("lightning_lm.MLSTMLanguageModel.sample", return_value=None))
+        stack.enter_context(mock.patch("lightning_lm.MLSTMLanguageModel.sample_for_log", return_value=None))
         return lightning_lm.train(recipe, overrides)
 
 

@@ -37,7 +37,7 @@ RECIPES["classifier"] += [
 def no_pictures(monkeypatch):
     monkeypatch.setattr("lightning_lm.run.curves.CurveLogger.draw", lambda self: None)
     monkeypatch.setattr("lightning_lm.run.run_writer.save_figure", lambda *_: None)
-    monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample", lambda self: None)
+    monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample_for_log", lambda self: None)
 
 
 def last_weights(folder):
