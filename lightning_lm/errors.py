@@ -11,7 +11,7 @@ REMOVED = dict.fromkeys(
     ("mlstm_distill", "MLSTMDistillation", "DistillationData"),
     "Train a teacher with recipe=tfidf, and then a student with recipe=distill; CHANGELOG.md has the "
     "commands. A stored run still serves as init_from.",
-) | {"data.num_workers": "Its name is data.workers, or workers= in Python."}
+) | {"data.workers": "Its name is data.num_workers, or num_workers= in Python."}
 
 
 class UserError(ValueError):

@@ -4,5 +4,4 @@ val: null
 test: null
 split: [9, 1]   # without data.val, a tenth of the training rows validates
 stratify: true  # each class gives its share of them
-group_copies: true  # the copies of a text stay on one side
 batch_size: 32

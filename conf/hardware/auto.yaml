@@ -6,6 +6,6 @@ precision: fp32    # fp32, fp16, fp16_master, bf16 or bf16_true
 loss_scale: {}     # LossScaler's arguments
 threads: null      # torch's threads in each process
 tf32: null         # on a GPU: true rounds fp32 products to TF32, false never does; null leaves it to torch
-workers: 4         # on a GPU: the most loader processes for each, unless data.workers is set
+workers: 4         # on a GPU: the most loader processes for each, unless data.num_workers is set
 strategy:          # used with more than one process
   _target_: lightning_lm.plugins.LargeBatchDDPStrategy

@@ -45,7 +45,7 @@ class BaseData(LightningDataModule, Generic[Collator]):
         predict: The source for `trainer.predict`. Without one it takes `test`, else `val`, else `train`.
         split: Weights of train, val and test, for carving the stages that have no source out of `train`.
         batch_size: Rows in one device's micro-batch.
-        workers: Processes that prepare batches; with 0 the training process does.
+        num_workers: Processes that prepare batches; with 0 the training process does.
         **reading: The fields of `ReadOptions`, such as `text_column` and `encoding`. They are needed only
             where a file is ambiguous.
     """
@@ -60,7 +60,7 @@ class BaseData(LightningDataModule, Generic[Collator]):
         split: Sequence[float] | None = None,
         batch_size: int = 32,
         eval_batch_size: int | None = None,
-        workers: int = 0,
+        num_workers: int = 0,
         seed: int = 0,
         **reading: Any,
     ) -> None:
@@ -74,8 +74,8 @@ class BaseData(LightningDataModule, Generic[Collator]):
         self.batch_size = batch_size
         self.eval_batch_size = batch_size if eval_batch_size is None else eval_batch_size
         check_at_least(1, **{"data.batch_size": batch_size, "data.eval_batch_size": self.eval_batch_size})
-        check_at_least(0, **{"data.workers": workers, "seed": seed})
-        self.workers, self.seed = workers, seed
+        check_at_least(0, **{"data.num_workers": num_workers, "seed": seed})
+        self.num_workers, self.seed = num_workers, seed
         self.shares = self._shares(split)
         self.read_options = ReadOptions(**reading)
         self._collator: Collator | None = None
@@ -213,7 +213,7 @@ class BaseData(LightningDataModule, Generic[Collator]):
             batches,
             batch_size=None,
             sampler=PlanSampler(batches, plan, batch_size, layout, trainer),
-            num_workers=0 if fetch is unchanged else self.workers,
+            num_workers=0 if fetch is unchanged else self.num_workers,
             pin_memory=on_gpu and fetch is not unchanged,  # Lightning's upload then waits for nothing
             collate_fn=unchanged,
             generator=torch.Generator().manual_seed(self.seed),  # or each pass would draw from dropout's

@@ -29,7 +29,7 @@ def build_data(settings: RunSettings) -> LightningDataModule | None:
     node, kind = settings.data, resolve_class(settings.data.get("_target_"))
     if isinstance(kind, type) and issubclass(kind, BaseData):
         node = {"seed": settings.seed, **node}
-        if settings.resuming and "num_workers" not in (keywords(kind) or ()):
+        if settings.resuming and "workers" not in (keywords(kind) or ()):
             node = upgrade_data_arguments(node)
     kind, arguments = target_and_arguments(node, "data")
     data = construct(kind, arguments, "data")
@@ -76,7 +76,7 @@ def choose_workers(settings: JobSettings, data: LightningDataModule | None, modu
     if methods & {"collator", "encode", "encoder"} or _users_methods(data) - {"__init__"}:
         return
     if workers := loader_workers(settings.hardware):
-        data.workers = workers
+        data.num_workers = workers
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each fork says that it does so
 
 

@@ -28,6 +28,7 @@ SWITCHES: dict[str, tuple[str, ...]] = {
     "word2vec": ("lowercase", "keep_outputs"),
     "multisense": ("lowercase",),
 }
+_SPLITTING = ("TextClassificationData", "TeacherData")
 
 
 def upgrade_card(card: Card) -> Card:
@@ -66,10 +67,14 @@ def upgrade_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = missing | dict(config)
     if isinstance(config.get("hardware"), dict):
         upgraded["hardware"] = {"tf32": None, "workers": 0} | config["hardware"]
+    is_released = "data_versions" not in config  # 0.1.0 let a text's copies fall on both sides of a split
+    if is_released and str((config.get("data") or {}).get("_target_")).endswith(_SPLITTING):
+        upgraded["data"] = {"group_copies": False} | config["data"]
     return upgraded
 
 
 def upgrade_data_arguments(node: Mapping[str, Any]) -> dict[str, Any]:
     """The `data` of a run whose class is a `BaseData`. Only the class, once imported, can tell that."""
-    renamed = {} if node.get("num_workers") is None else {"workers": node["num_workers"]}
-    return renamed | {key: value for key, value in node.items() if key != "num_workers"}
+    node = dict(node)
+    workers = node.pop("workers", 0)
+    return node | {"num_workers": workers} if node.get("num_workers") is None and workers else node

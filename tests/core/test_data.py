@@ -28,7 +28,7 @@ def test_help_and_lightning_cli_show_the_reading_options(monkeypatch):
     [
         ("txt_column", "Did you mean 'data.text_column'"),
         ("min_cont", "Did you mean 'data.min_count'"),
-        ("num_workers", "Its name is data.workers"),
+        ("workers", "Its name is data.num_workers"),
     ],
 )
 def test_a_wrong_key_is_refused_by_name(key, message):
@@ -41,15 +41,15 @@ class OwnData(llm.LanguageModelData):
 
 
 @pytest.mark.parametrize("kind", ["lightning_lm.LanguageModelData", f"{__name__}.OwnData"])
-def test_a_run_that_was_stored_with_num_workers_resumes(kind, tmp_path):
+def test_a_run_that_was_stored_with_workers_resumes(kind, tmp_path):
     (text := tmp_path / "text.txt").write_text("a few words\n" * 50)
     data = {"_target_": kind, "train": text, "batch_size": 2, "seq_length": 4}
     first = {"data": data, "model.hidden_size": 4, "trainer.max_steps": 1, "output_dir": tmp_path / "run"}
-    with pytest.raises(UserError, match=r"Its name is data\.workers"):
-        llm.train(overrides={**first, "data.num_workers": 0, "output_dir": tmp_path / "refused"})
+    with pytest.raises(UserError, match=r"Its name is data\.num_workers"):
+        llm.train(overrides={**first, "data.workers": 0, "output_dir": tmp_path / "refused"})
     llm.train(overrides=first)
     config = yaml.safe_load((path := tmp_path / "run" / "config.yaml").read_text())
-    config["data"]["num_workers"] = 0
+    config["data"]["workers"] = 0
     path.write_text(yaml.safe_dump(config))
     run = llm.train(overrides={"resume": tmp_path / "run", "trainer.max_steps": 2, "trust_code": True})
     assert run.metrics["steps"] == 2

@@ -241,7 +241,7 @@ def test_a_compiled_network_is_saved_as_a_plain_one(family):
 
 @over(EVERY)
 def test_what_a_spawned_worker_gets_can_be_pickled(family, monkeypatch):
-    data = family.data(workers=2)
+    data = family.data(num_workers=2)
     data.trainer, _ = trainer(callbacks=[type("Local", (Callback,), {})()]), family.module(data)
     monkeypatch.setattr("lightning_lm.core.data.get_spawning_popen", lambda: True)
     data.setup("fit")
@@ -267,7 +267,7 @@ def test_spawned_workers_give_the_same_run(family):
     before = multiprocessing.get_start_method()
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        same_weights(run(), run(workers=1))
+        same_weights(run(), run(num_workers=1))
     finally:
         multiprocessing.set_start_method(before, force=True)
 

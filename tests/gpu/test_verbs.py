@@ -86,7 +86,7 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
         return witness.seen
 
     assert seen(**{"hardware.tf32": True}) == (4, True, "high")
-    assert seen(**{"data.workers": 0}) == (0, True, "highest")
+    assert seen(**{"data.num_workers": 0}) == (0, True, "highest")
     assert seen(hardware="cpu") == (0, False, "highest")
 
 

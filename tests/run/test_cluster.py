@@ -197,7 +197,7 @@ def test_a_checkpoint_that_lightning_left_under_slurm_is_not_loaded(cli, cut, wh
 @linux
 @pytest.mark.parametrize(("name", "own_loader"), [("SIGTERM", False), ("SIGHUP", False), ("SIGTERM", True)])
 def test_a_signal_to_the_whole_group_saves(cli, whole, name, own_loader):
-    settings = [*TINY, "data.workers=2"]
+    settings = [*TINY, "data.num_workers=2"]
     if own_loader:
         settings = ["recipe=custom", "model._target_=cluster_tests.OwnLoader"]
     with job("train", *settings, INTERFERE, "output_dir=run") as process:
@@ -209,13 +209,13 @@ def test_a_signal_to_the_whole_group_saves(cli, whole, name, own_loader):
     assert process.exitcode == 128 + signal.Signals[name]
     assert Run("run").checkpoints()[-1].endswith("step-00000005.ckpt")
     if not own_loader:
-        cli("train", "resume=run", "trust_code=true", "data.workers=0")
+        cli("train", "resume=run", "trust_code=true", "data.num_workers=0")
         assert_same("run", whole)
 
 
 @linux
 def test_a_folder_has_one_writer_until_that_is_killed(cli, whole):
-    with job("train", *TINY, "data.workers=1", INTERFERE, "output_dir=run") as process:
+    with job("train", *TINY, "data.num_workers=1", INTERFERE, "output_dir=run") as process:
         wait_for("reached")
         config = Path("run/config.yaml").read_bytes()
         for second in (
@@ -226,7 +226,7 @@ def test_a_folder_has_one_writer_until_that_is_killed(cli, whole):
         assert Path("run/config.yaml").read_bytes() == config
         process.kill()
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its loader's worker still lives
-        cli("train", "resume=run", "trust_code=true", "data.workers=0")
+        cli("train", "resume=run", "trust_code=true", "data.num_workers=0")
     assert_same("run", whole)
     assert not os.path.exists("run/.lock")
 

@@ -109,7 +109,7 @@ def test_a_subclass_keeps_the_workers_unless_its_code_makes_the_batches(monkeypa
 
     def workers(module_class, data):
         choose_workers(settings, data, module_class(labels=["a", "b"], hidden_size=2))
-        return data.workers
+        return data.num_workers
 
     assert workers(OwnLoss, TextClassificationData()) == workers(OwnLoss, OwnDefaults()) == 3
     assert workers(OwnEncoding, TextClassificationData()) == workers(OwnLoss, OwnLoader()) == 0

@@ -15,11 +15,11 @@ from lightning_lm.models.lda.blocks import Block
 from lightning_lm.models.lda.phrases import find_phrases, join_corpus
 from lightning_lm.models.lda.relevance import burstiness_of
 from lightning_lm.models.lda.word_choice import automatic_min_count, automatic_stop_words, common_words
-from lightning_lm.tasks.words.bags import bag_format, prepare_bag
+from lightning_lm.tasks.words.bags import bag_format, check_first_id, prepare_bag
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
 from lightning_lm.tasks.words.data import WordData, WordEncoding, known_lengths, read_stop_words
 from lightning_lm.tasks.words.predictor import Bag, documents_of
-from lightning_lm.tasks.words.segmenters import warn_if_unsegmented
+from lightning_lm.tasks.words.segmenters import check_segmented
 from lightning_lm.tasks.words.stop_lists import LANGUAGES, is_listed, stop_list
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
@@ -84,14 +84,9 @@ class TopicData(WordData):
 
     def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
         corpus, where = self.corpus("train", tokenizer), describe(self.sources["train"])
-        guessed = self.read_options.format is None and bag_format(self.sources["train"], None) == "libsvm"
-        if guessed and not corpus.counts[0]:
-            raise UserError(
-                f"No document of {where} has word 0. Set data.format=svmlight if its ids start at 1, or "
-                "data.format=libsvm if they start at 0."
-            )
-        if tokenizer.segmenter is None:
-            warn_if_unsegmented(where, corpus.words, corpus.counts)
+        check_first_id(self.sources["train"], self.read_options.format, corpus)
+        if tokenizer.segmenter is None and not self.is_bag:
+            check_segmented(where, corpus.words, corpus.counts, tokenizer.name)
         unwanted, least = self._unwanted(corpus, tokenizer), self.min_count
 
         def wanted_in(corpus: WordCorpus) -> np.ndarray:

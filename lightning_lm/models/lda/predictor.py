@@ -30,7 +30,7 @@ from lightning_lm.models.lda.survey import Breakdown, Survey, opening
 from lightning_lm.models.lda.topic_figure import write_topic_figure
 from lightning_lm.models.lda.topic_page import page_places, page_words, write_topic_page
 from lightning_lm.models.lda.topic_table import Names, Topic, read_names, write_table
-from lightning_lm.tasks.words.bags import bag_format, prepare_bag
+from lightning_lm.tasks.words.bags import bag_format, check_first_id, prepare_bag
 from lightning_lm.tasks.words.corpus import WordTokenizer
 from lightning_lm.tasks.words.predictor import Bag, Document, as_documents, documents_of, words_in
 from lightning_lm.tasks.words.vocabulary import Vocabulary
@@ -123,6 +123,7 @@ class TopicPredictor(Predictor):
             table = open_table(source, options)
             return Inputs(table.columns, table.files, documents_of(table, options), table.csv_style)
         corpus = prepare_bag(source, kind, None, options.encoding)
+        check_first_id(source, options.format, corpus)
         documents = (Bag(corpus.words[w] for w in corpus.ids[a:b]) for a, b in pairwise(corpus.offsets))
         return Inputs(
             ["document"], expand_paths(source), (({"document": n}, d) for n, d in enumerate(documents, 1))

@@ -59,7 +59,7 @@ class TextClassificationData(BaseData[TextCollator]):
         label_map: Renames the labels of every source, as in `{1: "negative", 3: None, 5: "positive"}`. None
             leaves the rows out.
         stratify: Whether `split` gives each stage its share of every class. The recipes set it.
-        group_copies: Whether `split` keeps the copies of a text in one stage. The recipes set it.
+        group_copies: Whether `split` keeps the copies of a text in one stage.
         shuffle: Whether training batches are drawn anew in every epoch.
         exclude: A source whose texts are kept out of `train`, such as a test set that overlaps it.
     """
@@ -73,7 +73,7 @@ class TextClassificationData(BaseData[TextCollator]):
         unlabelled: list[Any] | None = None,
         label_map: Mapping[Any, Any] | None = None,
         stratify: bool = False,
-        group_copies: bool = False,
+        group_copies: bool = True,
         shuffle: bool = True,
         exclude: Source | None = None,
         **common: Any,

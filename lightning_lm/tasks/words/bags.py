@@ -114,6 +114,15 @@ def prepare_bag(source: Source, kind: str, vocabulary: Source | None, encoding: 
     return MappedWords(cached_corpus(describe(source), settings, [*files, Input(word_file)], documents, True))
 
 
+def check_first_id(source: Source, stated: str | None, corpus: WordCorpus) -> None:
+    """libsvm and svmlight look alike, and only a word 0 shows that the ids start there."""
+    if stated is None and bag_format(source, None) == "libsvm" and not corpus.counts[0]:
+        raise UserError(
+            f"No document of {describe(source)} has word 0. Set data.format=svmlight if its ids start at 1, "
+            "or data.format=libsvm if they start at 0."
+        )
+
+
 class _Bag:
     """One pass over one file, whose word list has `words` words."""
 

@@ -14,7 +14,7 @@ from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, describe
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
-from lightning_lm.tasks.words.segmenters import warn_if_unsegmented
+from lightning_lm.tasks.words.segmenters import check_segmented
 from lightning_lm.tasks.words.stop_lists import LANGUAGES, scikit_learn_english, stop_list
 from lightning_lm.tasks.words.vocabulary import Vocabulary
 
@@ -87,7 +87,7 @@ class WordData(BaseData[WordEncoding]):
 
     def find_vocabulary(self, tokenizer: WordTokenizer) -> Vocabulary:
         corpus = self.corpus("train", tokenizer)
-        warn_if_unsegmented(describe(self.sources["train"]), corpus.words, corpus.counts)
+        check_segmented(describe(self.sources["train"]), corpus.words, corpus.counts, tokenizer.name)
         every = Vocabulary(corpus.words, corpus.counts).limited(self.min_count)
         languages, unwanted = read_stop_words(self.stop_words, tokenizer)
         for language in languages:

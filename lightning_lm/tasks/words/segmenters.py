@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from lightning_lm.errors import import_extra
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io.storage import cache_folder
 
 log = logging.getLogger(__name__)
@@ -26,17 +26,23 @@ def named_segmenter(name: str) -> Segmenter:
     return segmenter.cut
 
 
-def warn_if_unsegmented(where: str, words: Sequence[str], counts: np.ndarray) -> None:
-    """The signs are that no word has two Chinese characters, or that words are as long as sentences."""
+def check_segmented(where: str, words: Sequence[str], counts: np.ndarray, tokenizer: str) -> None:
+    """Refuse a text that is mostly Chinese or Japanese, and is not cut into words.
+
+    The signs are that words are as long as sentences, or that none has two Chinese characters. Between
+    spaces of the user's, single characters are meant.
+    """
     script, pair = re.compile(f"[{IDEOGRAPHS}\u3040-\u30ff]"), re.compile(f"[{IDEOGRAPHS}]{{2}}")
     own = [number for number, word in enumerate(words) if not word.isascii() and script.search(word)]
     if 10 * counts[own].sum() <= counts.sum():
         return
-    by_character = not any(pair.search(words[number]) for number in own)
+    by_character = tokenizer != "whitespace" and not any(pair.search(words[number]) for number in own)
     if by_character or np.average([len(words[number]) for number in own], weights=counts[own]) > 8:
-        log.warning(
-            "%s has Chinese or Japanese text that is not cut into words, so the model will learn little. "
-            "A topic model takes model.segmenter=jieba for Chinese, or janome for Japanese. "
-            "Or put spaces between the words yourself, and set model.tokenizer=whitespace.",
-            where,
+        problem = (
+            f"{where} has Chinese or Japanese text that is not cut into words, so a model would learn "
+            "little. A topic model takes model.segmenter=jieba for Chinese, or janome for Japanese. "
+            "Or put spaces between the words yourself, and set model.tokenizer=whitespace."
         )
+        if 2 * counts[own].sum() > counts.sum():
+            raise UserError(problem)
+        log.warning("%s", problem)

@@ -8,6 +8,7 @@ import pytest
 
 import lightning_lm
 from lightning_lm import TopicData, TopicModel, UserError
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.models.lda.phrases import find_phrases, join_corpus, join_words
 from lightning_lm.tasks.words import corpus as corpora
 from lightning_lm.tasks.words.predictor import Bag
@@ -75,7 +76,10 @@ def test_a_bag_that_may_count_its_words_from_one_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"data\.format=svmlight"):
         TopicModel.for_data(TopicData(bag))
     for kind, words in (("svmlight", ["pear", "apple"]), ("libsvm", ["plum", "pear"])):
-        assert TopicModel.for_data(TopicData(bag, format=kind)).vocabulary.words == words
+        module = TopicModel.for_data(TopicData(bag, format=kind))
+        assert module.vocabulary.words == words
+    with pytest.raises(UserError, match=r"data\.format=svmlight"):
+        module.predictor().read(bag, ReadOptions())
 
 
 def test_the_constructors_clean_nothing_unasked(news):

@@ -84,7 +84,7 @@ def test_a_split_holds_each_document_once(reviews):
 
 def test_a_stock_trainer_and_its_checkpoint(corpus, tmp_path):
     module = MLSTMLanguageModel(8, num_layers=2, optimizer={"lr": 0.05})
-    data = LanguageModelData(corpus, test=corpus, batch_size=2, seq_length=8, reset="document", workers=1)
+    data = LanguageModelData(corpus, test=corpus, batch_size=2, seq_length=8, reset="document", num_workers=1)
     trainer = Trainer(max_steps=30, logger=False, enable_progress_bar=False, default_root_dir=tmp_path)
     trainer.fit(module, data)
     assert trainer.test(module, data, verbose=False)[0]["test_bits_per_byte"] < 4

@@ -168,7 +168,9 @@ def test_sources_mix_by_ratio_whatever_the_layout(make_set):
         "ab": 3,
         "c": 3,
     }
-    halves = attached(SceneTextData(sets, ratios=[3, 1], batch_size=2, workers=1), accumulate_grad_batches=2)
+    halves = attached(
+        SceneTextData(sets, ratios=[3, 1], batch_size=2, num_workers=1), accumulate_grad_batches=2
+    )
     parts = list(halves.train_dataloader())
     assert torch.equal(parts[4]["images"], whole[2]["images"][::2])
     assert torch.equal(parts[5]["images"], whole[2]["images"][1::2])

@@ -49,8 +49,8 @@ def test_a_config_without_stratify_keeps_its_split_and_repeats_are_counted(caplo
 def test_copies_stay_on_one_side_unless_the_config_is_a_released_one(stratify):
     texts = [spelling.format(n) for spelling in ("it's {}", "It's  {}", "it&#39;s {}") for n in range(40)]
     options = {"labels": [n % 2 for n in range(120)], "split": [2, 1, 1], "stratify": stratify}
-    old = TextClassificationData.from_texts(texts, **options)
-    new = TextClassificationData.from_texts(texts, group_copies=True, **options)
+    old = TextClassificationData.from_texts(texts, group_copies=False, **options)
+    new = TextClassificationData.from_texts(texts, **options)
     old.setup("fit"), new.setup("fit")
     sides = [set(examples.rows % 40) for examples in new.examples.values()]
     assert sorted(map(len, sides)) == [10, 10, 20] and len(set.union(*sides)) == 40

@@ -246,7 +246,7 @@ def test_a_student_of_the_teacher_alone_keeps_to_its_languages():
 
 def test_the_copies_of_a_text_stay_on_one_side():
     table = {"text": [f"Film {n % 10}" for n in range(40)]}
-    (data := TeacherData(table, teacher="mlstm-sentiment", split=[4, 1], group_copies=True)).setup("fit")
+    (data := TeacherData(table, teacher="mlstm-sentiment", split=[4, 1])).setup("fit")
     assert len(data.rows["val"].texts) == 8 and set(data.rows["val"].texts).isdisjoint(
         data.rows["train"].texts
     )

@@ -1,7 +1,7 @@
 import html
-import logging
 import random
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
@@ -80,7 +80,7 @@ def test_word_vectors_mix_lists_and_keep_their_english():
 
 
 @pytest.mark.parametrize(
-    ("texts", "tokenizer", "warns"),
+    ("texts", "tokenizer", "refused"),
     [
         (CHINESE, "words", True),
         (JAPANESE, "words", True),
@@ -89,10 +89,9 @@ def test_word_vectors_mix_lists_and_keep_their_english():
         ([f"{ENGLISH} 中"], "words", False),
     ],
 )
-def test_text_without_spaces_gets_a_warning(texts, tokenizer, warns, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("lightning_lm"), "propagate", True)
-    vocabulary(texts, {"tokenizer": tokenizer})
-    assert ("model.segmenter" in caplog.text) == warns
+def test_text_without_spaces_is_refused(texts, tokenizer, refused):
+    with pytest.raises(UserError, match=r"model\.segmenter") if refused else nullcontext():
+        assert vocabulary(texts, {"tokenizer": tokenizer})
 
 
 @pytest.mark.parametrize(
