@@ -3,12 +3,15 @@
 import importlib
 import inspect
 import re
+import textwrap
+import typing
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 import lightning_lm
+from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.store.families import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,20 +44,39 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    """A line `<!-- api: NAME -->` stands for a package's exports, or for the `predictors` or the `bases`."""
+    """A line `<!-- api: NAME -->` stands for a package's exports, or `settings`, `predictors` or `bases`."""
     return re.sub(r"^<!-- api: (\S+) -->$", _directives, markdown, flags=re.MULTILINE)
 
 
 def _directives(marker: re.Match[str]) -> str:
+    if marker[1] == "settings":
+        modules = [kind for kind in _exports() if "Settings" in vars(kind)]
+        return "\n".join(map(_settings_table, modules))
     options = ""
     if marker[1] == "predictors":
         options = PREDICTOR_OPTIONS
         names = _unexported_classes([family.part("predictor") for family in FAMILIES.values()])
     elif marker[1] == "bases":
-        names = _unexported_classes([kind for kind in _exports() if inspect.isclass(kind)])
+        names = _unexported_classes([kind for kind in _exports() if inspect.isclass(kind)] + [ReadOptions])
     else:
         names = {f"{marker[1]}.{name}" for name in importlib.import_module(marker[1]).__all__}
     return "\n".join(f"::: {name}\n{options}" for name in sorted(names))
+
+
+def _settings_table(module: type[lightning_lm.BaseModule]) -> str:
+    lines = [
+        f"### {module.__name__}'s settings",
+        "",
+        "| Argument | Type | Default | Meaning |",
+        "| --- " * 4 + "|",
+    ]
+    kinds = typing.get_type_hints(module.Settings)  # without their bounds and marks
+    for each in module.Settings.parameters():
+        kind = re.sub(r"\w+\.(?=\w)", "", inspect.formatannotation(kinds[each.name])).replace(" |", " or")
+        default = textwrap.shorten(repr(each.default), 60, placeholder="...")
+        meaning = " ".join((module.Settings.model_fields[each.name].description or "").split())
+        lines.append(f"| `{each.name}` | `{kind}` | `{default}` | {meaning} |")
+    return "\n".join(lines) + "\n"
 
 
 def _exports() -> list[object]:

@@ -73,7 +73,8 @@ def test_a_bad_card_is_refused(saved, changes, message):
 
 def test_a_registered_family_loads(saved, monkeypatch):
     monkeypatch.setattr("lightning_lm.store.families.FAMILIES", dict(FAMILIES))
-    lightning_lm.register_family("mine", **{**vars(FAMILIES["mlstm_lm"]), "convert": None})
+    row = FAMILIES["mlstm_lm"]
+    lightning_lm.register_family("mine", module=row.module, predictor=row.predictor, data=row.data)
     edit_card(saved, family="mine")
     assert lightning_lm.load(saved).embed("a").shape == (1, 4)
 
