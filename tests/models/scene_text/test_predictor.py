@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.network import to_batch
 from lightning_lm.models.scene_text.preprocess import Preprocess
@@ -107,6 +108,16 @@ def test_onnx_runtime_gives_our_logits(make_predictor, draw, tmp_path, arguments
         ours = model.logits(images)
         theirs = session.run(None, {"images": images.contiguous().numpy()})[0]
         np.testing.assert_allclose(theirs[:, : ours.shape[1]], ours, atol=2e-3)
+
+
+def test_allow_needs_a_forward_that_takes_the_attention_heads_bias(draw):
+    class Mine(lightning_lm.SceneTextRecognizer):
+        def forward(self, images, labels=None):
+            return self.network(images, labels)
+
+    model = Mine("ab", head="attention", channels=16, hidden_size=4, max_length=2).predictor()
+    with pytest.raises(UserError, match=r"Mine\.forward must take bias"):
+        model.predict(draw("a"), allow="a")
 
 
 def test_int8_stays_close_and_is_made_once(make_predictor, draw, monkeypatch):
