@@ -14,7 +14,7 @@ import torch.distributed as dist
 from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins import MixedPrecision
-from lightning_lm.benchmarks import plugins_modes
+from lightning_lm.benchmarks import plugins_modes, plugins_sharding
 from lightning_lm.benchmarks.harness import Result, Settings, result
 from lightning_lm.benchmarks.plugins_fits import plain_trainer, quiet, step_milliseconds, stepwise
 from lightning_lm.benchmarks.plugins_updates import adam_host_time, bf16_update, gpu_adam, scaler_step
@@ -36,6 +36,7 @@ def run(settings: Settings) -> Iterator[Result]:
             yield from bf16_update(settings, device)
         yield from adam_host_time(settings)
         yield from plugins_modes.memory(settings)
+        yield from plugins_sharding.memory(settings)
         yield from plugins_modes.step_times(settings)
         yield from plugins_modes.bf16_loss(settings)
         yield from _skips(settings)

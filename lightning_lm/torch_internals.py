@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -130,6 +131,44 @@ def broadcast_buffers(model: DistributedDataParallel) -> None:
     for name, buffer in model.module.named_buffers():
         if name not in model.parameters_to_ignore:
             dist.broadcast(buffer.data, group=model.process_group, group_src=0)
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._base is not None
+
+
+def suspend_fsdp(module: torch.nn.Module) -> Callable[[], None]:
+    """Take the classes, hooks and marks of `fully_shard` off a module. Gives a way to put them back."""
+    from torch.distributed._composable.contract import REGISTRY_KEY, STATE_KEY
+    from torch.distributed._composable_state import _module_state_mapping
+    from torch.distributed.fsdp import FSDPModule
+
+    undo = ExitStack()
+
+    def take(mapping: Any, key: Any) -> None:
+        if key in mapping:
+            undo.callback(mapping.__setitem__, key, mapping.pop(key))
+
+    for part in module.modules():
+        if isinstance(part, FSDPModule):
+            undo.callback(setattr, part, "__class__", type(part))
+            part.__class__ = type(part).__bases__[1]
+        take(_module_state_mapping, part)
+        for key in (REGISTRY_KEY, STATE_KEY, "_is_fsdp_managed_module", "_fsdp_use_orig_params"):
+            take(vars(part), key)
+        for kind in (
+            "forward_pre",
+            "forward",
+            "state_dict_pre",
+            "load_state_dict_pre",
+            "load_state_dict_post",
+        ):
+            hooks = getattr(part, f"_{kind}_hooks")
+            for key, hook in list(hooks.items()):
+                if getattr(hook, "__module__", "").startswith("torch.distributed.fsdp"):
+                    undo.callback(hooks.move_to_end, key, last=kind != "forward_pre")
+                    take(hooks, key)
+    return undo.close
 
 
 def abort_process_group() -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lightning_lm.plugins.parameter_server.strategy import ParameterServerStrategy
     from lightning_lm.plugins.precision.loss_scaler import LossScaler
     from lightning_lm.plugins.precision.plugin import ScaledPrecision
+    from lightning_lm.plugins.sharded.strategy import ShardedStrategy
 
 __all__ = [
     "ExactResume",
@@ -21,6 +22,7 @@ __all__ = [
     "Muon",
     "ParameterServerStrategy",
     "ScaledPrecision",
+    "ShardedStrategy",
 ]
 
 _MODULES = {
@@ -31,6 +33,7 @@ _MODULES = {
     "Muon": "optim.muon",
     "ParameterServerStrategy": "parameter_server.strategy",
     "ScaledPrecision": "precision.plugin",
+    "ShardedStrategy": "sharded.strategy",
 }
 
 
@@ -44,5 +47,8 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-if "lightning.pytorch" in sys.modules:  # Its import is paid for, so registering the strategy's name is free.
+if (
+    "lightning.pytorch" in sys.modules
+):  # Its import is paid for, so registering the strategies' names is free.
     importlib.import_module(f"{__name__}.ddp.strategy")
+    importlib.import_module(f"{__name__}.sharded.strategy")

@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loops import _EvaluationLoop
-from lightning.pytorch.loops.fetchers import _DataFetcher
+from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.strategies import ParallelStrategy, Strategy
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.logger_connector.result import (
     _ResultCollection,
@@ -28,9 +30,12 @@ from lightning.pytorch.utilities.combined_loader import _shutdown_workers_and_re
 from lightning.pytorch.utilities.data import _update_dataloader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, DistributedSampler
 from torchmetrics import Metric
+
+from lightning_lm.errors import UserError
 
 
 @contextmanager
@@ -169,6 +174,39 @@ def _lend_average(callback: WeightAveraging, own: list[Tensor], module: Lightnin
     else:
         own.extend(tensor.to("cpu", copy=True) for tensor in tensors)
         callback._copy_average_to_current(module)
+
+
+@contextmanager
+def averaging_within(trainer: Trainer, context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Have each WeightAveraging read and write the module's weights in `context`."""
+
+    def within(usual: Callable[[LightningModule], None], module: LightningModule) -> None:
+        with context():
+            usual(module)
+
+    with ExitStack() as stack:
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, WeightAveraging):
+                methods = (
+                    (callback._average_model, "update_parameters"),
+                    (callback, "_copy_average_to_current"),
+                )
+                for owner, name in methods:
+                    stack.enter_context(_replaced(owner, name, partial(within, getattr(owner, name))))
+        yield
+
+
+@contextmanager
+def layers_synced_early(strategy: ParallelStrategy) -> Iterator[None]:
+    """`sync_batchnorm` replaces layers. Do that now, and not again in the `setup` that this surrounds."""
+    if strategy._layer_sync is not None and strategy.model is not None:
+        strategy._layer_sync.apply(strategy.model)
+    with _replaced(strategy, "_layer_sync", None):
+        yield
+
+
+def set_device_mesh(module: LightningModule, mesh: DeviceMesh) -> None:
+    module._device_mesh = mesh
 
 
 def evaluate_exactly(trainer: Trainer) -> None:
@@ -320,6 +358,95 @@ def next_batch_index(trainer: Trainer) -> int:
 
 def evaluates_exactly(trainer: Trainer) -> bool:
     return isinstance(trainer.test_loop, _ExactEvaluationLoop)
+
+
+def is_accumulating(trainer: Trainer) -> bool:
+    return trainer.fit_loop._should_accumulate()
+
+
+@contextmanager
+def step_wrapped(module: LightningModule, wrap: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile `wrap(training_step, ...)` is called in its place, which is within DDP's forward pass."""
+    with _replaced(module, "training_step", partial(wrap, module.training_step)):
+        yield
+
+
+@contextmanager
+def synced_logs_held(trainer: Trainer) -> Iterator[list[Callable[[], None]]]:
+    """Collects a training step's calls of `log` with `sync_dist`, which all ranks must make or none."""
+    results, held = trainer.fit_loop.epoch_loop._results, []
+    usual = results.log
+
+    @torch.compiler.disable
+    def log(*args: Any, **options: Any) -> None:
+        if options.get("sync_dist"):
+            held.append(partial(usual, *args, **options))
+        else:
+            usual(*args, **options)
+
+    with _replaced(results, "log", log):
+        yield held
+
+
+def even_out_training_data(trainer: Trainer) -> None:
+    """Have each epoch last until the data of every rank has ended."""
+    vars(trainer.fit_loop)["setup_data"] = partial(_set_up_evenly, trainer)
+
+
+def _set_up_evenly(trainer: Trainer) -> None:
+    fit, before = trainer.fit_loop, trainer.fit_loop._data_fetcher
+    type(fit).setup_data(fit)
+    fetcher = fit._data_fetcher
+    if fetcher is before or type(fetcher) is not _PrefetchDataFetcher:
+        return
+    lengths = _gather_objects(fit.max_batches)
+    exact = all(  # a stream's length may be an estimate
+        sized_len(loader) is not None and not has_iterable_dataset(loader)
+        for loader in fetcher.combined_loader.flattened
+    )
+    if exact and min(lengths) == max(lengths):
+        return
+    fetcher.__class__ = _EvenFetcher
+    vars(fetcher)["strategy"], fit.max_batches = trainer.strategy, max(lengths)
+    if isinstance(trainer.val_check_interval, float) and 0 < fit.max_batches < math.inf:
+        trainer.val_check_batch = max(1, int(fit.max_batches * trainer.val_check_interval))
+
+
+class _EvenFetcher(_PrefetchDataFetcher):
+    """Repeats its last batch for as long as another rank has data."""
+
+    strategy: Strategy
+    ranks_with_data = 0
+    repeats = _ended = False
+    _last: Any = None
+
+    def __next__(self) -> Any:
+        batch = None
+        if not self._ended:
+            with suppress(StopIteration):
+                batch = self._last = super().__next__()
+        self.repeats = batch is None
+        self._ended = self.repeats or self.done
+        votes = torch.tensor([not self.repeats, not self._ended], device=self.strategy.root_device)
+        self.ranks_with_data, ranks_with_more = self.strategy.reduce(votes.int(), reduce_op="sum").tolist()
+        self.done = not ranks_with_more
+        if not self.ranks_with_data:
+            raise StopIteration
+        if self._last is None:
+            raise UserError("This rank has no training data at all. Use fewer processes, or more shards.")
+        return self._last
+
+    def reset(self) -> None:
+        super().reset()
+        self._ended = False
+
+
+def batch_is_repeated(trainer: Trainer) -> tuple[bool, int]:
+    """Whether this rank's data has ended, and how many ranks still have some."""
+    fetcher = trainer.fit_loop._data_fetcher
+    if isinstance(fetcher, _EvenFetcher):
+        return fetcher.repeats, fetcher.ranks_with_data
+    return False, trainer.world_size
 
 
 def batches_fetched(trainer: Trainer) -> int:

@@ -20,6 +20,7 @@ from lightning_lm.run.signals import STOP_SIGNALS, StopRequest
 from lightning_lm.store.large_tables import folder_beside
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
+from lightning_lm.torch_internals import gathered
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +174,7 @@ class RunCheckpoints(Callback):
         ):
             return
         for name, weight in trainer.lightning_module.named_parameters():
-            if not weight.isfinite().all():
+            if gathered((~weight.isfinite()).sum()):
                 raise UserError(
                     f"Training diverged by step {self.position.steps}: {name} is not finite. Earlier "
                     "checkpoints are kept. Start again with a lower optimizer.lr."
@@ -184,7 +185,7 @@ class RunCheckpoints(Callback):
         if trainer.is_global_zero and self.settings.keep:
             # A later one was passed over as damaged, and does not count.
             for old in [each for each in self.run.checkpoints() if each <= path][: -self.settings.keep]:
-                storage.remove(old)
+                trainer.strategy.remove_checkpoint(old)
                 storage.remove(folder_beside(old))
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from lightning_lm import checkpoint_shards
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
@@ -77,4 +78,5 @@ def read_pickle(location: Location) -> Any:
             _check_intact(source, location)
         if isinstance(content, dict):
             find_checkpoint_parts(content, location)
+            return checkpoint_shards.join(content, location, read_pickle)
         return content

@@ -154,6 +154,7 @@ class Run:
         for folder in {self.folder, self.path("checkpoints")}:
             names = storage.names_in(folder)
             for name in names:
-                orphaned = name.endswith(".ckpt.tables") and name.removesuffix(".tables") not in names
+                beside = name.endswith((".ckpt.tables", ".ckpt.shards"))
+                orphaned = beside and name.rpartition(".")[0] not in names
                 if orphaned or (name.startswith(".") and name.endswith(storage.PARTIAL)):
                     storage.remove(storage.join(folder, name))

@@ -52,6 +52,14 @@ class Witness(L.Callback):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Terminate(L.Callback):
+    """Rank 1 is sent SIGTERM in its second step."""
+
+    def on_train_batch_end(self, trainer, *_):
+        if (trainer.global_rank, trainer.global_step) == (1, 2):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
 def rows(count=64):
     inputs = torch.randn(count, 8, generator=torch.Generator().manual_seed(1))
     return TensorDataset(inputs, inputs[:, :2].sum(1, keepdim=True).sin())

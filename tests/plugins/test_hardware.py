@@ -19,7 +19,7 @@ from lightning_lm.run.process import is_first_rank, local_rank
 
 TINY = ["model.hidden_size=16", "model.embedding_size=8", "data.batch_size=4", "data.seq_length=8"]
 TINY += ["data.split=[0.999,0.001]", "trainer.enable_progress_bar=false"]
-GPU_HARDWARE = ["gpu", "gpu_fp16", "gpu_bf16", "multi_gpu"]
+GPU_HARDWARE = ["gpu", "gpu_fp16", "gpu_bf16", "multi_gpu", "multi_gpu_sharded"]
 
 
 @pytest.mark.parametrize("pairs", ["some", pytest.param("all", marks=pytest.mark.slow)])

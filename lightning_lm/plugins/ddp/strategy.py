@@ -1,37 +1,23 @@
 """Data-parallel training that is described by its global batch."""
 
-import signal
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import torch.distributed as dist
-from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
-from lightning.pytorch.strategies import DDPStrategy, StrategyRegistry
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
-from torch import Tensor
+from lightning.pytorch.strategies import StrategyRegistry
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from lightning_lm.errors import UserError, check_at_least, check_choice
-from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.ddp.base import GlobalBatchStrategy
 from lightning_lm.plugins.ddp.compression import PowerSGD
-from lightning_lm.plugins.ddp.heartbeat import Heartbeat, lost_peer_message
-from lightning_lm.plugins.ddp.large_batch import (
-    ACCUMULATION_SET_TWICE,
-    GlobalBatch,
-    multiply_lr,
-    peak_lr,
-    rows_per_step,
-    scaled_lr,
-)
 from lightning_lm.plugins.precision.plugin import ScaledPrecision
 from lightning_lm.torch_internals import broadcast_buffers
 
 
-class LargeBatchDDPStrategy(DDPStrategy):
+class LargeBatchDDPStrategy(GlobalBatchStrategy):
     """DDP with a global batch, exact evaluation, gradient compression, and a quick end if a rank dies.
+
+    A `training_step` may return None on any rank, and the ranks' training data may differ in length.
 
     Args:
         global_batch_size: Rows per optimizer step. Gradient accumulation follows from it.
@@ -60,102 +46,19 @@ class LargeBatchDDPStrategy(DDPStrategy):
         heartbeat_timeout: float | None = 40.0,
         **kwargs: Any,
     ) -> None:
-        sizes = {
-            "global_batch_size": global_batch_size,
-            "batch_size": batch_size,
-            "powersgd_rank": powersgd_rank,
-        }
-        check_at_least(1, **{name: size for name, size in sizes.items() if size is not None})
-        scaled_lr(
-            1.0, 1, lr_scaling, base_batch_size, max_lr
-        )  # refuses bad arguments before ranks are started
-        if lr_scaling is None and (base_batch_size, max_lr) != (None, None):
-            raise UserError(
-                "base_batch_size and max_lr have no effect without lr_scaling ('linear' or 'sqrt')."
-            )
-        if heartbeat_timeout is not None:
-            check_at_least(1.0, heartbeat_timeout=heartbeat_timeout)
+        check_at_least(1, powersgd_rank=powersgd_rank)
         if compression is not None:
             check_choice("gradient compression", compression, ("fp16", "powersgd"))
             if kwargs.get("ddp_comm_hook") is not None:
                 raise UserError(
                     "DDP takes one communication hook. Give compression or ddp_comm_hook, not both."
                 )
-        super().__init__(**kwargs)
-        self.global_batch_size, self.batch_size = global_batch_size, batch_size
-        self.lr_scaling, self.base_batch_size, self.max_lr = lr_scaling, base_batch_size, max_lr
-        self.compression, self.powersgd_rank = compression, powersgd_rank
-        self.exact_evaluation, self.heartbeat_timeout = exact_evaluation, heartbeat_timeout
-        self._user_hook = [kwargs.get(f"ddp_comm_{part}") for part in ("state", "hook", "wrapper")]
-        self._plan: dict[str, Any] = {}
-        self._resumed_plan: dict[str, Any] = {}
-        self._heartbeat: Heartbeat | None = None
-
-    def setup_environment(self) -> None:
-        super().setup_environment()
-        if self.heartbeat_timeout is not None and self.world_size > 1:
-            # A clone has its own connection, so it is not held up while torch waits on the store.
-            store = dist.group.WORLD.get_group_store().clone()  # type: ignore[union-attr]
-            prefix = f"heartbeat/{self.broadcast(store.add('heartbeats', 1))}"
-            self._heartbeat = Heartbeat(
-                dist.PrefixStore(prefix, store),
-                self.global_rank,
-                self.world_size,
-                self.heartbeat_timeout,
-                on_loss=self._end_children,
-            )
-
-    def setup(self, trainer: Trainer) -> None:
-        if self.exact_evaluation and self.world_size > 1:
-            lightning_internals.evaluate_exactly(trainer)
-        if trainer.training and (self.global_batch_size or self.lr_scaling):
-            self._plan_batches(trainer)
-        super().setup(trainer)
-
-    def _plan_batches(self, trainer: Trainer) -> None:
-        batch_size = self.batch_size or _batch_size_of(lightning_internals.fresh_train_dataloader(trainer))
-        given = trainer.accumulate_grad_batches if trainer.accumulate_grad_batches != 1 else None
-        batch = GlobalBatch.resolve(self.global_batch_size, batch_size, self.world_size, given)
-        if self.global_batch_size is not None:
-            if any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks):  # type: ignore[attr-defined]
-                raise UserError(ACCUMULATION_SET_TWICE)
-            if batch.accumulation > 1 and not trainer.lightning_module.automatic_optimization:
-                raise UserError(
-                    f"global_batch_size={batch.size} needs {batch.accumulation} batches accumulated, "
-                    "which Lightning cannot do under manual optimization. Raise batch_size or add devices."
-                )
-            trainer.accumulate_grad_batches = batch.accumulation
-        self._plan = {
-            "global_batch_size": batch.size,
-            "batch_size": batch_size,
-            "world_size": self.world_size,
-            "accumulate_grad_batches": batch.accumulation,
-        }
-        rank_zero_info(f"{batch}.")
-        if (earlier := self._resumed_plan.get("global_batch_size", batch.size)) != batch.size:
-            rank_zero_warn(
-                f"The checkpoint had a global batch of {earlier}. Its learning rate stays in force."
-            )
-
-    def setup_optimizers(self, trainer: Trainer) -> None:
-        super().setup_optimizers(trainer)
-        if self.lr_scaling is None:
-            return
-        schedulers = [config.scheduler for config in self.lr_scheduler_configs]
-        loader, rates = lightning_internals.fresh_train_dataloader(trainer), []
-        rows = rows_per_step(self._plan["global_batch_size"], loader)
-        for optimizer in self.optimizers:
-            base = peak_lr(optimizer)
-            lr = scaled_lr(base, rows, self.lr_scaling, self.base_batch_size, self.max_lr)
-            multiply_lr(optimizer, schedulers, lr / base if base else 1.0)
-            rates.append(lr)
-            rank_zero_info(
-                f"Learning rate {lr:g}{' (the cap)' * (lr == self.max_lr)}: "
-                f"{self.lr_scaling} scaling of {base:g} from batch {self.base_batch_size} to {rows}."
-            )
-        self._plan.update(
-            lr_scaling=self.lr_scaling, base_batch_size=self.base_batch_size, max_lr=self.max_lr, lr=rates
+        scaling = lr_scaling, base_batch_size, max_lr
+        super().__init__(
+            global_batch_size, batch_size, *scaling, exact_evaluation, heartbeat_timeout, **kwargs
         )
+        self.compression, self.powersgd_rank = compression, powersgd_rank
+        self._user_hook = [kwargs.get(f"ddp_comm_{part}") for part in ("state", "hook", "wrapper")]
 
     def configure_ddp(self) -> None:
         super().configure_ddp()
@@ -181,68 +84,6 @@ class LargeBatchDDPStrategy(DDPStrategy):
             if self.model.will_sync_module_buffers():
                 broadcast_buffers(self.model)
             self.model.require_forward_param_sync = False
-
-    def all_gather(self, tensor: Tensor, group: Any | None = None, sync_grads: bool = False) -> Tensor:
-        if not dist.is_initialized():
-            return tensor
-        module = self.lightning_module
-        if self.exact_evaluation and module is not None and not module.trainer.training:
-            sizes = _all_gather(torch.tensor(tensor.numel(), device=self.root_device), group)
-            if sizes.min() != sizes.max():
-                raise UserError(
-                    f"all_gather needs equal sizes, but the ranks have {sizes.tolist()} values, as no "
-                    "row is repeated in evaluation. Use torchmetrics.CatMetric, or exact_evaluation=False."
-                )
-        return super().all_gather(tensor, group, sync_grads) if sync_grads else _all_gather(tensor, group)
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any | None = None
-    ) -> None:
-        if self._plan:
-            checkpoint["large_batch"] = self._plan
-        super().save_checkpoint(checkpoint, filepath, storage_options)
-
-    def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
-        checkpoint = super().load_checkpoint(checkpoint_path, weights_only)
-        self._resumed_plan = checkpoint.get("large_batch", {})
-        return checkpoint
-
-    def on_exception(self, exception: BaseException) -> None:
-        super().on_exception(exception)
-        self._stop_heartbeat(failed=True)
-        if message := lost_peer_message(exception):
-            exception.add_note(message)
-
-    def teardown(self) -> None:
-        self._stop_heartbeat(failed=False)
-        super().teardown()
-
-    def _stop_heartbeat(self, failed: bool) -> None:
-        if self._heartbeat is not None:
-            self._heartbeat.stop(failed)
-            self._heartbeat = None
-
-    def _end_children(self) -> None:
-        if self.launcher is not None and self.local_rank == 0:
-            self.launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
-
-
-def _all_gather(tensor: Tensor, group: Any) -> Tensor:
-    """Lightning's goes through a differentiable collective that torch has deprecated."""
-    tensor = tensor.detach().contiguous()
-    parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(parts, tensor, group)
-    return torch.stack(parts)
-
-
-def _batch_size_of(loader: Any) -> int:
-    """A loader's own, or that of its batch sampler, or of a sampler of whole batches."""
-    for owner in (loader, getattr(loader, "batch_sampler", None), getattr(loader, "sampler", None)):
-        if isinstance(size := getattr(owner, "batch_size", None), int):
-            return size
-    raise UserError(
-        "The training data does not tell its batch size. Give LargeBatchDDPStrategy a batch_size."
-    )
 
 
 StrategyRegistry.register(
