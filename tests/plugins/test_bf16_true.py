@@ -129,6 +129,15 @@ def test_a_checkpoint_moves_to_and_from_other_modes(other):
     assert_close(weights(module), weights(straight), rtol=0, atol=0.01)
 
 
+def test_a_module_that_comes_in_bf16_loses_no_update_in_another_mode_either():
+    def train(module, mode):
+        fit(module, ScaledPrecision(mode))
+        return weights(module).float()
+
+    given, cast = (Regressor(optimizer=optim.AdamW, lr=1e-4) for _ in range(2))
+    assert torch.equal(train(given.bfloat16(), "bf16"), train(cast, "bf16_true"))
+
+
 def test_step_hooks_run_once_and_their_edits_count():
     def frozen(params, lr):
         optimizer = optim.SGD(params, lr)

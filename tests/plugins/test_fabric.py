@@ -94,6 +94,8 @@ def test_a_lightning_module_trains_and_a_closure_runs():
     assert_close(moved, torch.full_like(moved, 0.5), rtol=1e-3, atol=0)
 
 
-def test_master_weights_are_refused_with_a_way_out():
+def test_what_cannot_work_is_refused_with_a_way_out():
+    with pytest.raises(UserError, match=r"Rprop could lose small updates.*Use mode 'bf16'"):
+        Loop(ScaledPrecision("bf16_true"), optim.Rprop).run(1)
     with pytest.raises(UserError, match=r"needs a Trainer.*Use mode 'fp16'"):
         Loop(ScaledPrecision("fp16_master"))

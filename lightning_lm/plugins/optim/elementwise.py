@@ -39,8 +39,7 @@ def check_optimizer(optimizer: Optimizer) -> None:
 
 
 def step_without_loss(optimizer: Optimizer, step_number: int, **kwargs: Any) -> Any:
-    """`optimizer.step()`, in which a copy of the optimizer updates the bf16 weights in fp32."""
-    check_optimizer(optimizer)
+    """`optimizer.step()`, in which a copy of one of torch's optimizers updates the bf16 weights in fp32."""
     if type(optimizer) not in _ELEMENTWISE:
         return optimizer.step(**kwargs)
     hidden: dict[Tensor, Tensor] = {}

@@ -12,22 +12,23 @@ from lightning_lm.plugins.optim.elementwise import step_without_loss
 from lightning_lm.plugins.precision import gradients
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
 from lightning_lm.plugins.precision.skipping import RunningStatistics
-from lightning_lm.plugins.precision.updates import ScaledUpdates, check_can_skip, params_of
+from lightning_lm.plugins.precision.updates import ScaledUpdates, check_can_skip, has_bf16_weights, params_of
 
 
 class FabricUpdates(ScaledUpdates):
     """Fabric shows a plugin each module as it is set up, and an optimizer only when it clips or steps."""
 
-    def __init__(self, scaler: LossScaler, bf16_weights: bool) -> None:
+    def __init__(self, scaler: LossScaler) -> None:
         self._modules = nn.ModuleList()
         super().__init__(self._modules, scaler, watched=True)
-        self._bf16_weights = bf16_weights
+        self._bf16_weights = False
         self._seen: list[Optimizer] = []
         self._last_scale = 1.0
         self.steps = 0
 
     def add(self, module: nn.Module) -> None:
         self._modules.append(module)
+        self._bf16_weights |= has_bf16_weights(module)
         self._module = module if len(self._modules) == 1 else self._modules  # for the names in an error
         self._groups_outline, self._statistics = None, RunningStatistics(self._modules)
 

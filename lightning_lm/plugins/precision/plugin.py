@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from lightning_lm.errors import UserError, check_choice
+from lightning_lm.plugins.optim.elementwise import check_optimizer
 from lightning_lm.plugins.precision import gradients
 from lightning_lm.plugins.precision.bf16_weights import BFloat16Weights, check_shards
 from lightning_lm.plugins.precision.fabric_updates import FabricUpdates
@@ -94,14 +95,14 @@ class ScaledPrecision(Precision):
                     f"ScaledPrecision trains from fp32 weights, but {name} is fp16. Call .float() first."
                 )
         self._has_lstm |= any(isinstance(layer, nn.LSTM) for layer in module.modules())
+        if self.mode == "fp16_master" and trainer is not None:
+            self._weights = MasterWeights(module)
+        elif self.mode == "bf16_true" and (training or any(map(is_sharded, module.parameters()))):
+            self._weights = BFloat16Weights(module)  # mere evaluation leaves fp32 weights unrounded
         if trainer is None:
             self._in_fabric().add(module)
         else:
             self._root_device = trainer.strategy.root_device
-        if self.mode == "fp16_master":
-            self._weights = MasterWeights(module)
-        elif self.mode == "bf16_true" and (training or any(map(is_sharded, module.parameters()))):
-            self._weights = BFloat16Weights(module)  # mere evaluation leaves fp32 weights unrounded
         return module
 
     def _in_fabric(self) -> FabricUpdates:
@@ -110,7 +111,7 @@ class ScaledPrecision(Precision):
                 "Mode 'fp16_master' needs a Trainer, as Fabric would save no master copies. Use mode 'fp16'."
             )
         if not isinstance(self._updates, FabricUpdates):
-            self._updates = FabricUpdates(self.scaler, self.mode == "bf16_true")
+            self._updates = FabricUpdates(self.scaler)
         return self._updates
 
     def connect(
@@ -118,12 +119,13 @@ class ScaledPrecision(Precision):
     ) -> tuple[nn.Module, list[Optimizer], list[Any]]:
         module = model.module if isinstance(model, DistributedDataParallel) else model
         assert isinstance(module, LightningModule)
-        bf16_weights = isinstance(self._weights, BFloat16Weights)
-        if bf16_weights:
+        if isinstance(self._weights, BFloat16Weights):
             check_shards(module)
+            for optimizer in optimizers:
+                check_optimizer(optimizer)
         if module.trainer.training:
             masters = self._weights if isinstance(self._weights, MasterWeights) else None
-            self._updates = TrainerUpdates(module, self.scaler, masters, bf16_weights)
+            self._updates = TrainerUpdates(module, self.scaler, masters)
         return model, optimizers, lr_schedulers
 
     def teardown(self) -> None:
@@ -172,6 +174,8 @@ class ScaledPrecision(Precision):
     def optimizer_step(  # type: ignore[override]
         self, optimizer: Optimizer, model: Any = None, closure: Callable[[], Any] | None = None, **kwargs: Any
     ) -> Any:
+        if self.mode == "bf16_true":  # for Fabric, and for groups that were added meanwhile
+            check_optimizer(optimizer)
         result = closure() if closure else None
         with self._outside_autocast():
             (self._updates or self._in_fabric()).step(optimizer, **kwargs)

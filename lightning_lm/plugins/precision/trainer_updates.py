@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_lm.plugins import lightning_internals
-from lightning_lm.plugins.optim.elementwise import check_optimizer, step_without_loss
+from lightning_lm.plugins.optim.elementwise import step_without_loss
 from lightning_lm.plugins.precision import gradients
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
 from lightning_lm.plugins.precision.masters import MasterWeights
 from lightning_lm.plugins.precision.skipping import ScheduleHold
-from lightning_lm.plugins.precision.updates import ScaledUpdates, check_can_skip
+from lightning_lm.plugins.precision.updates import ScaledUpdates, check_can_skip, has_bf16_weights
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +27,13 @@ _CLIPPING_HOOKS = ("on_before_optimizer_step", "configure_gradient_clipping", "c
 class TrainerUpdates(ScaledUpdates):
     _module: LightningModule
 
-    def __init__(
-        self, module: LightningModule, scaler: LossScaler, masters: MasterWeights | None, bf16_weights: bool
-    ) -> None:
+    def __init__(self, module: LightningModule, scaler: LossScaler, masters: MasterWeights | None) -> None:
         watched = not module.automatic_optimization or _has_hook(module, "on_after_backward")
         super().__init__(module, scaler, watched)
-        self._masters, self._bf16_weights = masters, bf16_weights
+        self._masters, self._bf16_weights = masters, has_bf16_weights(module)
         self._trainer = trainer = module.trainer
         for optimizer in trainer.optimizers:
             check_can_skip(optimizer)
-            if bf16_weights:
-                check_optimizer(optimizer)
         self._clips_unseen = not watched and not _has_hook(module, *_CLIPPING_HOOKS)
         self._in_training_step = False
         self._outcomes: list[tuple[bool, float]] = []  # overflow and peak, for each optimizer of this batch
@@ -45,7 +41,7 @@ class TrainerUpdates(ScaledUpdates):
         self._schedules = ScheduleHold()
         self._undo = ExitStack()
         self._undo.enter_context(lightning_internals.checkpoints_held_back(trainer, lambda: self.diverged))
-        if masters is not None or bf16_weights:
+        if masters is not None or self._bf16_weights:
             self._undo.enter_context(lightning_internals.averages_in_fp32(trainer))
         if masters is not None:
             self._undo.enter_context(
@@ -92,10 +88,10 @@ class TrainerUpdates(ScaledUpdates):
             self._schedules.release(optimizer)
             if max_norm is None:
                 lightning_internals.run_hooks_and_clip(self._module, optimizer)
-            if self._bf16_weights:
-                step_without_loss(optimizer, self._trainer.global_step, **kwargs)
-            else:
-                with self._masters.lent_to(optimizer) if self._masters else nullcontext():
+            with self._masters.lent_to(optimizer) if self._masters else nullcontext():
+                if self._bf16_weights:
+                    step_without_loss(optimizer, self._trainer.global_step, **kwargs)
+                else:
                     optimizer.step(**kwargs)
         if not self._in_training_step:
             self._conclude()

@@ -129,6 +129,10 @@ def params_of(optimizer: Optimizer) -> list[Tensor]:
     return [param for group in optimizer.param_groups for param in group["params"]]
 
 
+def has_bf16_weights(module: nn.Module) -> bool:
+    return any(param.dtype == torch.bfloat16 for param in module.parameters())
+
+
 def check_can_skip(optimizer: Optimizer) -> None:
     if isinstance(optimizer, LBFGS):
         raise UserError("LBFGS cannot skip a step. Train in full precision, or use another optimizer.")
