@@ -56,6 +56,7 @@ def stored_arguments(
     kind: type, settings: type[ModelSettings], card: Card, same_family: bool, arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The keywords that build a card's model, but for `arguments`. Another family gives only its sizes."""
+    settings.check_files({k: v for k, v in card.arguments.items() if same_family and k not in arguments})
     names = set(card.arguments if same_family else settings.marked(ARCHITECTURE))
     names &= keywords(kind) or names
     values = {**{k: v for k, v in card.arguments.items() if k in names}, **arguments}

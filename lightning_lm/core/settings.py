@@ -104,11 +104,19 @@ class ModelSettings(Settings):
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From a card's arguments, which may also hold a subclass's own."""
+        cls.check_files(arguments)
         return cls(**{name: value for name, value in arguments.items() if name in cls.model_fields})
 
     def card_arguments(self) -> dict[str, Any]:
         """Every value that a card states, so that no later default changes a converted model."""
         return {name: value for name, value in self if name not in self.marked(TRAINING)}
+
+    @classmethod
+    def check_files(cls, arguments: Mapping[str, Any]) -> None:
+        """A user may give a file by its path. A card may not, or loading it would read any file it names."""
+        for name, file in cls.files().items():
+            if not isinstance(arguments.get(name), bytes | None):
+                raise UserError(f"The card's {name} must be the file {file} beside it, listed under 'files'.")
 
     @classmethod
     def fitted(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:

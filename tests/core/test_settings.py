@@ -2,10 +2,13 @@
 
 import inspect
 import pydoc
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningCLI
 
@@ -137,3 +140,14 @@ def test_a_classifier_takes_numbers_as_labels_and_its_released_positional_argume
     for kind in (lightning_lm.MLSTMTransfer, lightning_lm.TfidfClassifier, lightning_lm.FewShotClassifier):
         assert {"c_values", "labels"} <= inspect.signature(kind).parameters.keys()
         assert pydoc.render_doc(kind).count("c_values: Inverse") == 1
+
+
+@pytest.mark.parametrize("load", [lightning_lm.load, lightning_lm.XLNetClassifier.from_pretrained])
+def test_a_card_cannot_name_a_file_outside_its_folder(load, tmp_path):
+    stored = Path(__file__).parents[1] / "formats/1/xlnet/model"
+    card = yaml.safe_load((shutil.copytree(stored, tmp_path / "model") / "card.yaml").read_text())
+    del card["files"]["spiece.model"]
+    card["arguments"]["tokenizer"] = str(stored / "spiece.model")
+    (tmp_path / "model/card.yaml").write_text(yaml.safe_dump(card))
+    with pytest.raises(UserError, match="tokenizer must be the file"):
+        load(tmp_path / "model")
