@@ -374,7 +374,8 @@ def step_wrapped(module: LightningModule, wrap: Callable[..., Any]) -> Iterator[
 @contextmanager
 def synced_logs_held(trainer: Trainer) -> Iterator[list[Callable[[], None]]]:
     """Collects a training step's calls of `log` with `sync_dist`, which all ranks must make or none."""
-    results, held = trainer.fit_loop.epoch_loop._results, []
+    results = trainer.fit_loop.epoch_loop._results
+    held: list[Callable[[], None]] = []
     usual = results.log
 
     @torch.compiler.disable

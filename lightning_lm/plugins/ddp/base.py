@@ -127,13 +127,7 @@ class GlobalBatchStrategy(DDPStrategy):
         )
 
     def batch_to_device(self, batch: Any, device: Any = None, dataloader_idx: int = 0) -> Any:
-        module = self.lightning_module
-        if (
-            batch is None
-            and self._contributions
-            and module.trainer.training
-            and module.automatic_optimization
-        ):  # type: ignore[union-attr]
+        if batch is None and self._contributions is not None and self._contributions.takes_none():
             return NO_BATCH
         return super().batch_to_device(batch, device, dataloader_idx)
 

@@ -33,6 +33,10 @@ class Contributions:
         self._losses = torch.zeros((), device=trainer.strategy.root_device)  # of all ranks, in the same
         self._has_loss = True
 
+    def takes_none(self) -> bool:
+        """Under manual optimization the module runs the backward pass, so nothing can stand in for it."""
+        return self._trainer.training and self._module.automatic_optimization
+
     def training_step(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Runs in place of the module's own. A rank whose data has ended is given its last batch again."""
         repeated, _ = lightning_internals.batch_is_repeated(self._trainer)

@@ -67,7 +67,7 @@ class Sharding:
         """Make the module an ordinary one, with all the weights and the first rank's buffers."""
         self._reshard()
         self._sync_buffers()
-        whole = {}
+        whole: dict[nn.Parameter, nn.Parameter] = {}
         for name, param in self._module.named_parameters():
             if isinstance(param, DTensor):
                 values = param.full_tensor().to(device).reshape(self._before[name][0])
