@@ -1,19 +1,17 @@
 """Texts and pairs of texts, and running a model over them in batches."""
 
-import html
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lightning_lm.core.batching import by_length
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.io.entities import decode_entities
 
 #: A text, or for models that take two, a pair.
 Text = str | tuple[str, str]
 #: The most characters in a batch, padding included. A longer text is a batch of its own.
 BATCH_CHARACTERS = 1 << 21
-_ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,32};)")
 
 
 def text_length(text: Text) -> int:
@@ -25,14 +23,9 @@ def is_blank(text: Text) -> bool:
 
 
 def unescaped(text: Text) -> Text:
-    """With HTML's entities decoded, also those escaped twice. A URL's "&copy=1" has no ";", and stays."""
     if isinstance(text, str):
-        return _ENTITY.sub(_character, text)
-    return _ENTITY.sub(_character, text[0]), _ENTITY.sub(_character, text[1])
-
-
-def _character(entity: re.Match[str]) -> str:
-    return html.unescape("&" + entity[1])
+        return decode_entities(text)
+    return decode_entities(text[0]), decode_entities(text[1])
 
 
 def in_batches(

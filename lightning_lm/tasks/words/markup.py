@@ -1,10 +1,9 @@
 """Text without its markup: HTML, BBCode, links, e-mail addresses and @handles."""
 
-import html
 import re
-from html.entities import html5
 
-_ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,32};)")  # feeds often escape twice
+from lightning_lm.io.entities import decode_entities
+
 # Each stops at the next opening, so that one which is never closed does not cost the rest of the text.
 _HIDDEN = re.compile(r"<!--(?:(?!<!--).)*?-->|<(script|style)\b(?:(?!<\1\b).)*?</\1\s*>", re.S | re.I)
 # A tag's attributes must hold a "=", so that "x<y and y>z" stays.
@@ -18,7 +17,7 @@ _ADDRESS = re.compile(r"(?<![\w.+-])(?:[\w.+-]++@[\w-]++(?:\.[\w-]++)++|@\w++)",
 def without_markup(text: str) -> str:
     """A space stands where markup was. The tests before each search only save time."""
     if "&" in text:
-        text = _ENTITY.sub(_character, text)
+        text = decode_entities(text)
     if "<" in text:
         text = _TAG.sub(" ", _HIDDEN.sub(" ", text))
     if "[" in text:
@@ -28,10 +27,3 @@ def without_markup(text: str) -> str:
     if "@" in text:
         text = _ADDRESS.sub(" ", text)
     return text
-
-
-def _character(entity: re.Match[str]) -> str:
-    """`html.unescape` alone would read "&notes;" as "&not" and "es;"."""
-    if entity[1].startswith("#") or entity[1] in html5:
-        return html.unescape(f"&{entity[1]}")
-    return f"&{entity[1]}"

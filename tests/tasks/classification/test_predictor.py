@@ -8,6 +8,7 @@ from datasets import Dataset
 from scipy.special import logit
 
 import lightning_lm
+from lightning_lm.tasks.classification.texts import unescaped
 
 TEXTS = ["The film is good", "I found it awful", "This café was superb"]
 
@@ -43,3 +44,10 @@ def test_an_mlstm_explains_a_class_by_its_words(tmp_path):
     assert shown == pytest.approx(logit(whole) - logit(cut), abs=1e-3) and "more sadness" in page
     model.explain(tmp_path / "a.html", text="so very sad")
     assert f"more {model.predict('so very sad')[0].prediction}" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_only_whole_entities_are_decoded():
+    assert unescaped(("terms &notes; &regions;", "&not; can&amp;#39;t")) == (
+        "terms &notes; &regions;",
+        "¬ can't",
+    )
