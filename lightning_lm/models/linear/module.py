@@ -20,7 +20,7 @@ from lightning_lm.models.linear.predictor import encode_texts
 from lightning_lm.models.linear.settings import FewShotSettings, TfidfSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import family_of
-from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import UNFINISHED_KEY
 from lightning_lm.tasks.classification.collator import Encoder
@@ -65,6 +65,11 @@ class LinearClassifier(ClassificationModule):
     @property
     def _fitted(self) -> bool:
         return bool(self.network.tfidf or self.network.head.dense)
+
+    def adapt_weights(self, model: StoredModel) -> dict[str, Tensor]:
+        """A module that is to be fitted has no place for an earlier fit, even of the same classes."""
+        weights, head = super().adapt_weights(model), NETWORK + self.output_layer()
+        return weights if self._fitted else {k: v for k, v in weights.items() if not k.startswith(head)}
 
     def encoder(self) -> Encoder:
         return encode_texts

@@ -81,6 +81,15 @@ def test_any_model_of_texts_is_an_encoder(family, few_shot, tmp_path):
     np.testing.assert_allclose(model.embed(TEXTS), lightning_lm.load(start).embed(TEXTS), atol=1e-6)
 
 
+def test_a_model_is_fitted_again_on_more_rows_of_its_classes(few_shot):
+    data = TextClassificationData.from_texts([*TEXTS, "zebra"], [*LABELS, LABELS[0]])
+    module = fitted(FewShotClassifier.for_data(data, few_shot, c_values=[100]), data)
+    assert [result.prediction for result in module.predictor().predict([*NEW, "zebra"])] == [
+        *TOPICS,
+        LABELS[0],
+    ]
+
+
 def test_form_tells_apart_texts_of_the_same_words():
     plain, reworded, shouted, question = form_features(
         ["it is a cat now", "it is a dog now", "it is a CAT now", "is it a cat now"]
