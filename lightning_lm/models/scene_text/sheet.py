@@ -1,6 +1,7 @@
 """The contact sheet that `explain` draws."""
 
 import html
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from lightning_lm.tasks.pictures.image_sets import ImageSet
 from lightning_lm.tasks.pictures.overlay import Lettering, png
 from lightning_lm.viz.figures import image_tag, is_page, write_page
 
+log = logging.getLogger(__name__)
 PICTURE = (200, 50)
 PAD = 12
 COLUMNS = 3
@@ -76,6 +78,8 @@ def write_worst(
         if not entry.result.error:
             image = images.image(i)
             entry.pictures = (image, rectified(image))
+    if errors := [entry.result.error for entry, _, _ in found if entry.result.error]:
+        log.warning("%s of the files were not read. The first: %s", f"{len(errors):,}", errors[0])
     caption = f"Images: {len(found):,}"
     if wrong := sum(entry.correct is False for entry, _, _ in found):
         caption += f", wrong: {wrong:,}"

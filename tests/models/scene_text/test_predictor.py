@@ -73,7 +73,7 @@ def test_easyocrs_scaling_is_plain_bilinear(size):
     assert np.abs(scaled - exact[0].permute(1, 2, 0).numpy()).max() < 1
 
 
-def test_the_sheet_puts_errors_first_and_escapes_text(make_predictor, make_set, tmp_path):
+def test_the_sheet_puts_errors_first_and_escapes_text(make_predictor, make_set, tmp_path, caplog):
     model, folder = make_predictor(), make_set(words=["ab", "cd", "dab"])
     right = model.predict(folder / "0.png")[0].prediction
     (folder / "gt.txt").write_text(f"0.png\t{right}\n1.png\t<script>x\ngone.png\ta\n")
@@ -81,6 +81,7 @@ def test_the_sheet_puts_errors_first_and_escapes_text(make_predictor, make_set, 
     page = (tmp_path / "sheet.html").read_text("utf-8")
     assert page.index("gone.png") < page.index("&lt;script&gt;x") < page.index("0.png")
     assert "wrong: 2" in page and "<script" not in page and page.count("<img") == 4
+    assert "1 of the files were not read" in caplog.text and "gone.png" in caplog.text
     model.explain(tmp_path / "sheet.png", input=folder)
     assert {(198, 40, 40), (26, 127, 55)} <= {
         c for _, c in Image.open(tmp_path / "sheet.png").getcolors(1 << 20)
