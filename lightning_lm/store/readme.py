@@ -97,6 +97,20 @@ def _bases(base: object) -> list[str]:
     return [f"- {_literal(line)} {_literal(base.get('data_credit', ''))}".rstrip(), *_bases(base.get("base"))]
 
 
+def _thresholds(card: Card) -> str:
+    """The scores were measured with these, and other libraries pick the likeliest class."""
+    if not (thresholds := card.arguments.get("thresholds")):
+        return ""
+    rule = {
+        "binary": f"The second label is predicted where its probability is above {max(thresholds)}.",
+        "multilabel": f"Each label is predicted where its probability is above its own of {thresholds}.",
+    }.get(
+        card.arguments.get("task", ""),
+        f"Divide the probabilities by {thresholds}: the label with the largest result is predicted.",
+    )
+    return f"{rule} lightning-lm and the scores follow this rule. In another library, apply it yourself."
+
+
 def _body(card: Card, library: str) -> str:
     rows = [
         f"| {_literal(data)} | {_literal(name)} | {value:.4g} |"
@@ -108,6 +122,7 @@ def _body(card: Card, library: str) -> str:
     sections = {
         "Use": f"```python\n{_USAGE[library]}\n```",
         "Labels": ", ".join(map(_literal, card.arguments.get("labels") or ())),
+        "Thresholds": _thresholds(card),
         "Scores": "\n".join(rows),
         "Notes": "\n".join(f"- {_literal(note)}" for note in card.notes),
         "Licence": _literal(card.license or "None is stated."),

@@ -23,6 +23,11 @@ def test_it_has_the_cards_scores_licence_and_credit(tmp_path):
         assert "Maas" in page.text and "the data has its own terms" in page.text
 
 
+def test_an_export_states_the_thresholds_that_transformers_does_not_apply(tmp_path):
+    lightning_lm.load("xlnet-small-imdb", thresholds=[0.25]).export("huggingface", tmp_path)
+    assert "where its probability is above 0.25." in (tmp_path / "README.md").read_text("utf-8")
+
+
 def test_users_text_stays_text_and_their_edits_stay(tmp_path):
     model, readme = open_model("mlstm-sentiment"), tmp_path / "README.md"
     write_folder(tmp_path, model)

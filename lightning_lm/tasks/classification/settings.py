@@ -59,7 +59,8 @@ class ClassifierSettings(ModelSettings):
             raise UserError("Thresholds apply to classes, and this task is a regression.")
         allowed = {"binary": (1, 2), "multiclass": (count,)}.get(task, (1, count))
         if self.thresholds is not None and len(self.thresholds) not in allowed:
-            raise UserError(f"thresholds must be a list of {1 if task == 'binary' else count}, like [0.4].")
+            wanted = "one number" if task == "binary" else f"{count} numbers, in the order of the labels"
+            raise UserError(f"thresholds must be a list of {wanted}.")
         miscounted = isinstance(self.class_weights, list) and len(self.class_weights) != count
         if miscounted or (self.class_weights and task == "regression"):
             raise UserError(f"class_weights must be 'balanced' or {count} numbers, and needs classes.")
