@@ -123,6 +123,7 @@ class Labels:
             task = "regression" if column.are_scores(names) else None
         if task == "regression":
             return cls(task, list(columns))
+        _refuse_padded_twins(rows, columns[0])
         if len(names) == 1 and task != "multilabel":
             raise UserError(f"Every labelled row has the label '{names[0]}': two classes are needed.")
         if list(map(key_of, names)) == ["-1", "0", "1"]:
@@ -312,6 +313,17 @@ def _class_names(rows: Counter[str], *, merge: bool) -> list[str]:
     elif None not in map(number_in, keys):
         keys.sort(key=lambda key: number_in(key) or 0)
     return [by_key[key] for key in keys]
+
+
+def _refuse_padded_twins(rows: Counter[str], column: str) -> None:
+    """01 and 001 may be two codes, or one that a spreadsheet has shortened in some rows."""
+    spellings: dict[str, str] = {}
+    for label in filter(str.isdecimal, map(str.strip, rows)):
+        if (first := spellings.setdefault(key := key_of(label), label)) != label:
+            raise UserError(
+                f"'{column}' holds both {first} and {label}. If they are one class, set "
+                f"'data.label_map={{{key}:{key}}}'. If they are two, put a letter before each code."
+            )
 
 
 def _refuse_unclear_na(cells: Cells, names: list[str], marks: set[str], place: Callable[[Row], str]) -> None:

@@ -235,3 +235,11 @@ def test_the_reported_exports(shared, name, task, names, targets):
 )
 def test_codes_are_told_from_quantities(column, cells, task):
     assert Labels.find([(cell,) for cell in cells], [column], {""}).task == task
+
+
+@pytest.mark.parametrize("task", [None, "multiclass"])
+def test_codes_that_differ_in_leading_zeros_are_not_merged_unasked(task):
+    file = read_texts({"text": list("abc"), "label": ["01", "001", "02"]})
+    with pytest.raises(UserError, match=r"both 01 and 001.*label_map=\{1:1\}"):
+        Labels.find(file.labels, ["label"], {""}, task)
+    assert Labels.find(relabelled(file, {1: 1}).labels, ["label"], {""}, task).names == ["1", "02"]
