@@ -51,6 +51,11 @@ class Teacher:
     ) -> None:
         check_at_least(1, **{"data.teacher_batch_size": batch_size})
         model = open_model(checkpoint)
+        if model.card.model_class:  # `model._target_` would name the student
+            raise UserError(
+                f"teacher={checkpoint} was saved by {model.card.model_class}, and a class of your own cannot "
+                "teach. Label the texts with predict and model_class=, and train on that file."
+            )
         refuse_subclass(model.card, checkpoint)
         predictor = family_of(model.card.family).part("predictor").from_stored(model)
         if not isinstance(predictor.runner, TextRunner):

@@ -257,3 +257,12 @@ def test_an_english_teacher_labels_no_german():
     data = lightning_lm.TeacherData({"text": texts}, teacher="mlstm-sentiment")
     with pytest.raises(lightning_lm.UserError, match="2 of 3 texts are in another language, such as German"):
         data.setup("fit")
+
+
+def test_a_subclass_is_no_teacher(tmp_path):
+    class Mine(MLSTMClassifier):
+        pass
+
+    Mine(hidden_size=4).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="Mine, and a class of your own cannot teach"):
+        Teacher(tmp_path)
