@@ -18,6 +18,7 @@ from lightning_lm.run.settings import RunSettings, TrainingKeys
 from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)
+_OF_MODULE = ("model.", "optimizer", "schedule")
 
 
 class Place(NamedTuple):
@@ -59,7 +60,8 @@ def resolve(request: Request, place: Place) -> RunSettings:
     _let_typed_length_win(config, typed)
     config["derived"] = _derive(config, typed)
     config["run_id"] = config["run_id"] or secrets.token_hex(6)
-    return RunSettings.unchecked({**config, "resuming": place.resuming, "start": start})
+    demanded = {key.removeprefix("model.").partition(".")[0] for key in typed if key.startswith(_OF_MODULE)}
+    return RunSettings.unchecked({**config, "resuming": place.resuming, "start": start, "demanded": demanded})
 
 
 def _new_config(request: Request, place: Place) -> dict[str, Any]:

@@ -9,8 +9,9 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_lm.core.arguments import is_plain, made_plain
+from lightning_lm.core.arguments import is_plain, loggable, made_plain
 from lightning_lm.core.settings import ARCHITECTURE, FITTED, TRAINING, ModelSettings
+from lightning_lm.errors import UserError
 from lightning_lm.signatures import keywords
 from lightning_lm.store.card import Card
 
@@ -45,6 +46,8 @@ def call_arguments(
     kind: type, settings: type[ModelSettings], values: Mapping[str, Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The keywords that give a class these `values`. It is known to take those in `named` by their names."""
+    if "settings" in values:
+        raise UserError("Give each of a model's settings by its own name, and not in settings=.")
     if not takes_settings(kind):
         return {**values, **named}
     own = inspect.signature(inspect.getattr_static(kind, "__init__")).parameters
@@ -65,10 +68,13 @@ def stored_arguments(
     return call_arguments(kind, settings, values, named)
 
 
-def report_replaced(kind: type, settings: Mapping[str, Any], named: Mapping[str, Any]) -> None:
-    for name in settings.keys() & named.keys():
-        if is_plain(value := made_plain(named[name])) and value != settings[name]:
-            log.warning("%s sets %s=%.60r, in place of %.60r.", kind.__name__, name, value, settings[name])
+def replaced_settings(kind: type, settings: Mapping[str, Any], named: Mapping[str, Any]) -> set[str]:
+    """The names of the `settings` that a subclass sets otherwise."""
+    shown = {name: loggable(made_plain(named[name])) for name in settings.keys() & named.keys()}
+    replaced = {name for name, value in shown.items() if value != loggable(settings[name])}
+    for name in sorted(replaced):
+        log.warning("%s sets %s=%.60r, in place of %.60r.", kind.__name__, name, shown[name], settings[name])
+    return replaced
 
 
 def repeatable(given: Mapping[str, Any], settings: type[ModelSettings]) -> dict[str, Any]:

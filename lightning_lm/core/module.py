@@ -17,7 +17,7 @@ from lightning_lm.core.construction import (
     arguments_of_call,
     call_arguments,
     repeatable,
-    report_replaced,
+    replaced_settings,
     show_settings,
     stored_arguments,
     takes_settings,
@@ -82,7 +82,8 @@ class BaseModule(LightningModule):
         arguments = dict(**dict(zip(self.Settings.positional, leading, strict=False)), **arguments)
         settings = dict(settings or {})
         self.settings = self.Settings(**settings | arguments)
-        report_replaced(type(self), settings, arguments)
+        #: The names in `settings=` that a subclass has set otherwise.
+        self.replaced_settings = replaced_settings(type(self), settings, arguments)
         self._objects: dict[str, Any] = {}
         self._record(self._given)
         self.save_hyperparameters({})

@@ -59,6 +59,11 @@ def build_module(
         saved = from_checkpoint(resumed.content, resumed.path)
         others = {name: value for name, value in arguments.items() if name not in saved.card.arguments}
         module = kind.from_stored(saved, resumed.path, **others)
+    for name in sorted(module.replaced_settings & settings.demanded):
+        raise UserError(
+            f"{kind.__name__} sets {name} itself, so your value would do nothing. Leave it out, or name "
+            f"{name} in that constructor's signature and pass it on."
+        )
     if not settings.distillation:
         return module
     kind, arguments = target_and_arguments(settings.distillation, "distillation")

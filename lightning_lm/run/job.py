@@ -107,6 +107,8 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         seed_everything(settings.seed, verbose=False)
         data = build_data(settings)
         module = build_module(settings, data, resumed)
+        if isinstance(module, BaseModule) and "optimizer" in module.replaced_settings:
+            settings = settings.replace(derived=settings.derived.replace(lr=None))  # it is not the one in use
         _check_hardware(settings.hardware, module)
         choose_workers(settings, data, module)
         if parameters := sum(parameter.numel() for parameter in module.parameters()):

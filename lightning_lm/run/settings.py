@@ -151,5 +151,7 @@ class RunSettings(TrainingKeys):
     data_versions: dict[str, str]
     resuming: bool = Field(exclude=True)
     """Whether the run in `output_dir` goes on."""
+    demanded: set[str] = Field(default=set(), exclude=True)
+    """The module's arguments that the user chose, which a subclass may not replace."""
     start: Any = Field(default=None, exclude=True)
     """The `StoredModel` of `init_from`, if this process has read it."""

@@ -106,6 +106,20 @@ def test_what_a_subclass_fixes_wins_over_a_starting_model():
     assert module.settings.hidden_size == lightning_lm.load("mlstm-reviews").card.arguments["hidden_size"]
 
 
+class OwnOptimizer(Base):
+    def __init__(self, **arguments):
+        super().__init__(optimizer={"lr": 0.5}, cleaning="tweet", **arguments)
+
+
+def test_an_override_that_a_subclass_would_undo_is_refused(tmp_path):
+    tiny = {"model._target_": OwnOptimizer, "model.hidden_size": 4, "trainer.max_steps": 1}
+    tiny |= {"trainer.limit_val_batches": 1, "trainer.limit_test_batches": 0, "output_dir": tmp_path / "run"}
+    for key, value in {"model.cleaning": "nvidia", "optimizer.lr": 0.1, "model.settings.unit": 1}.items():
+        with pytest.raises(UserError, match=r"sets (cleaning|optimizer) itself|by its own name"):
+            lightning_lm.train(overrides={**tiny, key: value})
+    assert lightning_lm.train(overrides=tiny).metrics.get("lr") is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

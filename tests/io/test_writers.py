@@ -143,7 +143,7 @@ def test_the_disk_that_is_full_is_the_one_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("error", "message"),
     [
-        (FileNotFoundError("no such bucket"), "bucket or folder does not exist"),
+        (FileNotFoundError("no such bucket"), "bucket does not exist"),
         (KeyError("token"), "Cannot reach"),
     ],
 )

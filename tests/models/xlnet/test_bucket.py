@@ -1,6 +1,7 @@
 """Weights and runs in an object store, with the tokenizer and the data on the local disk."""
 
 import fsspec
+import pytest
 import torch
 
 from lightning_lm.io import storage
@@ -34,4 +35,5 @@ def test_a_run_starts_from_a_bucket_stays_there_and_resumes(
     answers = [
         cli("predict", f"checkpoint={bucket}/{name}", "text=superb").json for name in ("run", "export")
     ]
-    assert answers[0] == answers[1]
+    # The export's output layer has taken in the temperature, in fp32.
+    assert answers[0]["probabilities"] == pytest.approx(answers[1]["probabilities"], abs=1e-7)
