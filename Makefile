@@ -55,6 +55,7 @@ build/triton/triton:
 # Every dependency at its lower bound, on the tests that need no extra (7 GB, with that torch's CUDA libraries).
 OLDEST_VENV ?= .venv-oldest
 QUICK_TESTS ?= tests/io tests/test_torch_internals.py tests/plugins/test_fused_adam.py \
+	tests/plugins/test_sharded.py tests/core/test_settings.py tests/store/test_downloads.py tests/store/test_hub.py \
 	tests/models/mlstm/test_layer.py tests/models/scene_text/test_synthetic.py \
 	tests/models/lda/test_training.py tests/models/embeddings/test_training.py
 test-oldest: $(OLDEST_VENV)/.installed

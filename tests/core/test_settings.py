@@ -136,6 +136,7 @@ def test_a_wrong_key_or_value_is_refused_by_name(arguments, message):
 
 
 def test_help_and_lightning_cli_show_the_arguments(monkeypatch):
+    pytest.importorskip("jsonargparse")
     assert inspect.signature(Base).parameters["hidden_size"].default == 256
     assert "polarity: -1 if a high value" in pydoc.render_doc(Base)
     monkeypatch.setattr(sys, "argv", ["main.py"])

@@ -100,6 +100,7 @@ def test_every_page_is_read_and_none_is_taken_for_the_whole(format):
 
 
 def test_previews_are_no_pages():
+    pytest.importorskip("PIL", "11.1", "older releases cannot write a TIFF with a preview")
     preview = Image.new("L", (9, 3))
     preview.encoderinfo = {"tiffinfo": {254: 1}}
     for format in ("TIFF", "MPO"):

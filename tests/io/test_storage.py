@@ -1,8 +1,10 @@
 """URLs, on an S3 server on loopback and on a file system that has real folders."""
 
-import s3fs
+import pytest
 
 from lightning_lm.io import sources, storage
+
+s3fs = pytest.importorskip("s3fs")
 
 
 def test_a_file_that_another_client_added_is_seen(bucket):

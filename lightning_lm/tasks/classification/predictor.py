@@ -58,6 +58,11 @@ class ClassifierPredictor(Predictor):
         if self.card.languages:
             self.fields = (*self.fields, "error")
 
+    @property
+    def pairs(self) -> bool | None:
+        """Whether a row is two texts. None takes a second text where a table has one."""
+        return self.encoder.pairs
+
     def build_encoder(self) -> TextEncoder:
         return family_of(self.card.family).part("encoder")(self.settings)
 
@@ -83,7 +88,7 @@ class ClassifierPredictor(Predictor):
             )
 
     def read(self, source: Source, options: ReadOptions) -> Inputs:
-        return text_inputs(source, options, self.encoder.pairs)
+        return text_inputs(source, options, self.pairs)
 
     def encode(self, texts: Sequence[Text]) -> Any:
         """The network's input for one batch: tensors, or for an export arrays."""
@@ -114,10 +119,10 @@ class ClassifierPredictor(Predictor):
         """
         check_choice("value of int8", int8, (True, False))
         check_choice("value of any_language", any_language, (True, False))
-        texts, settings = as_texts(texts, pairs=self.encoder.pairs), self.settings
+        texts, settings = as_texts(texts, pairs=self.pairs), self.settings
         errors = [_unreadable(text, [] if any_language else self.card.languages) for text in texts]
         readable = [text for text, error in zip(texts, errors, strict=True) if not error]
-        check_pairs(readable, self.encoder.pairs)
+        check_pairs(readable, self.pairs)
         probabilities = (self._in_int8 if int8 else self).probabilities(readable, batch_size)
         answers = iter(self.labels.predictions(probabilities, settings.thresholds, settings.answers_neutral))
         if reasons := list(filter(None, errors)):
@@ -172,7 +177,7 @@ class ClassifierPredictor(Predictor):
         return ClassifierPredictor.from_graph(int8_graph(self))
 
     def probe(self) -> np.ndarray:
-        texts: list[Text] = [(text, PROBES[1]) if self.encoder.pairs else text for text in PROBES]
+        texts: list[Text] = [(text, PROBES[1]) if self.pairs else text for text in PROBES]
         logging.disable(logging.WARNING)  # A user need not hear that these were truncated.
         try:
             return np.concatenate([self.probabilities(texts), self.probabilities(texts[:1])])
