@@ -15,7 +15,7 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.store.families import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCES = ("README.md", "CONTRIBUTING.md", "docs/*.md", "docs/*.png", "docs/*.css", "examples/*.py")
+SOURCES = ("*.md", "docs/*.md", "docs/*.png", "docs/*.css", "examples/*.py")
 # Users do not construct a predictor, and the arguments of its methods are the verbs' keys.
 PREDICTOR_OPTIONS = """\
     options:
