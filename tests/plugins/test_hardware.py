@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import sys
 
 import pytest
 import torch
@@ -66,6 +67,8 @@ def test_hardware_that_is_absent_gets_one_line(cli, monkeypatch, tmp_path, hardw
 @pytest.mark.gpu
 @pytest.mark.parametrize("hardware", GPU_HARDWARE)
 def test_each_gpu_file_learns_what_the_cpu_learns(cli, hardware):
+    if "sharded" in hardware and "fakecuda" in sys.modules:
+        pytest.skip("FSDP needs streams, and the simulated device has none")
     job = ["train", *TINY, "global_batch_size=32", "trainer.max_steps=6"]
     on_gpu, on_cpu = (cli(*job, f"hardware={name}").json["val_bits_per_byte"] for name in (hardware, "cpu"))
     assert on_gpu == pytest.approx(on_cpu, rel=0.01)
