@@ -131,15 +131,16 @@ def _two_processes(settings: Settings) -> Iterator[Result]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    answers = multiprocessing.get_context("spawn").SimpleQueue()
-    torch.multiprocessing.spawn(_time_on_rank, (settings, port, answers), nprocs=2)
+    context = multiprocessing.get_context("spawn")
+    answers, barrier = context.SimpleQueue(), context.Barrier(2)
+    torch.multiprocessing.spawn(_time_on_rank, (settings, port, answers, barrier), nprocs=2)
     speeds = answers.get()
     yield result("ddp_two_processes", speeds["together"], speeds["alone"], "bytes/s")
     # What the machine allows: cores share caches and memory, or are two threads of one core.
     yield result("info_ddp_ceiling", 2 * speeds["side by side"], speeds["alone"], "bytes/s")
 
 
-def _time_on_rank(rank: int, settings: Settings, port: int, answers: Any) -> None:
+def _time_on_rank(rank: int, settings: Settings, port: int, answers: Any, barrier: Any) -> None:
     torch.set_num_threads(1)
     hidden, steps, rounds = (16, 3, 1) if settings.quick else (384, 7, 3)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), LOCAL_RANK=str(rank), WORLD_SIZE="2")
@@ -155,11 +156,11 @@ def _time_on_rank(rank: int, settings: Settings, port: int, answers: Any) -> Non
     with quiet():
         for _ in range(rounds):
             times["together"] += step_times(devices=2, strategy=LargeBatchDDPStrategy())
+            dist.destroy_process_group()  # within one, a loader for a single process is refused
             times["side by side"] += step_times(accumulate_grad_batches=2)
-            dist.barrier()
+            barrier.wait()
             if rank == 0:
                 times["alone"] += step_times(accumulate_grad_batches=2)
-            dist.barrier()
+            barrier.wait()
     if rank == 0:
         answers.put({name: 2 * 64 * 64 / statistics.median(values) for name, values in times.items()})
-    dist.destroy_process_group()
