@@ -5,15 +5,17 @@ import gc
 import importlib.util
 import pickle
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlstm_equations import check_layer, check_reading, reference
+from torch.overrides import TorchFunctionMode
 
 from lightning_lm import MLSTM
 from lightning_lm.models.mlstm import cuda_gates, cuda_recurrence, graphs, network
@@ -155,12 +157,27 @@ def test_the_second_gpu_is_current_while_it_is_captured(monkeypatch):
     assert set(captured) == {1} and torch.cuda.current_device() == 0
 
 
+class OneCallAtATime(TorchFunctionMode):
+    """The simulated device labels a tensor "cpu" while an operator runs, which no other thread may see."""
+
+    lock = threading.RLock()
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        with self.lock if "fakecuda" in sys.modules else nullcontext():
+            return func(*args, **(kwargs or {}))
+
+
 def test_threads_that_share_a_model_get_their_own_answers():
     layer, texts = MLSTM(3, 4), torch.randn(8, 48, 2, 3)
     wanted = [reference(copy.deepcopy(layer).double(), x.double())[0][-1].float() for x in texts]
     layer.to(GPU)
+
+    def answer(x):
+        with OneCallAtATime(), torch.no_grad():
+            return layer(x.to(GPU))[0].cpu()
+
     with ThreadPoolExecutor(4) as pool:
-        got = list(pool.map(torch.no_grad()(lambda x: layer(x.to(GPU))[0].cpu()), texts))
+        got = list(pool.map(answer, texts))
     torch.testing.assert_close(got, wanted, rtol=0, atol=1e-5)
 
 
