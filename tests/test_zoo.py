@@ -19,6 +19,7 @@ from lightning_lm.store.zoo import zoo_card, zoo_folder, zoo_names
 from lightning_lm.tasks.classification.language import other_language
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SCRIPTS = Path(__file__).parents[1] / "zoo_scripts"
 OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
 REVIEWS = {
     "Worth every minute.": "positive",
@@ -251,7 +252,7 @@ def test_a_bag_of_words_is_fitted_beside_a_student(classifier, reviews, tmp_path
     tables = {"student": rows.assign(label=""), "reviews": unseen, "val": pd.concat([rows, unseen])}
     for name, table in tables.items():
         table.to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
-    main = runpy.run_path(str(EXAMPLES / "fit_word_bag.py"))["main"]
+    main = runpy.run_path(str(SCRIPTS / "fit_word_bag.py"))["main"]
     main(classifier.folder, classifier.folder, str(tmp_path), str(tmp_path / "model"), word_rows="997")
     results = lightning_lm.load(tmp_path / "model").predict(
         ["zorblat", "quuxly", "It is awful", "It is good"]
@@ -260,7 +261,7 @@ def test_a_bag_of_words_is_fitted_beside_a_student(classifier, reviews, tmp_path
 
 
 def test_rules_label_ratings_by_their_number_and_share_no_template_with_the_checks():
-    rules, rng = runpy.run_path(str(EXAMPLES / "sentiment_rules.py")), random.Random(0)
+    rules, rng = runpy.run_path(str(SCRIPTS / "sentiment_rules.py")), random.Random(0)
     for text, label in (rules["with_rating"](rng) for _ in range(500)):
         assert not re.fullmatch(r"\w+ stars?\W*", text)
         if points := re.search(r"(\d+)/10", text):

@@ -90,14 +90,14 @@ data_credit: 'Labelled texts: IMDB reviews by Maas et al. (ACL 2011), who ask to
   rules). CEBaB by Abraham et al. (NeurIPS 2022; CC BY 4.0). DynaSent''s dev sets, by Potts et al. (ACL 2021; CC
   BY 4.0). Another 148,000 sentences, prefixes, words and edits of these and of GoEmotions (Demszky et al., ACL
   2020; the copy is Apache-2.0) were model-labelled by the teacher, a fine-tuned copy of Hugging Face''s distilbert-base-uncased-finetuned-sst-2-english
-  (Apache-2.0). 11,000 short texts with emoji or ratings were model-labelled, by the rules of examples/sentiment_rules.py.'
-command: python examples/sentiment_texts.py data rows && lightning-lm train recipe=text_classifier init_from=hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english
+  (Apache-2.0). 11,000 short texts with emoji or ratings were model-labelled, by the rules of zoo_scripts/sentiment_rules.py.'
+command: python zoo_scripts/sentiment_texts.py data rows && lightning-lm train recipe=text_classifier init_from=hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english
   hardware=cpu hardware.threads=1 hardware.precision=bf16 data.train=rows/teacher.jsonl 'data.split=[1]' data.batch_size=32
   model.max_length=96 model.head_lr_scale=1 optimizer.lr=7e-5 schedule.warmup=0.05 trainer.max_epochs=1 output_dir=teacher
   && lightning-lm train recipe=distill teacher=teacher init_from=mlstm-sentiment model=mlstm_classifier distillation._target_=lightning_lm.UnitDistillation
   'model.pooling=[last,mean]' model.head_dropout=0 model.lm_loss_weight=0.3 model.calibrate=false hardware=cpu hardware.threads=1
   hardware.precision=bf16 optimizer=muon optimizer.lr=2e-3 schedule.warmup=0.02 data.batch_size=128 data.label_weight=1
-  data.train=rows/student.jsonl data.val=rows/val.jsonl trainer.max_epochs=1 output_dir=student && python examples/fit_word_bag.py
+  data.train=rows/student.jsonl data.val=rows/val.jsonl trainer.max_epochs=1 output_dir=student && python zoo_scripts/fit_word_bag.py
   student teacher rows mlstm-sentiment-general
 training_time: 29 minutes for the teacher, 22 for its labels, 30 for the student and 1 for the bag of words, on
   one core of an AMD EPYC (Zen 4), after mlstm-sentiment

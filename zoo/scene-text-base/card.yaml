@@ -59,7 +59,7 @@ data_credit: The training crops of IIIT5K (Mishra et al., 2012) and SVT (Wang et
   Long and Yao (CVPR 2020), which ask to be cited; of IC03 (Lucas et al., 2003), which states no terms; of IC15
   (Karatzas et al., 2015), under CC BY 4.0; and of Total-Text, whose photographs are also backgrounds. Total-Text
   (Ch'ng and Chan, 2017) is under BSD-3, and its authors ask to be contacted about commercial use. The terms of
-  the images themselves are unchecked. Synthetic text is from Wikipedia (CC BY-SA), in the Debian fonts that examples/fonts.txt
+  the images themselves are unchecked. Synthetic text is from Wikipedia (CC BY-SA), in the Debian fonts that zoo_scripts/fonts.txt
   pins. The lexicon counts Wikipedia's words.
 command: lightning-lm train recipe=scene_text_base init_from=scene-text-small model.extractor=deep_compact model.sequence=mixer_lstm
   model.widen=1.0 model.charset=charset.txt model.decoding=search model.lexicon=data/wiki/enwiki2015_17m.txt.gz
@@ -75,6 +75,6 @@ notes:
 - It learnt accented letters and currency signs from synthetic text only. It is weak on handwriting and on strongly
   curved words.
 - The weights are those of step 7,000 of 8,400, which scored best on the held-out crops.
-- In the command, charset.txt holds the characters of `charset` above. `examples/fetch_fonts.py fonts` makes fonts/,
-  and `examples/drawn_text.py fonts/test data/imdb/test.jsonl.gz data/photos/totaltext_test.parquet drawn` makes
+- In the command, charset.txt holds the characters of `charset` above. `zoo_scripts/fetch_fonts.py fonts` makes fonts/,
+  and `zoo_scripts/drawn_text.py fonts/test data/imdb/test.jsonl.gz data/photos/totaltext_test.parquet drawn` makes
   drawn/.

@@ -36,7 +36,7 @@ scores:
 license: Apache-2.0; the data has its own terms
 data_credit: 559 training photographs of Total-Text. Total-Text (Ch'ng and Chan, 2017) is under BSD-3, and its authors
   ask to be contacted about commercial use. Many of them seem to be from the web, and their terms are unchecked.
-  Synthetic text is from Wikipedia (CC BY-SA), in the Debian fonts that examples/fonts.txt pins. The scores also
+  Synthetic text is from Wikipedia (CC BY-SA), in the Debian fonts that zoo_scripts/fonts.txt pins. The scores also
   use IC03 (Lucas et al., 2003).
 command: lightning-lm train recipe=text_detector hardware=cpu hardware.threads=1 data.train=data/photos/totaltext_train.parquet
   'data.split=[15,1]' data.synthetic=0.5 data.fonts=fonts/train data.words=data/wiki/enwiki2015_17m.txt.gz checkpointing.every_steps=250
@@ -49,5 +49,5 @@ notes:
 - It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high, and a thin
   character that stands alone, such as a 1 in a table, can be missed.
 - The weights are those of step 5,000 of 5,500, which scored best on the held-out photographs.
-- '`examples/fetch_fonts.py fonts` makes fonts/, and `examples/drawn_text.py fonts/test data/imdb/test.jsonl.gz
+- '`zoo_scripts/fetch_fonts.py fonts` makes fonts/, and `zoo_scripts/drawn_text.py fonts/test data/imdb/test.jsonl.gz
   data/photos/totaltext_test.parquet drawn` makes drawn/.'

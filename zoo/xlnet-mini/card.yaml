@@ -40,7 +40,7 @@ data_credit: Its targets were model-labelled by sentence-transformers/all-MiniLM
   Tweets of SemEval 2013 to 2016 (Rosenthal et al., 2017; CC BY 3.0, and Twitter's rules). CEBaB by Abraham et al.
   (NeurIPS 2022; CC BY 4.0). STS-B's training sentences, by Cer et al. (SemEval 2017), under the mixed terms of
   its LICENSE.txt.
-command: python examples/general_texts.py data general.jsonl && lightning-lm train recipe=distill teacher=hf:sentence-transformers/all-MiniLM-L6-v2
+command: python zoo_scripts/general_texts.py data general.jsonl && lightning-lm train recipe=distill teacher=hf:sentence-transformers/all-MiniLM-L6-v2
   hardware=cpu hardware.threads=1 hardware.precision=bf16 model.hidden_size=192 model.num_layers=3 model.num_heads=3
   model.dropout=0 model.token_dropout=0 optimizer=muon optimizer.lr=3e-3 data.batch_size=192 data.train=general.jsonl
   'data.split=[99,1]' trainer.max_epochs=2

@@ -1,6 +1,6 @@
 """Unpack the fonts that the zoo's picture models were trained and scored with. It needs Debian 12's apt.
 
-Usage: python examples/fetch_fonts.py FOLDER
+Usage: python zoo_scripts/fetch_fonts.py FOLDER
 
 FOLDER gets train/, val/ and test/, which share no family. Nothing is installed.
 """

@@ -1,4 +1,4 @@
-"""The last step of `mlstm-sentiment-general`: python examples/fit_word_bag.py STUDENT TEACHER ROWS OUTPUT
+"""The last step of `mlstm-sentiment-general`: python zoo_scripts/fit_word_bag.py STUDENT TEACHER ROWS OUTPUT
 
 It gives the distilled mLSTM a bag of words and word pairs. The bag is fitted apart, since it can read in a
 minute the whole reviews that would take the mLSTM an hour. ROWS is the folder of `sentiment_texts.py`.

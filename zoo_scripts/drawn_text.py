@@ -1,4 +1,4 @@
-"""Draw test sets for the zoo's picture models: python examples/drawn_text.py FONTS TEXTS PHOTOS FOLDER
+"""Draw test sets for the zoo's picture models: python zoo_scripts/drawn_text.py FONTS TEXTS PHOTOS FOLDER
 
 The text is real prose from the table TEXTS, and Pillow sets it, so the training generators have no part in
 it. FOLDER gets lines/ (40 characters each), pages/ (pages and screens), and blanks/ (patches of the marked

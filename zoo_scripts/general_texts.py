@@ -1,4 +1,4 @@
-"""The varied English that `xlnet-mini` learned from: python examples/general_texts.py DATA OUT.jsonl
+"""The varied English that `xlnet-mini` learned from: python zoo_scripts/general_texts.py DATA OUT.jsonl
 
 DATA holds the public data sets that the model's card credits. No label is read.
 """

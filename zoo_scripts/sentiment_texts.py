@@ -1,4 +1,4 @@
-"""The rows behind `mlstm-sentiment-general`: python examples/sentiment_texts.py DATA OUTPUT_FOLDER
+"""The rows behind `mlstm-sentiment-general`: python zoo_scripts/sentiment_texts.py DATA OUTPUT_FOLDER
 
 DATA holds the public data sets that the model's card credits. This writes `teacher.jsonl` to fine-tune the
 teacher on, `student.jsonl` with labelled and unlabelled rows, `val.jsonl`, and whole `reviews.jsonl`.
