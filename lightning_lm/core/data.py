@@ -27,7 +27,7 @@ from lightning_lm.errors import UserError, check_at_least, check_choice, unknown
 from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
-from lightning_lm.plugins.lightning_internals import evaluates_exactly
+from lightning_lm.plugins.lightning_internals.evaluation import evaluates_exactly
 from lightning_lm.signatures import keywords, show_keywords
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.lightning_internals.resumption import (
+    Resumption,
+    batches_fetched,
+    end_workers,
+    unfinished_work,
+)
 
 # The second number of a place keeps the seeds of these apart. A training step has 0.
 _LOADING, _EPOCH_START, _VALIDATION, _EPOCH_END = 1, 2, 3, 4
@@ -95,7 +101,7 @@ class ExactResume(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["accumulation"] = trainer.accumulate_grad_batches
-        unfinished = lightning_internals.unfinished_work(trainer, self._validated)
+        unfinished = unfinished_work(trainer, self._validated)
         metrics = trainer.callback_metrics if unfinished else {}  # which that work may monitor
         checkpoint["exact_resume"] = {"seed": self.seed, "unfinished": unfinished, "metrics": dict(metrics)}
 
@@ -105,7 +111,7 @@ class ExactResume(Callback):
         state = checkpoint.get("exact_resume", {})
         self.seed = state.get("seed", self.seed)
         accumulation = checkpoint.get("accumulation")
-        lightning_internals.Resumption(
+        Resumption(
             trainer, accumulation, state.get("unfinished"), state.get("metrics", {}), self._must_replay
         ).install()
 
@@ -134,11 +140,11 @@ class SeededLoader:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        start = lightning_internals.batches_fetched(self._trainer)  # the shorter of two loaders starts again
+        start = batches_fetched(self._trainer)  # the shorter of two loaders starts again
         seed = self._seed(start, *self._kind)
         if isinstance(generator := getattr(self._loader, "generator", None), torch.Generator):
             generator.manual_seed(seed)
-        lightning_internals.end_workers(self._loader)  # persistent ones would keep their generators
+        end_workers(self._loader)  # persistent ones would keep their generators
         for index, batch in enumerate(self._loader, start + 1):
             yield batch
             self._seed(index, *self._kind)  # for a data set that draws as it loads

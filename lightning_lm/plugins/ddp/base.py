@@ -23,6 +23,8 @@ from lightning_lm.plugins.ddp.large_batch import (
     scaled_lr,
 )
 from lightning_lm.plugins.ddp.uneven import NO_BATCH, Contributions
+from lightning_lm.plugins.lightning_internals.evaluation import evaluate_exactly
+from lightning_lm.plugins.lightning_internals.uneven_data import even_out_training_data
 
 
 class GlobalBatchStrategy(DDPStrategy):
@@ -73,9 +75,9 @@ class GlobalBatchStrategy(DDPStrategy):
 
     def setup(self, trainer: Trainer) -> None:
         if self.exact_evaluation and self.world_size > 1:
-            lightning_internals.evaluate_exactly(trainer)
+            evaluate_exactly(trainer)
         if trainer.training and self.world_size > 1:
-            lightning_internals.even_out_training_data(trainer)
+            even_out_training_data(trainer)
             self._contributions = Contributions(trainer)
         if trainer.training and (self.global_batch_size or self.lr_scaling):
             self._plan_batches(trainer)

@@ -9,6 +9,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.lightning_internals.uneven_data import batch_is_repeated
 from lightning_lm.plugins.precision.gradients import gradients_of
 from lightning_lm.plugins.precision.skipping import RunningStatistics
 from lightning_lm.torch_internals import local_shard, multiply_each
@@ -39,7 +40,7 @@ class Contributions:
 
     def training_step(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Runs in place of the module's own. A rank whose data has ended is given its last batch again."""
-        repeated, _ = lightning_internals.batch_is_repeated(self._trainer)
+        repeated, _ = batch_is_repeated(self._trainer)
         statistics = RunningStatistics(self._module) if repeated else None
         if statistics:
             statistics.begin_step()
@@ -71,7 +72,7 @@ class Contributions:
     def backward(self, backward: Callable[[Tensor], Tensor], loss: Tensor) -> Tensor:
         world_size = self._trainer.world_size
         if not self._module.automatic_optimization:
-            repeated, ranks = lightning_internals.batch_is_repeated(self._trainer)
+            repeated, ranks = batch_is_repeated(self._trainer)
             return backward(loss if ranks == world_size else loss * (0 if repeated else world_size / ranks))
         loss = loss if self._has_loss else loss * 0
         if lightning_internals.is_accumulating(self._trainer):

@@ -20,6 +20,7 @@ from lightning_lm.paramserver.server import ParameterServer
 from lightning_lm.paramserver.table import Table
 from lightning_lm.paramserver.worker import Worker, share, start_gather
 from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.lightning_internals.evaluation import evaluate_exactly
 from lightning_lm.plugins.parameter_server.group import process_group
 from lightning_lm.plugins.parameter_server.launch import Launcher
 from lightning_lm.plugins.parameter_server.weights import SharedGradients, SharedWeights
@@ -138,7 +139,7 @@ class ParameterServerStrategy(ParallelStrategy):
         self._copy_from_first([*module.parameters(), *module.buffers()])
         share(self._worker, [each for each in module.modules() if isinstance(each, Table)])
         if self.world_size > 1:
-            lightning_internals.evaluate_exactly(trainer)
+            evaluate_exactly(trainer)
         super().setup(trainer)
 
     def on_train_start(self) -> None:

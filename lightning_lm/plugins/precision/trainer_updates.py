@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_lm.plugins import lightning_internals
+from lightning_lm.plugins.lightning_internals.averaging import averages_in_fp32
 from lightning_lm.plugins.optim.elementwise import step_without_loss
 from lightning_lm.plugins.precision import gradients
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
@@ -42,7 +43,7 @@ class TrainerUpdates(ScaledUpdates):
         self._undo = ExitStack()
         self._undo.enter_context(lightning_internals.checkpoints_held_back(trainer, lambda: self.diverged))
         if masters is not None or self._bf16_weights:
-            self._undo.enter_context(lightning_internals.averages_in_fp32(trainer))
+            self._undo.enter_context(averages_in_fp32(trainer))
         if masters is not None:
             self._undo.enter_context(
                 lightning_internals.checkpoint_weights(trainer, lambda: masters.state_dict(module))

@@ -21,6 +21,7 @@ from lightning_lm import checkpoint_shards
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import lightning_internals
 from lightning_lm.plugins.ddp.base import GlobalBatchStrategy
+from lightning_lm.plugins.lightning_internals.averaging import averaging_within
 from lightning_lm.plugins.sharded.allocator import freed_memory_returned
 from lightning_lm.plugins.sharded.sharding import Sharding, cut_like
 from lightning_lm.torch_internals import is_sharded
@@ -100,7 +101,7 @@ class ShardedStrategy(GlobalBatchStrategy):
         with lightning_internals.layers_synced_early(self):
             self._sharding = Sharding(module, self.root_device, self.blocks)
             super().setup(trainer)
-        self._undo.enter_context(lightning_internals.averaging_within(trainer, self.whole_weights))
+        self._undo.enter_context(averaging_within(trainer, self.whole_weights))
 
     def whole_weights(self) -> AbstractContextManager[None]:
         """For a training hook that runs the module, or reads its weights. Every rank must enter it."""
