@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.accelerators import CUDAAccelerator
+from pydantic import NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader
 
 from lightning_lm.core.loader import (
@@ -22,8 +23,9 @@ from lightning_lm.core.loader import (
     ResumableBatches,
     unchanged,
 )
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import text_inputs
-from lightning_lm.errors import UserError, check_at_least, check_choice, unknown
+from lightning_lm.errors import UserError, check_choice, unknown
 from lightning_lm.io.sources import Source, in_memory
 from lightning_lm.io.tables.folders import split_folders
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
@@ -50,6 +52,7 @@ class BaseData(LightningDataModule, Generic[Collator]):
             where a file is ambiguous.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
@@ -58,10 +61,10 @@ class BaseData(LightningDataModule, Generic[Collator]):
         *,
         predict: Source | None = None,
         split: Sequence[float] | None = None,
-        batch_size: int = 32,
-        eval_batch_size: int | None = None,
-        num_workers: int = 0,
-        seed: int = 0,
+        batch_size: PositiveInt = 32,
+        eval_batch_size: PositiveInt | None = None,
+        num_workers: NonNegativeInt = 0,
+        seed: NonNegativeInt = 0,
         **reading: Any,
     ) -> None:
         super().__init__()
@@ -72,9 +75,7 @@ class BaseData(LightningDataModule, Generic[Collator]):
         self.found_parts: set[str] = set()
         self._find_parts()
         self.batch_size = batch_size
-        self.eval_batch_size = batch_size if eval_batch_size is None else eval_batch_size
-        check_at_least(1, **{"data.batch_size": batch_size, "data.eval_batch_size": self.eval_batch_size})
-        check_at_least(0, **{"data.num_workers": num_workers, "seed": seed})
+        self.eval_batch_size = eval_batch_size or batch_size
         self.num_workers, self.seed = num_workers, seed
         self.shares = self._shares(split)
         self.read_options = ReadOptions(**reading)

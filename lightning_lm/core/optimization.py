@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.types import LRSchedulerConfigType
+from pydantic import NonNegativeFloat, PositiveInt
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
+from lightning_lm.core.settings import Settings
 from lightning_lm.errors import UserError, check_at_least, check_choice
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.plugins.optim.muon import Muon
@@ -53,22 +55,18 @@ def build_optimizer(groups: Iterable[Any], settings: dict[str, Any]) -> torch.op
     return optimizer
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Settings):
     """A linear warm-up, then a decay to `final_ratio` of the peak at step `total_steps`.
 
     `warmup` is a number of steps, or below 1 a share of them. `total_steps` defaults to the run's length.
     """
 
-    name: str = "constant"
-    warmup: float = 0
-    total_steps: int | None = None
-    final_ratio: float = 0.0
+    prefix = "schedule."
 
-    def __post_init__(self) -> None:
-        check_choice("schedule.name", self.name, SHAPES)
-        check_at_least(1, **{"schedule.total_steps": 1 if self.total_steps is None else self.total_steps})
-        check_at_least(0.0, **{"schedule.warmup": self.warmup, "schedule.final_ratio": self.final_ratio})
+    name: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: NonNegativeFloat = 0
+    total_steps: PositiveInt | None = None
+    final_ratio: NonNegativeFloat = 0.0
 
     def factor(self, run_steps: float) -> Callable[[float], float]:
         total = self.total_steps or run_steps
@@ -108,7 +106,6 @@ def parse_schedule(settings: dict[str, Any]) -> Schedule | TorchSchedule:
     """`name` is one of `SHAPES` or a scheduler class; the rest are its arguments."""
     kind = settings.get("name")
     if not callable(kind):
-        check_keywords(Schedule, settings, "schedule.")
         return Schedule(**settings)
     arguments = {key: value for key, value in settings.items() if key not in ("name", "interval")}
     check_keywords(kind, arguments, "schedule.")

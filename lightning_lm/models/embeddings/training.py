@@ -60,7 +60,7 @@ class VectorModule(TableModule):
     def __init__(self, *leading: Any, **arguments: Any) -> None:
         super().__init__(*leading, **arguments)
         if not self.settings.schedule:
-            self.schedule = Schedule("linear", final_ratio=1e-4)
+            self.schedule = Schedule(name="linear", final_ratio=1e-4)
         if not isinstance(self.schedule, Schedule):
             raise UserError("Word vectors have no torch optimizer. Choose a schedule by schedule.name.")
         optimizer = {"name": "sgd", "lr": 0.025, **self.optimizer_settings}

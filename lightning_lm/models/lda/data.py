@@ -3,11 +3,13 @@
 import logging
 import math
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from lightning_lm.core.loader import Batches, FixedPlan
+from lightning_lm.core.options import checked
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, describe, some
 from lightning_lm.io.tables.reader import open_table
@@ -40,6 +42,7 @@ class TopicData(WordData):
         format: As for any text, or the layout of a bag, such as "uci", "libsvm" or "matrix_market".
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
@@ -49,17 +52,12 @@ class TopicData(WordData):
         batch_size: int = 20_000_000,
         vocabulary: Source | None = None,
         min_count: int | Literal["auto"] | None = None,
-        max_document_share: float | Literal["auto"] | None = None,
+        max_document_share: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] | None = None,
         **common: Any,
     ) -> None:
         least = 5 if min_count is None or min_count == "auto" else min_count
         super().__init__(train, val, test, batch_size=batch_size, min_count=least, **common)
-        share = max_document_share
-        if share not in (None, "auto") and not (isinstance(share, int | float) and 0 < share <= 1):
-            raise UserError(
-                f"data.max_document_share must be above 0 and at most 1, or auto or null, not {share!r}."
-            )
-        self.max_document_share, self._fits_min_count = share, min_count == "auto"
+        self.max_document_share, self._fits_min_count = max_document_share, min_count == "auto"
         self.word_file = vocabulary
         self._with_phrases: dict[tuple[str, WordTokenizer, frozenset[str]], WordCorpus] = {}
         self.stages: dict[str, Block] = {}

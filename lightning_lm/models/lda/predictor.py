@@ -9,11 +9,14 @@ from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.core.runner import CpuRunner
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.core.settings import Probability
+from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import NO_OPTIONS, ReadOptions
@@ -23,7 +26,7 @@ from lightning_lm.models.lda.groups import read_groups
 from lightning_lm.models.lda.lightlda_files import write_lightlda
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.phrases import join_words
-from lightning_lm.models.lda.relevance import TopicWords, check_relevance, topic_words
+from lightning_lm.models.lda.relevance import TopicWords, topic_words
 from lightning_lm.models.lda.scoring import MOST_TOPICS, largest_topics
 from lightning_lm.models.lda.settings import TopicSettings
 from lightning_lm.models.lda.survey import Breakdown, Survey, opening
@@ -84,23 +87,21 @@ class TopicPredictor(Predictor):
         """The first words of the topics that `predict` has met."""
         return {}
 
+    @checked()
     def topics(
         self,
         *,
-        count: int = MOST_TOPICS,
-        top: int = 10,
-        relevance: float | None = None,
+        count: PositiveInt = MOST_TOPICS,
+        top: PositiveInt = 10,
+        relevance: Probability | None = None,
         names: Names | None = None,
     ) -> list[Topic]:
         """The `count` largest topics, each with its `top` words. `relevance` is by default the model's."""
-        check_at_least(1, count=count, top=top)
         numbers = largest_topics(self.network.totals.get()[0], count)
         return self._described(numbers, top, relevance, read_names(names, len(self._alpha)))
 
     def _relevance(self, given: float | None) -> float:
-        relevance = self.settings.relevance if given is None else given
-        check_relevance(relevance)
-        return relevance
+        return self.settings.relevance if given is None else given
 
     def _topic_words(
         self, numbers: np.ndarray, choose: Callable[[TopicWords], np.ndarray]
@@ -137,7 +138,6 @@ class TopicPredictor(Predictor):
 
     def _fits(self, texts: Any, sweeps: int | None) -> tuple[list[Fit], list[int]]:
         """Also gives how many words of each document are outside the vocabulary."""
-        check_at_least(1, sweeps=1 if sweeps is None else sweeps)
         ids = [self.network.vocabulary.ids(self.words_of(document)) for document in as_documents(texts)]
         documents = [own[own >= 0] for own in ids]
         fits = fold_in(self._topics_for(documents), documents, sweeps=sweeps)
@@ -150,19 +150,25 @@ class TopicPredictor(Predictor):
         weights[fit.topics] += fit.counts
         return weights / weights.sum()
 
-    def embed(self, texts: Any, *, sweeps: int | None = None) -> np.ndarray:
+    @checked()
+    def embed(self, texts: Any, *, sweeps: PositiveInt | None = None) -> np.ndarray:
         """Mixtures [documents, topics]. More `sweeps` lower the sampling noise."""
         mixtures = [self._mixture(fit).astype(np.float32) for fit in self._fits(texts, sweeps)[0]]
         return np.array(mixtures, np.float32).reshape(-1, len(self._alpha))
 
+    @checked()
     def predict(
-        self, texts: Any, *, top: int = MOST_TOPICS, sweeps: int | None = None, names: Names | None = None
+        self,
+        texts: Any,
+        *,
+        top: PositiveInt = MOST_TOPICS,
+        sweeps: PositiveInt | None = None,
+        names: Names | None = None,
     ) -> list[Prediction]:
         """The main topic and its share. `probabilities` has the `top` topics, the largest first.
 
         With `names`, topics go by their names, and those that have none by their numbers as text.
         """
-        check_at_least(1, top=top)
         results, named = [], read_names(names, len(self._alpha))
         for fit, unknown in zip(*self._fits(texts, sweeps), strict=True):
             mixture = self._mixture(fit)
@@ -193,6 +199,7 @@ class TopicPredictor(Predictor):
         while chunk := [value for _, value in islice(rows, self.rows_per_call)]:
             yield from zip(chunk, self._fits(chunk, None)[0], strict=True)
 
+    @checked()
     def explain(
         self,
         output: Location,
@@ -200,9 +207,9 @@ class TopicPredictor(Predictor):
         text: str | None = None,
         input: Source | None = None,
         data: dict[str, Any] | None = None,
-        count: int | None = None,
-        top: int = 10,
-        relevance: float | None = None,
+        count: PositiveInt | None = None,
+        top: PositiveInt = 10,
+        relevance: Probability | None = None,
         names: Names | None = None,
         by: str | None = None,
         period: str | None = None,
@@ -270,15 +277,16 @@ class TopicPredictor(Predictor):
             survey.add(number, opening(document, self.tokenizer), fit)
         return survey.examples(), survey.breakdown()
 
+    @checked()
     def export_table(
         self,
         output: Location,
         *,
         input: Source | None = None,
         data: dict[str, Any] | None = None,
-        count: int = MOST_TOPICS,
-        top: int = 10,
-        relevance: float | None = None,
+        count: PositiveInt = MOST_TOPICS,
+        top: PositiveInt = 10,
+        relevance: Probability | None = None,
         names: Names | None = None,
         by: str | None = None,
         period: str | None = None,

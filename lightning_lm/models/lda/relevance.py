@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_lm.errors import UserError
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.tasks.words.corpus import WordCorpus
 
@@ -71,8 +70,3 @@ def burstiness_of(corpus: WordCorpus) -> np.ndarray:
     total = np.count_nonzero(np.diff(corpus.offsets))
     expected = total * -np.expm1(-corpus.counts / total)
     return np.maximum(expected / np.maximum(corpus.document_counts, 1), 1)
-
-
-def check_relevance(relevance: object) -> None:
-    if isinstance(relevance, bool) or not isinstance(relevance, int | float) or not 0 <= relevance <= 1:
-        raise UserError(f"relevance must be a number from 0 to 1, not {relevance!r}.")

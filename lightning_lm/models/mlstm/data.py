@@ -5,15 +5,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.core.options import checked
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.corpus import Corpus, prepare_corpus
 from lightning_lm.io.sources import Source, describe
@@ -22,7 +24,7 @@ from lightning_lm.models.mlstm.network import pad_bytes
 from lightning_lm.models.mlstm.streams import Stream
 
 log = logging.getLogger(__name__)
-RESETS = ("document", "shard", "never")
+Reset = Literal["document", "shard", "never"]
 DOCUMENTS_PER_SHARD = 100
 
 
@@ -49,6 +51,7 @@ class LanguageModelData(BaseData[ByteCollator]):
         exclude: A source whose documents are kept out of `train`, such as a test set that overlaps it.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
@@ -56,19 +59,16 @@ class LanguageModelData(BaseData[ByteCollator]):
         test: Source | None = None,
         *,
         seq_length: int = 64,
-        reset: str = "shard",
-        eval_reset: str = "document",
-        shards: int | None = None,
+        reset: Reset = "shard",
+        eval_reset: Reset = "document",
+        shards: PositiveInt | None = None,
         exclude: Source | None = None,
         **common: Any,
     ) -> None:
         built_in = train is None and val is None and test is None
         super().__init__(_python_topics() if built_in else train, val, test, **common)
-        check_choice("data.reset", reset, RESETS)
-        check_choice("data.eval_reset", eval_reset, RESETS)
-        check_at_least(1, **{"data.shards": 1 if shards is None else shards})
-        if type(seq_length) is not int or seq_length == 0:
-            raise UserError(f"data.seq_length must be a whole number other than 0, not {seq_length!r}.")
+        if seq_length == 0:
+            raise UserError("data.seq_length cannot be 0.")
         self.seq_length, self.reset, self.eval_reset, self.shards = seq_length, reset, eval_reset, shards
         self.exclude = exclude
         self.streams: dict[str, Stream] = {}

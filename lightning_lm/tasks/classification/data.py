@@ -13,6 +13,7 @@ import torch
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches, FixedPlan
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import text_inputs
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, describe
@@ -64,6 +65,7 @@ class TextClassificationData(BaseData[TextCollator]):
         exclude: A source whose texts are kept out of `train`, such as a test set that overlaps it.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,

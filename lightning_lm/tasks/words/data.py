@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
 from lightning_lm.core.data import BaseData
+from lightning_lm.core.options import checked
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import Source, describe
 from lightning_lm.tasks.words.corpus import WordCorpus, WordTokenizer, prepare_words
@@ -41,24 +43,21 @@ class WordData(BaseData[WordEncoding]):
             of single words.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
         val: Source | None = None,
         test: Source | None = None,
         *,
-        min_count: int = 5,
-        max_words: int | None = None,
-        drop_commonest: int = 0,
-        min_length: int = 1,
+        min_count: PositiveInt = 5,
+        max_words: PositiveInt | None = None,
+        drop_commonest: NonNegativeInt = 0,
+        min_length: NonNegativeInt = 1,
         stop_words: str | Sequence[str] | None = None,
         **common: Any,
     ) -> None:
         super().__init__(train, val, test, **common)
-        check_at_least(
-            1, **{"data.min_count": min_count, "data.max_words": 1 if max_words is None else max_words}
-        )
-        check_at_least(0, **{"data.drop_commonest": drop_commonest, "data.min_length": min_length})
         self.drop_commonest, self.min_length = drop_commonest, min_length
         self.min_count, self.max_words, self.stop_words = min_count, max_words, stop_words
         self._corpora: dict[tuple[str, WordTokenizer], WordCorpus] = {}

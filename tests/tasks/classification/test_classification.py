@@ -93,6 +93,7 @@ def test_every_row_is_served_once_an_epoch(count, batch_size, world_size, turns)
 
 
 def test_schedules():
-    linear, cosine = Schedule("linear", warmup=2).factor(6), Schedule("cosine", 0.2, 10, 0.1).factor(99)
+    linear = Schedule(name="linear", warmup=2).factor(6)
+    cosine = Schedule(name="cosine", warmup=0.2, total_steps=10, final_ratio=0.1).factor(99)
     assert [linear(step) for step in range(8)] == [0.5, 1, 1, 0.75, 0.5, 0.25, 0, 0]
     assert [cosine(step) for step in (0, 2, 6, 10)] == pytest.approx([0.5, 1, 0.55, 0.1])
