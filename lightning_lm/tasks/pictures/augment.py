@@ -68,11 +68,13 @@ def degrade(image: Image.Image, rng: random.Random, strength: float = 1.0) -> Im
         contrast = (lightest - darkest) / 255  # type: ignore[operator]
         noise = texture(image.mode, image.size, (grain, grain), rng)
         image = Image.blend(image, noise, rng.uniform(0.02, 0.25) * contrast)
-    if rng.random() < 0.2:
-        file = io.BytesIO()
-        image.save(file, "JPEG", quality=rng.randint(25, 80))
-        image = Image.open(file, formats=["JPEG"])
-    return image
+    return compressed(image, rng.randint(25, 80)) if rng.random() < 0.2 else image
+
+
+def compressed(image: Image.Image, quality: int) -> Image.Image:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
+    return Image.open(file, formats=["JPEG"])
 
 
 def augment(image: Image.Image, rng: random.Random, height: int) -> Image.Image:

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import string
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ SYSTEM_FOLDERS = (
     "$WINDIR/Fonts",
 )
 PLAIN = 0.55  # Script and display fonts are less like a plain one than this.
+UNUSUAL = re.compile("ital|obli|thin|extralight|hairline", re.IGNORECASE)  # common files, but rare in print
 
 
 class Glyph(NamedTuple):
@@ -46,12 +48,18 @@ class Font:
         self._face = ImageFont.truetype(path, size)
         self._glyphs: dict[str, Glyph] = {}
         self._draws: dict[str, bool] = {}
-        self._placeholder = self.render("\U0010fffd").mask.tobytes()
 
-    def render(self, text: str) -> Glyph:
-        left, top, right, bottom = map(int, self._face.getbbox(text, anchor="ls"))
-        mask = Image.new("L", (max(right - left, 1), max(bottom - top, 1)))
-        ImageDraw.Draw(mask).text((-left, -top), text, 255, self._face, anchor="ls")
+    @functools.cached_property
+    def _placeholder(self) -> bytes:
+        return self.render("\U0010fffd").mask.tobytes()
+
+    def render(self, text: str, *, smooth: bool = True) -> Glyph:
+        """Unless it is `smooth`, each pixel is on or off."""
+        mode = "L" if smooth else "1"
+        left, top, right, bottom = map(int, self._face.getbbox(text, mode, anchor="ls"))
+        draw = ImageDraw.Draw(mask := Image.new("L", (max(right - left, 1), max(bottom - top, 1))))
+        draw.fontmode = mode
+        draw.text((-left, -top), text, 255, self._face, anchor="ls")
         ink = mask.getbbox() or (0, 0, 1, 1)
         return Glyph(mask.crop(ink), left + ink[0], top + ink[1], self._face.getlength(text))
 
@@ -65,6 +73,10 @@ class Font:
     def is_plain(self) -> bool:
         """Whether pages and screens might be set in it."""
         return self._likeness("abdeghnqrsGRS", "abdeghnqrsGRS") > PLAIN
+
+    @functools.cached_property
+    def is_monospaced(self) -> bool:
+        return self.length("i") == self.length("m")
 
     def glyph(self, character: str) -> Glyph:
         """Cached, since pasting a glyph costs a tenth of drawing it."""
@@ -84,7 +96,10 @@ class Font:
         mask = self.glyph(character).mask
         if mask.getbbox() is None or mask.tobytes() == self._placeholder:
             return False
-        return not character.isascii() or character in self._true_ascii
+        if character.isascii():
+            return character in self._true_ascii
+        bare = unicodedata.normalize("NFD", character)[0]  # Some fonts leave the accent off.
+        return bare == character or mask.tobytes() != self.glyph(bare).mask.tobytes()
 
     @functools.cached_property
     def _true_ascii(self) -> str:
@@ -157,11 +172,18 @@ class Fonts:
         self._weights = np.cumsum([len(f) ** -0.6 for f in families.values() for _ in f]).tolist()
         self.paths = [path for family in families.values() for path in family]
 
-    def pick(self, text: str, rng: random.Random, *, plain: bool = False) -> Font | None:
-        """A random font that draws `text`, if there is one. With `plain`, most are fonts for body text."""
-        for attempt in range(8):
+    def pick(self, text: str, rng: random.Random, *, plain: bool = False, mono: bool = False) -> Font | None:
+        """A random font that draws `text`, if there is one.
+
+        With `plain`, most are fonts for body text. With `mono`, most are monospaced.
+        """
+        for attempt in range(40):
             font = _open(rng.choices(self.paths, cum_weights=self._weights)[0], self.size)
-            if font and font.draws(text) and (not plain or attempt > 2 or font.is_plain):
+            if not font or (mono and not font.is_monospaced):
+                continue
+            if plain and UNUSUAL.search(font.path.stem) and rng.random() < 0.8:
+                continue
+            if font.draws(text) and (not plain or attempt > 5 or font.is_plain):
                 return font
         fonts = (_open(path, self.size) for path in rng.sample(self.paths, len(self.paths)))
         return next((font for font in fonts if font and font.draws(text)), None)
