@@ -3,11 +3,12 @@ defaults:
   - hardware: auto
 
 checkpoint: null   # a path or URL, a zoo name, or hf:OWNER/NAME
-model_class: null  # your subclass, as package.module.Class
+model_class: null  # your class, as package.module.Class
+trust_code: false  # let the checkpoint name your classes
 model: {}          # constructor arguments that replace the card's
 data:
   test: null
-batch_size: 64
+batch_size: null   # by default 64, or the run's for a module of your own
 detect: false      # score a recognizer on whole pictures
 detector: null     # with this detector; by default text-detector-small
 output: null       # a .png for the picture of the results

@@ -28,6 +28,9 @@ lr_scaling:
 schedule:
   name: constant         # constant, linear or cosine; or schedule._target_= a torch scheduler
   warmup: 0              # steps, or a share of them
+compile: false           # torch.compile the training step
+ema:
+  decay: null            # such as 0.999: a moving average of the weights is what is validated and saved
 early_stopping:
   patience: null         # validations without a better score
   min_delta: 0.0

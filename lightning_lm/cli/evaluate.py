@@ -1,7 +1,7 @@
 """`evaluate`: one JSON object of metrics."""
 
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.trained_model import require
+from lightning_lm.cli.trained_model import require, runs_own_steps
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.monitor import Monitor
@@ -14,12 +14,11 @@ from lightning_lm.viz.figures import save_figure
 def run(request: Request) -> None:
     config = request.config
     require(config, "checkpoint")
-    if config["data"]["test"] is None:
-        raise UserError("data.test= is missing: name the data to score.")
     if config["detect"] or config["detector"]:  # The detector's module scores the two together.
         config["model"] = {"recognizer": config["checkpoint"], **config["model"]}
         config["checkpoint"] = config["detector"] or DETECTOR
-    config["data"]["test"] = anchored(config["data"]["test"])
+    if isinstance(config["data"]["test"], str | list):
+        config["data"]["test"] = anchored(config["data"]["test"])
     if config["output"] is not None and not config["output"].lower().endswith(".png"):
         raise UserError(
             "output= is for the picture of the results, and must end in .png. Metrics go to stdout."
@@ -35,16 +34,19 @@ def _score(settings: EvaluationSettings, request: Request) -> None:
     from lightning_lm.store.loader import open_model
 
     model = open_model(settings.checkpoint)
+    if settings.data["test"] is None and not (settings.trust_code or runs_own_steps(request.config, model)):
+        raise UserError("data.test= is missing: name the data to score.")
     from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first
+    from lightning_lm.run.trainable import Trainable
 
     module, scores = job.score(settings, model)
     if not is_first_rank():
         return
-    request.monitor = Monitor.of(settings.monitor, settings.monitor_mode, module.monitor)
+    request.monitor = Monitor.of(settings.monitor, settings.monitor_mode, Trainable(module).monitor)
     if request.monitor.chosen:
         check_choice("score for monitor", request.monitor.name, scores)
     request.report(scores)
     if (output := request.config["output"]) is not None:
-        if not (figures := module.figures()):
+        if not (figures := Trainable(module).figures()):
             raise UserError(f"A model of the family {model.card.family} has no picture of its results.")
         save_figure(next(iter(figures.values())), output)

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_lm.cli.composition import Request
-from lightning_lm.cli.trained_model import load_predictor, options_for
+from lightning_lm.cli.trained_model import load_predictor, open_checkpoint, options_for, runs_own_steps
 from lightning_lm.core.prediction import Inputs, Prediction, Predicts, as_predictions
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, check_at_least
@@ -20,8 +20,16 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.writer import open_writer
 from lightning_lm.run.memory import memory_advice
 from lightning_lm.signatures import check_keywords, keywords
+from lightning_lm.store.graphs import Graph
+
+if TYPE_CHECKING:
+    from lightning_lm.store.folder import StoredModel
 
 log = logging.getLogger(__name__)
+_KEYS_OF_STEPS = {
+    *("checkpoint", "model_class", "trust_code", "model", "data", "batch_size", "hardware", "hydra"),
+    *("output", "output_dir", "format", "overwrite"),
+}
 
 
 class _Terminated(KeyboardInterrupt):
@@ -88,13 +96,35 @@ def _paired(rows: list[dict[str, Any]], results: list[Prediction]) -> list[tuple
 def run(request: Request) -> None:
     advice = memory_advice("Lower batch_size.", ["use hardware=cpu, if this was a GPU"])
     with _unwinding_on_sigterm(), advice, suppress(BrokenPipeError):  # `| head` has what it wants
-        _predict(request.config)
+        model = open_checkpoint(request.config)
+        if isinstance(model, Graph) or not runs_own_steps(request.config, model):
+            _predict(request.config, model)
+        else:
+            _predict_by_steps(request, model)
 
 
-def _predict(config: dict[str, Any]) -> None:
+def _predict_by_steps(request: Request, model: "StoredModel") -> None:
+    from lightning_lm.run.predicting import predict
+    from lightning_lm.run.settings import EvaluationSettings
+
+    config = request.config
+    for key in sorted({key.partition(".")[0] for key in request.typed} - _KEYS_OF_STEPS):
+        raise UserError(
+            f"{model.card.model_class or 'This module'} predicts the batches of its predict_dataloader, so "
+            f"{key}= does not apply. The data module's arguments are data.NAME."
+        )
+    keys = {"trainer": {}, "monitor": None, "monitor_mode": None, **config}
+    EvaluationSettings.check(keys)
+    with open_writer(config["output"], [], format=config["format"]) as writer:
+        written = predict(EvaluationSettings.unchecked(keys), model, writer.write)
+    if config["output"] is not None:
+        log.info("Wrote %s rows to %s", f"{written:,}", config["output"])
+
+
+def _predict(config: dict[str, Any], model: "Graph | StoredModel") -> None:
     config["batch_size"] = config["data"].pop("batch_size", config["batch_size"])  # as it is spelled in train
     check_keywords(ReadOptions, config["data"], "data.")
-    predictor = load_predictor(config)
+    predictor = load_predictor(config, model)
     if not isinstance(predictor, Predicts):
         raise predictor.cannot("predict")
     rows_per_call = predictor.rows_per_call

@@ -1,9 +1,7 @@
 """The config of a resumed run: the saved one, with the overrides that may change."""
 
-import inspect
 import os
 import shlex
-from collections.abc import Iterator
 from typing import Any
 
 from lightning_lm.cli.overrides import DATA_PATHS, key_of
@@ -14,14 +12,13 @@ from lightning_lm.io.sources import anchored
 from lightning_lm.run.fingerprints import fingerprint, local_paths, remote_versions
 from lightning_lm.run.objects import OBJECT, described, objects_in
 from lightning_lm.run.process import is_first_rank
-from lightning_lm.store.families import resolve_class
 from lightning_lm.store.runs import Run
 
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
 RESUME_KEYS = (
     *("hardware", "trainer", "checkpointing", "early_stopping", "logger", "callbacks", "check_data"),
     *("max_restarts", "data.train", "data.val", "data.test", "data.batch_size", "data.eval_batch_size"),
-    *("data.workers", "data.num_workers", "data.unlabelled", "data.header"),
+    *("data.workers", "data.num_workers", "data.unlabelled", "data.header", "compile"),
 )
 
 
@@ -96,36 +93,6 @@ def _check_objects(saved: Run, config: dict[str, Any]) -> None:
             raise _other_data(key, saved.folder)
 
 
-def _targets(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield str(node["_target_"])
-    if isinstance(node, dict):
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from _targets(child)
-
-
-def _check_trusted(config: dict[str, Any], where: str, typed: dict[str, Any]) -> None:
-    """A saved config may build only our, torch's and Lightning's training classes, and those `typed` again.
-
-    The package alone proves nothing: `torch.load` and `torch.hub.load` run any code they are given.
-    """
-    import torch
-    from lightning import pytorch as pl
-
-    from lightning_lm.plugins import LossScaler
-
-    kinds = (torch.nn.Module, torch.optim.Optimizer, LossScaler, pl.LightningDataModule, pl.Callback)
-    kinds += (torch.optim.lr_scheduler.LRScheduler,)  # type: ignore[assignment]
-    kinds += (pl.loggers.Logger, pl.strategies.Strategy, pl.plugins.Precision, pl.profilers.Profiler)  # type: ignore[assignment]
-    homes = ("lightning_lm.", "lightning.pytorch.", "torch.nn.", "torch.optim.")
-    for name in sorted(set(_targets(config)) - set(_targets(typed))):
-        kind = resolve_class(name) if name.startswith(homes) and "__" not in name else None
-        if not (inspect.isclass(kind) and issubclass(kind, kinds) and kind.__module__.startswith(homes)):
-            raise UserError(f"{where} would run {name}. If you trust that code, add trust_code=true.")
-
-
 def _says_the_same(key: str, typed: Any, saved: Any) -> bool:
     """So that the command that began a run, with `resume=` added, goes on with it."""
     for name in ("name" if key == "recipe" else key).split("."):
@@ -157,7 +124,9 @@ def _repeated(request: Request, config: dict[str, Any]) -> set[str]:
 def resumed_config(request: Request, saved: Run) -> dict[str, Any]:
     config, typed = saved.config, described(request.config)
     if not request.config["trust_code"]:
-        _check_trusted(config, saved.path("config.yaml"), typed)
+        from lightning_lm.core.trust import check_trusted  # Lightning comes with it
+
+        check_trusted(config, saved.path("config.yaml"), typed)
     objects, repeated = dict(objects_in(typed)), _repeated(request, config)
     for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
         if key.startswith("hydra") or (key == "output_dir" and request.sweep is not None):

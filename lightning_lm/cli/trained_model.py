@@ -1,16 +1,21 @@
 """What the verbs that use a trained model share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lightning_lm.core.loading import TO_CHANGE_IT, load, load_export
+from lightning_lm.core.loading import TO_CHANGE_IT, load_export, trained_predictor
 from lightning_lm.core.predictor import Predictor
 from lightning_lm.errors import UserError, unknown
-from lightning_lm.run.instantiate import build
 from lightning_lm.signatures import keywords
-from lightning_lm.store.graphs import open_export
+from lightning_lm.store.families import is_plain_family
+from lightning_lm.store.graphs import Graph, open_export
 
-_OWN_KEYS = {"checkpoint", "model_class", "model", "hardware", "overwrite"}
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningDataModule, LightningModule
+
+    from lightning_lm.store.folder import StoredModel
+
+_OWN_KEYS = {"checkpoint", "model_class", "trust_code", "model", "hardware", "overwrite"}
 
 
 def require(config: dict[str, Any], *keys: str) -> None:
@@ -19,20 +24,47 @@ def require(config: dict[str, Any], *keys: str) -> None:
             raise UserError(f"{key}= is missing. See --help.")
 
 
-def load_predictor(config: dict[str, Any]) -> Predictor:
+def open_checkpoint(config: dict[str, Any]) -> "Graph | StoredModel":
     require(config, "checkpoint")
     if graph := open_export(config["checkpoint"], config["hardware"]["threads"]):
+        return graph
+    from lightning_lm.store.loader import open_model
+
+    return open_model(config["checkpoint"])
+
+
+def runs_own_steps(config: dict[str, Any], model: "Graph | StoredModel") -> bool:
+    """Whether a module's steps run on a data module, in place of a predictor on rows."""
+    if isinstance(model, Graph):
+        return False
+    return is_plain_family(model.card.family) or "_target_" in config.get("data", {})
+
+
+def load_module(
+    config: dict[str, Any], model: "StoredModel"
+) -> tuple["LightningModule", "LightningDataModule | None"]:
+    """From the keys checkpoint, model_class, trust_code, model, data and batch_size."""
+    from lightning_lm.run.settings import EvaluationSettings
+    from lightning_lm.run.trained import module_and_data
+
+    return module_and_data(EvaluationSettings.unchecked({"batch_size": None, **config}), model)
+
+
+def load_predictor(config: dict[str, Any], model: "Graph | StoredModel | None" = None) -> Predictor:
+    """`model` is the checkpoint, if it is open already."""
+    model, where = model or open_checkpoint(config), config["checkpoint"]
+    if isinstance(model, Graph):
         if config["model"] or config["model_class"] or config["hardware"]["precision"] != "fp32":
-            raise UserError(f"{config['checkpoint']} is an export, which runs as it is. {TO_CHANGE_IT}")
-        return load_export(graph)
+            raise UserError(f"{where} is an export, which runs as it is. {TO_CHANGE_IT}")
+        return load_export(model)
+    if is_plain_family(model.card.family):
+        raise UserError(f"{where} holds a LightningModule of your own. It can: evaluate, predict, export.")
     from lightning_lm.run.hardware import inference_device
     from lightning_lm.run.settings import Hardware
 
     device, dtype = inference_device(Hardware(**config["hardware"]))
-    arguments = build(config["model"], "model")
-    return load(
-        config["checkpoint"], device=device, dtype=dtype, model_class=config["model_class"], **arguments
-    )
+    trusted = config.get("trust_code", False)
+    return trained_predictor(model, where, config["model_class"], config["model"], trusted).to(device, dtype)
 
 
 def options_for(method: Callable[..., Any], config: dict[str, Any], *used: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from lightning_lm.io.outputs import set_aside
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.scores import stage_scores
 from lightning_lm.run.trainable import Trainable
-from lightning_lm.store.card import CARD
+from lightning_lm.store.card import CARD, Card
 from lightning_lm.store.folder import read_folder, write_folder
 from lightning_lm.store.runs import Run
 
@@ -52,8 +52,8 @@ def end_averaging(trainer: Trainer, module: LightningModule) -> bool:
 class BestModel(Callback):
     """Where no validation gives the monitored score, the last weights count as the best."""
 
-    def __init__(self, run: Run, monitor: Monitor) -> None:
-        self.run, self.monitor = run, monitor
+    def __init__(self, run: Run, monitor: Monitor, card: Card) -> None:
+        self.run, self.monitor, self.card = run, monitor, card
         self.best: dict[str, Any] = {}  # `step`, and the `scores` there
         self.is_latest = False  # whether the last validation in this process gave `best`
         self._logged_before: dict[str, torch.Tensor] = {}
@@ -83,7 +83,7 @@ class BestModel(Callback):
         self.best, self.is_latest = {"step": trainer.global_step, "scores": scores}, True
         if trainer.is_global_zero:
             with _weights_as_validated(trainer, module):
-                model = Trainable(module).stored()
+                model = Trainable(module, self.card).stored()
                 model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
                 write_folder(self.run.model, model)
 

@@ -8,13 +8,13 @@ from typing import Any
 from lightning.pytorch import LightningDataModule, LightningModule
 
 from lightning_lm.core.data import BaseData
+from lightning_lm.core.instantiate import construct, target_and_arguments
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import start_from
 from lightning_lm.errors import UserError
 from lightning_lm.run.checkpointing import ResumePoint
 from lightning_lm.run.hardware import loader_workers
-from lightning_lm.run.instantiate import construct, target_and_arguments
-from lightning_lm.run.settings import JobSettings, RunSettings
+from lightning_lm.run.settings import Arguments, JobSettings, RunSettings
 from lightning_lm.signatures import keywords
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.families import resolve_class
@@ -22,14 +22,14 @@ from lightning_lm.store.loader import from_checkpoint
 from lightning_lm.store.upgrade import upgrade_data_arguments
 
 
-def build_data(settings: RunSettings) -> LightningDataModule | None:
+def build_data(node: Arguments, seed: int, resuming: bool = False) -> LightningDataModule | None:
     """None where the module has loaders of its own."""
-    if not any(value is not None for value in settings.data.values()):
+    if not any(value is not None for value in node.values()):
         return None
-    node, kind = settings.data, resolve_class(settings.data.get("_target_"))
+    kind = resolve_class(node.get("_target_"))
     if isinstance(kind, type) and issubclass(kind, BaseData):
-        node = {"seed": settings.seed, **node}
-        if settings.resuming and "workers" not in (keywords(kind) or ()):
+        node = {"seed": seed, **node} if "seed" in (keywords(kind) or {"seed"}) else node
+        if resuming and "workers" not in (keywords(kind) or ()):
             node = upgrade_data_arguments(node)
     kind, arguments = target_and_arguments(node, "data")
     data = construct(kind, arguments, "data")

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from lightning_lm.core.instantiate import build
 from lightning_lm.errors import UserError
-from lightning_lm.run.instantiate import build
 from lightning_lm.run.process import TPU_CORE, local_rank
 from lightning_lm.run.settings import Arguments, Hardware
 from lightning_lm.signatures import check_keywords

@@ -13,28 +13,27 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 
-from lightning_lm.core.loading import trained_module
+from lightning_lm.core.instantiate import build
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
+from lightning_lm.run.compile_and_ema import add_compile_and_ema
 from lightning_lm.run.components import build_data, build_module, choose_workers
 from lightning_lm.run.hardware import find_accelerator, gpu_settings, on_devices, warn_of_emulation
-from lightning_lm.run.instantiate import build, construct
 from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
 from lightning_lm.run.memory import memory_advice, reset_peak_memory
 from lightning_lm.run.min_steps import MinSteps
 from lightning_lm.run.process import JOB_VARIABLE
 from lightning_lm.run.run_writer import RunWriter
-from lightning_lm.run.scores import evaluate
+from lightning_lm.run.scores import can_score, evaluate
 from lightning_lm.run.settings import EvaluationSettings, Hardware, RunSettings
 from lightning_lm.run.trainable import Trainable
+from lightning_lm.run.trained import module_and_data
 from lightning_lm.run.trainer import make_trainer
-from lightning_lm.signatures import check_keywords, keywords
-from lightning_lm.store.families import family_of, resolve_class
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.pickles import read_pickle
@@ -105,7 +104,7 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         open_loggers(settings) as loggers,
     ):
         seed_everything(settings.seed, verbose=False)
-        data = build_data(settings)
+        data = build_data(settings.data, settings.seed, settings.resuming)
         module = build_module(settings, data, resumed)
         if isinstance(module, BaseModule) and "optimizer" in module.replaced_settings:
             settings = settings.replace(derived=settings.derived.replace(lr=None))  # it is not the one in use
@@ -127,6 +126,7 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
             accumulate_grad_batches=settings.derived.accumulation,
             default_root_dir=settings.output_dir,
         )
+        add_compile_and_ema(settings, module, trainer)
         if trainer.world_size > 1:
             _check_processes(module, trainer)
         if resumed is not None and isinstance(trainer.strategy.checkpoint_io, AtomicCheckpointIO):
@@ -158,18 +158,20 @@ def _way_on(run: Run) -> Iterator[None]:
         raise UserError(f"{problem} To go on: lightning-lm train resume={run.folder}") from error
 
 
-def score(settings: EvaluationSettings, model: StoredModel) -> tuple[BaseModule, dict[str, Any]]:
-    """Evaluate a model on `data.test`. The module then has the figures of its results."""
+def score(settings: EvaluationSettings, model: StoredModel) -> tuple[LightningModule, dict[str, Any]]:
+    """Evaluate a model on its test data. The module then has the figures of its results."""
     with launching((settings, settings.checkpoint)), gpu_settings(settings.hardware):
-        arguments = build(settings.model, "model")
-        module = trained_module(model, settings.checkpoint, settings.model_class, arguments)
-        options = dict(settings.data)
-        data_class = resolve_class(options.pop("_target_", None)) or family_of(model.card.family).part("data")
-        if "batch_size" in (keywords(data_class) or {"batch_size"}):
-            options.setdefault("batch_size", settings.batch_size)
-        check_keywords(data_class, options, "data.")
+        module, data = module_and_data(settings, model)
         _check_hardware(settings.hardware, module)
         with memory_advice("Lower batch_size.", Trainable(module).memory_remedies(training=False)):
-            trainer, data = make_trainer(settings), construct(data_class, options, "data")
+            trainer = make_trainer(settings)
             choose_workers(settings, data, module)
-            return module, evaluate(trainer, module, data, "test")
+            if settings.data.get("test") is not None or can_score(module, data, "test"):
+                return module, evaluate(trainer, module, data, "test")
+            if not can_score(module, data, "val"):
+                raise UserError(
+                    f"There is nothing to score. {type(module).__name__} needs a test_step or a "
+                    "validation_step, and its loader: name the data module with data._target_=file.Class."
+                )
+            log.warning("There is no test_step or no test loader, so these are the validation scores.")
+            return module, {f"val_{k}": v for k, v in evaluate(trainer, module, data, "val").items()}

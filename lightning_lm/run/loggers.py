@@ -7,8 +7,8 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
+from lightning_lm.core.instantiate import build, target_and_arguments
 from lightning_lm.io import storage
-from lightning_lm.run.instantiate import build, target_and_arguments
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.run.settings import RunSettings
 from lightning_lm.signatures import keywords

@@ -7,7 +7,6 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_lm.core.arguments import made_plain
 from lightning_lm.core.data import BaseData
@@ -23,22 +22,22 @@ from lightning_lm.run.lr_scaling import scale_lr_to_rows
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.run.objects import described
-from lightning_lm.run.scores import evaluate
+from lightning_lm.run.scores import can_score, evaluate
 from lightning_lm.run.settings import RunSettings
 from lightning_lm.run.signals import shield_workers
-from lightning_lm.run.trainable import Trainable
+from lightning_lm.run.trainable import Trainable, plain_card
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
-from lightning_lm.store.runs import FIGURES, Run, to_json
+from lightning_lm.store.runs import CARD_KEY, FIGURES, Run, to_json
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
 #: What loggers get of the config, beside the module's own hyperparameters.
 _LOGGED_KEYS = (
     *("name", "seed", "init_from", "data", "trainer", "hardware", "derived", "model", "monitor"),
-    *("global_batch_size", "lr_scaling", "early_stopping", "output_dir", "command"),
+    *("global_batch_size", "lr_scaling", "early_stopping", "compile", "ema", "output_dir", "command"),
 )
 _TRAIN_SCORES = "lightning_lm_train_scores"
 
@@ -55,7 +54,10 @@ class RunWriter(Callback):
         self.settings = RunSettings.unchecked(described(settings.config()) | {"resuming": self.resuming})
         self.run = Run.latest(folder) if self.resuming else Run(folder, replacement=Run(folder).is_run())
         self.checkpoints = RunCheckpoints(self.run, settings.checkpointing)
-        self.best = BestModel(self.run, Monitor.of(settings.monitor, settings.monitor_mode, monitor))
+        self.card = plain_card(settings.model)
+        self.best = BestModel(
+            self.run, Monitor.of(settings.monitor, settings.monitor_mode, monitor), self.card
+        )
         self.throughput, self.curves = Throughput(), CurveLogger(self.run)
         self._earlier_seconds, self._started = 0.0, time.monotonic()
         self._train_scores: dict[str, Any] = {}  # of the checkpoint that is resumed
@@ -118,6 +120,7 @@ class RunWriter(Callback):
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint[_TRAIN_SCORES] = made_plain(Trainable(module).scores.get("train", {}))
+        checkpoint.setdefault(CARD_KEY, self.card.to_dict())  # a BaseModule has put its own there
         self.curves.write()
 
     def on_load_checkpoint(
@@ -140,12 +143,12 @@ class RunWriter(Callback):
         averaged = end_averaging(trainer, module)
         # These very weights, and in this process, which then has the figures.
         validated = self._trained and position.just_validated and not averaged
-        if _has(module, data, "val") and trainer.limit_val_batches and not validated:
+        if can_score(module, data, "val") and trainer.limit_val_batches and not validated:
             scores = evaluate(trainer, module, data, "val")
             numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
-        own, best = Trainable(module), self.best.best
+        own, best = Trainable(module, self.card), self.best.best
         results = {}
         if train_scores := own.scores.get("train", self._train_scores):
             results["train"] = train_scores
@@ -155,7 +158,7 @@ class RunWriter(Callback):
         if went_back:
             kept: Any = open_model(self.run) if trainer.is_global_zero else None
             own.restore(trainer.strategy.broadcast(kept))
-        if _has(module, data, "test") and trainer.limit_test_batches:
+        if can_score(module, data, "test") and trainer.limit_test_batches:
             results["test"] = evaluate(trainer, module, data, "test")
         elif went_back:
             evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
@@ -200,14 +203,6 @@ class RunWriter(Callback):
         if (sample := module.sample_for_log()) is not None:
             log.info("Sample:\n%s", sample)
         self.run.sweep()  # large tables waited here between the Trainer's calls
-
-
-def _has(module: LightningModule, data: LightningDataModule | None, stage: str) -> bool:
-    if not is_overridden("validation_step" if stage == "val" else "test_step", module):
-        return False
-    if isinstance(data, BaseData):
-        return data.has(stage)
-    return is_overridden(f"{stage}_dataloader", module if data is None else data)
 
 
 def _source_name(data: LightningDataModule | None, stage: str) -> str:

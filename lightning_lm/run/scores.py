@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_lm.core.data import BaseData
 from lightning_lm.run.monitor import score_name
 from lightning_lm.run.trainable import Trainable
 
@@ -15,6 +17,14 @@ def stage_scores(module: LightningModule, stage: str, logged: Mapping[str, Any])
     # With several loaders, the first one's scores go by their plain names too.
     first = {name.removesuffix("/dataloader_idx_0"): value for name, value in extra.items()}
     return {**own, **{name: value for name, value in (extra | first).items() if name not in own}}
+
+
+def can_score(module: LightningModule, data: LightningDataModule | None, stage: str) -> bool:
+    if not is_overridden("validation_step" if stage == "val" else "test_step", module):
+        return False
+    if isinstance(data, BaseData):
+        return data.has(stage)
+    return any(is_overridden(f"{stage}_dataloader", source) for source in (module, data))
 
 
 def evaluate(

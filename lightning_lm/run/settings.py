@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -70,6 +70,12 @@ class EarlyStopping(Node):
     min_delta: float
 
 
+class EMA(Node):
+    prefix = "ema."
+
+    decay: Annotated[float, Field(gt=0, lt=1)] | None
+
+
 class LRScaling(Node):
     prefix = "lr_scaling."
 
@@ -98,7 +104,8 @@ class JobSettings(Node):
 class EvaluationSettings(JobSettings):
     checkpoint: str
     model_class: str | None
-    batch_size: PositiveInt
+    trust_code: bool
+    batch_size: PositiveInt | None
 
 
 class TrainingKeys(JobSettings):
@@ -119,6 +126,8 @@ class TrainingKeys(JobSettings):
     optimizer: Arguments | None = None
     schedule: Arguments
     distillation: Arguments | None = None
+    compile: bool
+    ema: EMA
     early_stopping: EarlyStopping
     checkpointing: Checkpointing
     card: dict[Literal["description", "license", "data_credit"], str | None]

@@ -1,16 +1,20 @@
 """All that a run asks of its module, with the answers for a module that gives none."""
 
+import inspect
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import LightningDataModule, LightningModule
 
-from lightning_lm.core.arguments import import_name
+from lightning_lm.core.arguments import made_plain
+from lightning_lm.core.instantiate import targets
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import set_weights, stored_model
 from lightning_lm.errors import UserError
+from lightning_lm.run.objects import OBJECT, described, objects_in
 from lightning_lm.store.card import Card
-from lightning_lm.store.families import PLAIN_FAMILY
+from lightning_lm.store.families import PLAIN_FAMILY, resolve_class
 from lightning_lm.store.folder import StoredModel
 
 if TYPE_CHECKING:
@@ -18,11 +22,21 @@ if TYPE_CHECKING:
 
 #: Any LightningModule can offer these, as attributes and methods of the same name.
 _HOOKS = (
-    *("throughput_unit", "distributable", "few_shapes", "uses_gpu"),
+    *("throughput_unit", "distributable", "few_shapes", "uses_gpu", "uses_gradients"),
     *("batch_units", "epochs_for", "memory_remedies", "complete_results", "sample_for_log"),
 )
 #: These are taken only from a `BaseModule`. In other modules such common names mean other things.
 _OF_BASE_MODULE = ("monitor", "scores", "stored", "restore", "figures")
+
+
+def plain_card(node: dict[str, Any]) -> Card:
+    """For the `model` node of a module that makes no card. Its defaults are there too, as code may change."""
+    parameters = inspect.signature(resolve_class(node["_target_"])).parameters.values()
+    defaults = {p.name: p.default for p in parameters if type(p.default) in (bool, int, float, str)}
+    arguments = defaults | described(node, "model")
+    objects = {key.split(".")[0]: note[OBJECT] for key, note in objects_in(arguments)}
+    kept = {name: value for name, value in arguments.items() if name not in {"_target_", *objects}}
+    return Card(PLAIN_FAMILY, made_plain(kept), model_class=next(targets(node)), objects=objects)
 
 
 class Trainable:
@@ -34,9 +48,12 @@ class Trainable:
     distributable = True
     #: False where the work stays on the CPU even if the Trainer has a GPU.
     uses_gpu = True
+    #: False where no optimizer trains a network, so that there is nothing to compile or average.
+    uses_gradients = True
     monitor = ("loss", "min")
 
-    def __init__(self, module: LightningModule) -> None:
+    def __init__(self, module: LightningModule, card: Card | None = None) -> None:
+        self.card = card or Card(PLAIN_FAMILY)
         self.module, is_family = module, isinstance(module, BaseModule)
         #: Whether its batches come in only a few shapes on a TPU, which compiles a program for each.
         self.few_shapes = not is_family
@@ -67,7 +84,7 @@ class Trainable:
         return None
 
     def stored(self) -> StoredModel:
-        return stored_model(self.module, Card(PLAIN_FAMILY, model_class=import_name(self.module)))
+        return stored_model(self.module, replace(self.card, scores=[]))
 
     def restore(self, model: StoredModel) -> None:
         set_weights(self.module, model.weights)

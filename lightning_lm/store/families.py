@@ -132,6 +132,10 @@ def register_family(
         raise UserError(f"The family '{name}' is already registered. Choose another name.")
 
 
+def is_plain_family(name: str) -> bool:
+    return name == PLAIN_FAMILY and name not in FAMILIES
+
+
 def family_of(name: str) -> Family:
     if name not in FAMILIES:
         _load_entry_points()

@@ -10,7 +10,7 @@ from lightning_lm.io.outputs import set_aside
 from lightning_lm.io.storage import Location
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files
-from lightning_lm.store.families import FAMILIES, PLAIN_FAMILY
+from lightning_lm.store.families import is_plain_family
 from lightning_lm.store.folder import StoredModel, read_folder
 from lightning_lm.store.foreign import Foreign, convert_foreign
 from lightning_lm.store.graphs import open_export
@@ -90,10 +90,11 @@ def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:
 
 def refuse_subclass(card: Card, where: object) -> None:
     """A user's subclass may compute anything, so its weights are not run as the base class."""
-    if card.family == PLAIN_FAMILY and card.family not in FAMILIES:
+    if is_plain_family(card.family):
+        kind = card.model_class or "file.Class"
         raise UserError(
-            f"{where} holds the weights of {card.model_class}, which has no predictor. Build that "
-            f"module, and load the folder's {WEIGHTS} into it with safetensors.torch.load_model."
+            f"{where} holds a LightningModule of your own, and loading imports no code. Pass "
+            f"model_class={kind}{', or trust_code=true' if card.model_class else ''}."
         )
     if card.model_class:
         short = card.model_class.rpartition(".")[2]

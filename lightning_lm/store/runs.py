@@ -49,6 +49,15 @@ class Run:
         """The run that was begun last in a folder."""
         return cls(folder, replacement=cls(folder, replacement=True).is_run())
 
+    @classmethod
+    def around(cls, checkpoint: Location) -> "Run | None":
+        """The run that a path is, or whose `model/` or `checkpoints/` it is in."""
+        if not storage.exists(checkpoint):
+            return None
+        inner = r"/(model(/card\.yaml|/model\.safetensors)?|(checkpoints/)?[^/]+\.ckpt)$"
+        path = storage.absolute(checkpoint)
+        return next((run for run in map(cls, (path, re.sub(inner, "", path))) if run.is_run()), None)
+
     def __repr__(self) -> str:
         return f"Run({self.folder!r})"
 

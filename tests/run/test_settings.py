@@ -66,7 +66,11 @@ def test_every_recipe_and_hardware_file_has_valid_keys():
 def test_settings_are_frozen_and_keep_the_keys_of_a_released_config(tmp_path):
     stored = yaml.safe_load((FORMATS / "1-linear/tfidf/config.yaml").read_text())
     settings = resolved("recipe=tfidf", "hardware=cpu", f"output_dir={tmp_path}")
-    assert settings.config().keys() == stored.keys() - {"format_version"} | {"data_versions"}
+    assert settings.config().keys() == stored.keys() - {"format_version"} | {
+        "data_versions",
+        "compile",
+        "ema",
+    }
     assert settings.derived.config().keys() == stored["derived"].keys()
     with pytest.raises(ValueError, match="frozen"):
         settings.hardware.workers = 1

@@ -25,7 +25,7 @@ def trace(
     weights: nn.Module,
     function: Callable[[dict[str, Tensor]], Any],
     example: Mapping[str, Tensor],
-    axes: Mapping[str, Mapping[int, str]],
+    axes: Mapping[str, Mapping[int, Any]],
     outputs: Sequence[str],
 ) -> Any:
     """`weights` holds what `function` uses. `axes` names the sizes of each input that may vary."""

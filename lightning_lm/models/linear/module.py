@@ -42,7 +42,7 @@ class LinearClassifier(ClassificationModule):
 
     settings: TfidfSettings
     network: LinearNetwork
-    distributable = False
+    distributable = uses_gradients = False
     cross_validates = True
     #: The kinds of features that the fit may use.
     kinds: Sequence[str] = (TFIDF,)

@@ -40,7 +40,7 @@ class MLSTMTransfer(MLSTMClassifier):
 
     Settings = MLSTMTransferSettings
     settings: MLSTMTransferSettings
-    distributable = False
+    distributable = uses_gradients = False
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments | _LINEAR_HEAD)

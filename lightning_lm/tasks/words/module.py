@@ -24,7 +24,7 @@ class TableModule(BaseModule):
 
     Settings: ClassVar[type[WordSettings]]
     throughput_unit = "words"
-    uses_gpu = False
+    uses_gpu = uses_gradients = False
     #: Whether `init_from` adds the new text's words to the checkpoint's.
     grows_vocabulary: ClassVar[bool] = True
     settings: WordSettings

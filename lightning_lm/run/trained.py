@@ -1,0 +1,59 @@
+"""A trained module and the data module to run it on, for ours and for a user's alike."""
+
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
+
+from lightning_lm.core.instantiate import merged
+from lightning_lm.core.loading import trained_module
+from lightning_lm.core.trust import check_trusted
+from lightning_lm.errors import UserError
+from lightning_lm.run.components import build_data
+from lightning_lm.run.objects import OBJECT, objects_in
+from lightning_lm.run.settings import EvaluationSettings
+from lightning_lm.signatures import keywords
+from lightning_lm.store.families import family_of, is_plain_family, resolve_class
+from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.loader import refuse_subclass
+from lightning_lm.store.runs import Run
+
+BATCH_SIZE = 64
+
+
+def module_and_data(
+    settings: EvaluationSettings, model: StoredModel
+) -> tuple[LightningModule, LightningDataModule | None]:
+    """The data is None where the module has loaders of its own.
+
+    They are seeded and built in the order of training, so that a `random_split` in `setup` is the same.
+    """
+    is_plain = is_plain_family(model.card.family)
+    if is_plain and not (settings.model_class or settings.trust_code):
+        refuse_subclass(model.card, settings.checkpoint)
+    resolve_class(settings.model_class)  # its file may register the family
+    run = Run.around(settings.checkpoint) if is_plain or settings.data.get("test") is None else None
+    config = run.config if run else {"seed": 0, "data": {}}
+    node = _data_node(settings, config["data"])
+    if not is_plain:
+        node["_target_"] = node.get("_target_") or family_of(model.card.family).part("data")
+    kind = resolve_class(node.get("_target_"))
+    if settings.batch_size or not is_plain:
+        if kind and "batch_size" in (keywords(kind) or {"batch_size"}) and "batch_size" not in settings.data:
+            node["batch_size"] = settings.batch_size or BATCH_SIZE
+        elif is_plain:
+            raise UserError("batch_size= would do nothing here. Set the data's own key, as data.NAME.")
+    seed_everything(config["seed"], verbose=False)
+    data = build_data(node, config["seed"])
+    arguments = settings.model_class, settings.model, settings.trust_code
+    return trained_module(model, settings.checkpoint, *arguments), data
+
+
+def _data_node(settings: EvaluationSettings, recorded: dict[str, Any]) -> dict[str, Any]:
+    """The run's own, with what was typed. Another class takes none of its keys."""
+    typed = {key: value for key, value in settings.data.items() if (key, value) != ("test", None)}
+    node = merged(recorded, typed)
+    if not settings.trust_code:
+        check_trusted(node, settings.checkpoint, typed)
+    for key, description in objects_in(node, "data"):
+        raise UserError(f"{key} was {description[OBJECT]}, which a saved config cannot hold. Give it again.")
+    return node
