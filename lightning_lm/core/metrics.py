@@ -27,7 +27,8 @@ class RowMetric(Metric):
 
     def gather(self, module: LightningModule) -> Tensor:
         """The rows of all processes, which must all call this."""
-        own = self.compute() if self.rows else torch.zeros(0, *self.row_shape, dtype=self.row_dtype)
+        # Not by `compute`, whose result torchmetrics would squeeze if there is just one row.
+        own = torch.cat(self.rows) if self.rows else torch.zeros(0, *self.row_shape, dtype=self.row_dtype)
         return gather_rows(module, own)
 
 
