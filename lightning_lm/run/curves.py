@@ -14,9 +14,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_lm.io import storage
 from lightning_lm.store.curves import read_curves
 from lightning_lm.store.runs import Run
-from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure, save_figure
+from lightning_lm.viz.figures import BLUE, ORANGE, literal, new_figure, save_figure, scale_curves
 
 log = logging.getLogger(__name__)
+_SYSTEM = ("lr", "peak_memory_mb", "loss_scale", "skipped_steps")
 
 
 class CurveLogger(Logger):
@@ -69,21 +70,32 @@ class CurveLogger(Logger):
                 title = name.removeprefix("train_").removeprefix("val_")
                 if name not in ("epoch", "data_wait_share"):
                     panels.setdefault(title, {}).setdefault(name, []).append((step, value))
-        columns = min(3, len(panels)) or 1
-        rows = math.ceil(len(panels) / columns) or 1
-        figure = new_figure(4 * columns, 2.8 * rows)
-        system = ("lr", "peak_memory_mb", "loss_scale", "skipped_steps")
-        titles = sorted(panels, key=lambda title: title in system or title.endswith("_per_second"))
-        for number, title in enumerate(titles, 1):
+        once = []  # a single value makes no curve, and is printed
+        for title, curves in list(panels.items()):
+            if max(map(len, curves.values())) == 1:
+                once += [f"{name}: {_rounded(points[0][1])}" for name, points in panels.pop(title).items()]
+        count = max(1, len(panels) + bool(once))
+        rows, columns = math.ceil(count / 3), min(3, count)
+        figure = new_figure(4 * columns, max(2.8 * bool(panels), 0.7 + 0.22 * len(once)) * rows)
+        for number, title in enumerate(sorted(panels, key=_is_system), 1):
             axes = figure.add_subplot(rows, columns, number, title=literal(title), xlabel="step")
             for name, points in panels[title].items():
                 stage = "validation" if name.startswith("val_") else "training"
                 style: dict[str, Any] = {"color": ORANGE if stage == "validation" else BLUE, "label": stage}
                 axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 20 else "", **style)
-            if title in system or title.endswith("_per_second"):
-                axes.set_ylim(0, 1.1 * max(axes.get_ylim()))
-            else:
+            scale_curves(axes, from_zero=_is_system(title))
+            if not _is_system(title):
                 axes.legend(frameon=False)
-            axes.set_xlim(left=0)
-            axes.grid(alpha=0.3)
+        if once:
+            axes = figure.add_subplot(rows, columns, count, title="Measured only once")
+            axes.text(0.1, 0.95, literal("\n".join(once)), va="top", linespacing=1.5)
+            axes.set_axis_off()
         save_figure(figure, self.run.path("curves.png"))
+
+
+def _is_system(name: str) -> bool:
+    return name in _SYSTEM or name.endswith("_per_second")
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -5,18 +5,14 @@ import io
 import warnings
 from dataclasses import dataclass
 
-from lightning_lm.viz.figures import PALETTE, literal, new_figure, write_page
+from lightning_lm.viz.figures import PALETTE, literal, new_figure, scale_curves, table_tag, write_page
 
 _COLOURS, _GREY = PALETTE[:-1], "#b0b0b0"
 _MOST_POINTS = 300
 _STYLE = """
-body { max-width: 84rem; font-variant-numeric: tabular-nums }
-h2 { font-size: 1rem; margin: 1.6rem 0 .5rem }
+body { max-width: 84rem }
 p { margin: .3rem 0; overflow-wrap: anywhere }
-.table { overflow: auto; max-height: 21rem }
-th, td { white-space: nowrap; padding: .25rem .6rem; font-size: .9rem }
-th { position: sticky; top: 0; background: #fff }
-tbody tr:hover { background: #f0f0f0 }
+.table { max-height: 21rem }
 .key { display: inline-block; width: 1.2rem; height: .3rem; vertical-align: middle }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(20rem, 1fr)); gap: .8rem }
 svg { width: 100%; height: auto }
@@ -38,14 +34,9 @@ def _colour(group: int) -> str:
 
 
 def _table(grid: list[list[str]], groups: list[int], kind: str) -> str:
-    header = "".join(f"<th>{html.escape(name)}</th>" for name in grid[0])
-    rows = ""
-    for number, (row, group) in enumerate(zip(grid[1:], groups, strict=True)):
-        key = f'<td><span class="key" style="background: {_colour(group)}"></span></td>'
-        cells = "".join(f"<td>{html.escape(cell)}</td>" for cell in row)
-        rows += f'<tr id="{kind}{number}">{key}{cells}</tr>\n'
-    table = f"<table><thead><tr><th></th>{header}</tr></thead><tbody>{rows}</tbody></table>"
-    return f'<div class="table">{table}</div>'
+    keys = (f'<span class="key" style="background: {_colour(group)}"></span>' for group in groups)
+    rows = ([key, *map(html.escape, row)] for key, row in zip(keys, grid[1:], strict=True))
+    return table_tag(kind, ["", *map(html.escape, grid[0])], rows)
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[float, float]]:
@@ -57,7 +48,6 @@ def _thinned(points: list[tuple[int, float]]) -> list[tuple[float, float]]:
 
 def _panel(name: str, panel: int, runs: list[RunCurves]) -> str:
     import matplotlib
-    from matplotlib.ticker import MaxNLocator
 
     figure = new_figure(4.4, 3)
     axes = figure.add_subplot(title=literal(name), xlabel="step")
@@ -68,14 +58,10 @@ def _panel(name: str, panel: int, runs: list[RunCurves]) -> str:
             xs, ys = zip(*_thinned(points), strict=True)
             axes.plot(xs, ys, color=_colour(run.group), linewidth=1.3, marker=marker, markersize=3, gid=mark)
     low, high = axes.dataLim.intervaly
-    if name == "peak_memory_mb" or name.endswith("_per_second"):
-        axes.set_ylim(0, 1.1 * high)
-    elif low > 0 and high > 30 * low:  # or one run that went astray would flatten all the others
+    from_zero = name == "peak_memory_mb" or name.endswith("_per_second")
+    scale_curves(axes, from_zero)
+    if not from_zero and low > 0 and high > 30 * low:  # or one run that went astray would flatten the others
         axes.set_yscale("log")
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         without_links = dict.fromkeys(("Creator", "Date", "Format", "Type"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
-from lightning_lm.viz.figures import BLUE, ORANGE, is_page, literal, new_figure, save_figure, write_page
+from lightning_lm.viz.figures import BLUE, ORANGE, is_page, literal, new_figure, save_figure, tint, write_page
 
 log = logging.getLogger(__name__)
 COLUMNS = 74
@@ -42,24 +42,26 @@ def write_heatmap(
         raise UserError("There is no text to explain.")
     limit = limit or max(1.0, float(np.percentile(np.abs(values), 90)))
     low, high = (f"class {name}" if name.lstrip("-").isdigit() else name for name in ends)
-    clusters, ends = _clusters(pieces, values), (low, high)
+    ends = (low, high)
     if not page:
-        save_figure(_figure(clusters, limit, f"{title}\n{caption}".strip(), ends), output)
+        save_figure(_figure(_clusters(pieces, values), limit, f"{title}\n{caption}".strip(), ends), output)
         return
-    spans = "".join(
-        f'<span style="background:{_colour(value / limit)}" title="{value:+.3f}">{html.escape(piece)}</span>'
-        for piece, value in clusters
-    )
     texts = {"caption": caption, "low_name": ends[0], "high_name": ends[1]}
     escaped = {name: html.escape(text) for name, text in texts.items()}
-    body = _BODY.format(spans=spans, limit=limit, **escaped)
+    body = _BODY.format(spans=coloured_spans(pieces, values, limit), limit=limit, **escaped)
     write_page(output, title, body, _STYLE.format(low=_colour(-1), high=_colour(1)))
+
+
+def coloured_spans(pieces: Sequence[str], values: Sequence[float], limit: float) -> str:
+    return "".join(
+        f'<span style="background:{_colour(value / limit)}" title="{value:+.3f}">{html.escape(piece)}</span>'
+        for piece, value in _clusters(pieces, values)
+    )
 
 
 def _colour(share: float) -> str:
     """White at 0. The blue stops short of full strength, so that black text stays legible on it."""
-    full, strength = (BLUE, 0.7 * min(share, 1)) if share > 0 else (ORANGE, min(-share, 1))
-    return "#" + "".join(f"{round(255 + (part - 255) * strength):02x}" for part in bytes.fromhex(full[1:]))
+    return tint(BLUE, 0.7 * min(share, 1)) if share > 0 else tint(ORANGE, min(-share, 1))
 
 
 def _joins(character: str, before: str) -> bool:

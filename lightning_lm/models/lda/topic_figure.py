@@ -31,15 +31,19 @@ def write_topic_figure(
 def _words(topics: list[Topic]) -> "Figure":
     columns = math.ceil(len(topics) / math.ceil(len(topics) / 5))
     rows, words = math.ceil(len(topics) / columns), max(len(topic.words) for topic in topics)
-    figure = new_figure(max(2.5 * columns, 7), 0.5 + rows * (0.5 + 0.19 * words))
+    figure = new_figure(max(2.5 * columns, 7), 0.8 + rows * (0.8 + 0.19 * words))
+    figure.supxlabel("The word's share of the topic, %", size=10)
     for number, topic in enumerate(topics):
         axes = figure.add_subplot(rows, columns, number + 1)
-        axes.barh(range(len(topic.words)), list(topic.words.values()), color=BLUE)
-        axes.set_yticks(range(len(topic.words)), map(literal, topic.words), size=9)
-        axes.set(ylim=(words - 0.4, -0.6), xticks=[], frame_on=False)
+        ordered = sorted(topic.words, key=topic.words.__getitem__, reverse=True)
+        axes.barh(range(len(ordered)), [100 * topic.words[word] for word in ordered], color=BLUE)
+        axes.set_yticks(range(len(ordered)), map(literal, ordered))
+        axes.set_ylim(words - 0.4, -0.6)
+        axes.locator_params("x", nbins=4)
+        axes.spines[["top", "right", "left"]].set_visible(False)
         name = literal(topic.name or f"Topic {topic.number}")
         axes.set_title(f"{name}: {topic.share:.1%}", size=10, loc="left")
-        axes.tick_params(length=0)
+        axes.tick_params(left=False, labelsize=9)
     return figure
 
 

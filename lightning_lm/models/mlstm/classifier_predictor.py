@@ -131,10 +131,7 @@ class MLSTMClassifierPredictor(ClassifierPredictor):
             return
         caption = self._answer(text, any_language).summary()
         shown, values = self.trace(text, unit=unit, state=state)
-        if unit is None:
-            draw_unit(output, self.sentiment_unit()[0], shown, values, self._ends(), caption)
-        else:
-            draw_unit(output, unit, shown, values, ("low", "high"), caption)
+        draw_unit(output, unit, shown, values, self._ends() if unit is None else ("low", "high"), caption)
 
     def _ends(self) -> tuple[str, str]:
         first, last = self.labels.names[0], self.labels.names[-1]

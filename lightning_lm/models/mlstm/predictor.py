@@ -129,7 +129,7 @@ class LanguageModelPredictor(Predictor):
         """A heatmap of the sentiment unit, or of `unit`, as an HTML page or a PNG."""
         shown, values = self.trace(text, unit=unit, state=state)
         ends = ("negative", "positive") if unit is None else ("low", "high")
-        draw_unit(output, self._unit(unit)[0], shown, values, ends)
+        draw_unit(output, unit, shown, values, ends)
 
     def cannot(self, action: str) -> UserError:
         return UserError(
@@ -139,7 +139,14 @@ class LanguageModelPredictor(Predictor):
 
 
 def draw_unit(
-    output: Location, unit: int, text: str, values: list[float], ends: tuple[str, str], caption: str = ""
+    output: Location,
+    unit: int | None,
+    text: str,
+    values: list[float],
+    ends: tuple[str, str],
+    caption: str = "",
 ) -> None:
-    title = f"Unit {unit}, character by character"
+    """`unit` is the one that the user chose, or None for the model's own."""
+    subject = "How the model leans as it reads" if unit is None else f"The value of the mLSTM's unit {unit}"
+    title = f"{subject}, character by character"
     write_heatmap(output, list(text), values, title=title, ends=ends, caption=caption)
