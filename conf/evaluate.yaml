@@ -11,7 +11,7 @@ data:
 batch_size: null   # by default 64, or the run's for a module of your own
 detect: false      # score a recognizer on whole pictures
 detector: null     # with this detector; by default text-detector-small
-output: null       # a .png for the picture of the results
+output: null       # .html for a text classifier's report, or .png for the picture of the results
 overwrite: false
 trainer: {}
 

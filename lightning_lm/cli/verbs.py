@@ -2,7 +2,7 @@
 
 VERBS = {
     "train": "recipe=R hardware=H data.train=P [init_from=C], or resume=RUN",
-    "evaluate": "checkpoint=C data.test=P",
+    "evaluate": "checkpoint=C data.test=P [output=report.html]",
     "predict": 'checkpoint=C input=P [output=P], or text="..."',
     "generate": 'checkpoint=C prompt="..."',
     "explain": 'checkpoint=C [text="..."] output=page.html',

@@ -1,7 +1,8 @@
 """Texts and their raw labels, in memory, for training and evaluation."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,9 +47,15 @@ class Texts:
     columns: Columns
     places: dict[tuple[str, ...], str] = field(default_factory=dict)  # where each of `labels` first stands
     class_names: Sequence[str] = ()  # in the order of their numbers, where the file has those
+    lines: Sequence[int] = ()  # each row's number in its file
+    placers: Sequence[tuple[int, Callable[[int], str]]] = ()  # each file's, after the row where the file ends
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def place(self, row: int) -> str:
+        """Where a row stands, as in "reviews.csv, line 7"."""
+        return next(placer for end, placer in self.placers if row < end)(self.lines[row])
 
 
 def read_texts(
@@ -62,7 +69,7 @@ def read_texts(
     table = open_table(source, options)
     chosen = columns_by_part(table, options, labels=labels, pairs=pairs)
     first, columns = next((choice for choice in chosen if choice[1].labels), chosen[0])
-    texts, seconds, raw_labels = [], [], []
+    texts, seconds, raw_labels, lines, placers = [], [], [], array("q"), []
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     places: dict[tuple[str, ...], str] = {}
     for part, own in chosen:
@@ -73,18 +80,20 @@ def read_texts(
             )
         for number, text, row in texts_and_rows(part, own):
             texts.append(text)
+            lines.append(number)
             if own.pair is not None:
                 seconds.append(cell_text(cell_at(row, own.pair)))
             label = tuple([_label_text(cell_at(row, key)) for key in keys]) or ("",) * len(columns.labels)
             if label not in shared:
                 shared[label], places[label] = label, part.place(number)
             raw_labels.append(shared[label])
+        placers.append((len(texts), part.placer()))
     if not texts:
         raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
     pack = ArrowStrings if len(texts) > _ROWS_IN_A_LIST else list
     names = first.class_names(columns.labels[0]) if len(columns.labels) == 1 else []
     pair = None if columns.pair is None else pack(seconds)
-    return Texts(pack(texts), pair, raw_labels, columns, places, names)
+    return Texts(pack(texts), pair, raw_labels, columns, places, names, lines, placers)
 
 
 def as_texts(

@@ -30,7 +30,7 @@ from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import CARD
 from lightning_lm.store.folder import write_folder
 from lightning_lm.store.loader import open_model
-from lightning_lm.store.runs import CARD_KEY, FIGURES, Run, to_json
+from lightning_lm.store.runs import CARD_KEY, FIGURES, REPORT, Run, to_json
 from lightning_lm.viz.figures import save_figure
 
 log = logging.getLogger(__name__)
@@ -194,6 +194,8 @@ class RunWriter(Callback):
         self.curves.draw()
         for name, figure in module.figures().items():
             save_figure(figure, self.run.path(name))
+        if page := module.report_page(self.run.folder):
+            storage.write_bytes(self.run.path(REPORT), page)
         # It comes last, as it marks the run as finished.
         storage.write_bytes(self.run.path("metrics.json"), (to_json(metrics, indent=2) + "\n").encode())
         if monitor.chosen and "val" in results:  # cross-validation has no loop that would have checked it

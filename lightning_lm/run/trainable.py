@@ -26,7 +26,7 @@ _HOOKS = (
     *("batch_units", "epochs_for", "memory_remedies", "complete_results", "sample_for_log"),
 )
 #: These are taken only from a `BaseModule`. In other modules such common names mean other things.
-_OF_BASE_MODULE = ("monitor", "scores", "stored", "restore", "figures")
+_OF_BASE_MODULE = ("monitor", "scores", "stored", "restore", "figures", "report_page")
 
 
 def plain_card(node: dict[str, Any]) -> Card:
@@ -91,3 +91,7 @@ class Trainable:
 
     def figures(self) -> dict[str, "Figure"]:
         return {}
+
+    def report_page(self, name: str) -> bytes | None:
+        """The latest validation or test as HTML. It may quote rows, so it stays out of the model folder."""
+        return None

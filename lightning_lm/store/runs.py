@@ -19,8 +19,9 @@ CARD_KEY = "lightning_lm_card"
 #: True in a checkpoint that can be resumed, but holds no usable model yet.
 UNFINISHED_KEY = "lightning_lm_unfinished"
 REPLACEMENT = ".replacement"
+REPORT = "report.html"
 #: What our families draw in a run folder.
-FIGURES = ("confusion_matrix.png", "scatter.png", "weights.png", "top_unit.png", "topic_report.html")
+FIGURES = ("confusion_matrix.png", "scatter.png", "weights.png", "top_unit.png", "topic_report.html", REPORT)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lightning_lm.errors import UserError
@@ -98,8 +98,8 @@ class ClassFolders(Part):
     def fingerprint(self) -> str:
         return "\n".join(f"{file[len(self.name) :]} {fingerprint(file)}" for file in self._labels)
 
-    def place(self, number: int) -> str:
-        return self.files[number - 1]
+    def placer(self) -> Callable[[int], str]:
+        return ["", *self._labels].__getitem__
 
     def records(self) -> Iterator[tuple[int, Row]]:
         for number, (file, label) in enumerate(self._labels.items(), 1):

@@ -1,8 +1,8 @@
 """What every format's reader gives: named columns and numbered rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -53,7 +53,11 @@ class Part(ABC):
         return []
 
     def place(self, number: int) -> str:
-        return f"{self.name}, {self.unit} {number}"
+        return self.placer()(number)
+
+    def placer(self) -> Callable[[int], str]:
+        """What `place` calls. It holds no rows and no open file, so it can be kept and pickled."""
+        return partial("{}, {} {}".format, self.name, self.unit)
 
     def sample(self) -> list[Row]:
         """The first rows, to choose columns by."""

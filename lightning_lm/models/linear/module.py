@@ -93,7 +93,10 @@ class LinearClassifier(ClassificationModule):
 
     def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:
         """Everything is chosen on the training rows, so validation rows give an honest score."""
-        batches = [batch_values(batch, "inputs", "targets") for batch in train_batches]
+        batches, numbers = [], []
+        for batch in train_batches:
+            batches.append(batch_values(batch, "inputs", "targets"))
+            numbers += batch["example_numbers"].tolist() if "example_numbers" in batch else []
         texts = [text for inputs, _ in batches for text in inputs["texts"]]
         targets = torch.cat([targets for _, targets in batches]).numpy()
         order = sorted(range(len(texts)), key=texts.__getitem__)  # so that the batches make no difference
@@ -119,7 +122,8 @@ class LinearClassifier(ClassificationModule):
         if folds:
             held_out = fit.logits, torch.from_numpy(targets[fit.rows])
             self._tune_thresholds(*held_out)
-            scores = self._score(*held_out, "val")
+            held_out_numbers = torch.tensor([numbers[order[row]] for row in fit.rows if numbers])
+            scores = self._score(*held_out, "train", held_out_numbers)
             self._cross_validation["scores"] = {**scores, "folds": len(folds)}
 
     def _use_fit(self, fit: JoinedProbes, dense: dict[str, DenseWeights], tfidf: Tfidf | None) -> None:

@@ -227,5 +227,6 @@ def _batch(examples: Examples, encode: Encoder, key: tuple[np.ndarray, float]) -
         "targets": torch.from_numpy(examples.targets[rows]),
         "inputs": encode([examples.text(row) for row in rows]),
         "weight": weight,
+        "example_numbers": torch.tensor(rows),
         "unlabelled_rows": examples.unlabelled,
     }

@@ -1,4 +1,4 @@
-"""Scores, and the picture of a text classifier's results."""
+"""A text classifier's scores."""
 
 import math
 import warnings
@@ -13,7 +13,6 @@ from torchmetrics import functional as metrics
 from torchmetrics.functional.classification import binary_calibration_error
 
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.viz.figures import BLUE, literal, new_figure
 
 MONITORS = {"binary": "accuracy", "multiclass": "accuracy", "multilabel": "f1_macro", "regression": "pearson"}
 #: Of confidence, for the calibration error.
@@ -27,7 +26,7 @@ Thresholds = Sequence[float] | None
 
 
 class ScoredRows(NamedTuple):
-    """The arguments of `class_scores`, kept for `results_figure`."""
+    """The arguments of `class_scores`, kept for the figure and the page."""
 
     labels: Labels
     logits: Tensor
@@ -80,7 +79,7 @@ def class_scores(
             scores["mcc"] = float(matthews_corrcoef(truth, decided))
     scores["calibration_error"] = binary_calibration_error(confidences, correct, n_bins=BINS).item()
     scores["f1_by_class"] = dict(zip(labels.names, by_class.tolist(), strict=True))
-    rows = truth.sum(0) if labels.task == "multilabel" else truth.bincount(minlength=count)
+    rows, _, _ = class_counts(labels, decided, truth)
     if absent := [name for name, number in zip(labels.names, rows.tolist(), strict=True) if not number]:
         scores["absent_classes"] = absent
     return scores
@@ -96,62 +95,21 @@ def _regression_scores(values: Tensor, truth: Tensor) -> dict[str, Any]:
     return {**scores, "mean_squared_error": metrics.mean_squared_error(values, truth).item()}
 
 
-def results_figure(
-    labels: Labels, logits: Tensor, targets: Tensor, thresholds: Thresholds, stage: str
-) -> Any:
-    """A confusion matrix; one for each label of a multi-label task; a scatter plot for regression."""
-    if labels.task == "regression":
-        figure = new_figure(5, 5)
-        axes = figure.add_subplot(
-            xlabel="true", ylabel="predicted", title=literal(f"{labels.names[0]} ({stage})")
-        )
-        axes.scatter(targets, logits[:, 0], s=8, alpha=0.4, color=BLUE)
-        axes.axline((float(targets[0]),) * 2, slope=1, color="grey", linewidth=1)
-        return figure
-    decided, truth = decisions(labels, logits, thresholds)[0], targets.long()
-    if labels.task != "multilabel":
-        return _confusion_figure(labels.names, decided, truth, stage)
-    shown = min(len(labels.names), 48)
-    columns = min(shown, 4 if shown <= 16 else 8)
-    rows = math.ceil(shown / columns)
-    figure = new_figure(2.6 * columns, 2.9 * rows + 0.3)
-    figure.suptitle(f"Confusion matrices of {shown} of {len(labels.names)} labels ({stage})")
-    for number, name in enumerate(labels.names[:shown]):
-        counts = _confusion(decided[:, number], truth[:, number], 2)
-        _draw_matrix(figure.add_subplot(rows, columns, number + 1), counts, ["no", "yes"], name)
-    return figure
+def class_counts(labels: Labels, decided: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each class, the rows that have it, those that are given it, and those that are given it rightly."""
+    if labels.task == "multilabel":
+        return truth.sum(0), decided.sum(0), (truth * decided).sum(0)
+    count = partial(torch.bincount, minlength=len(labels.names))
+    return count(truth), count(decided), count(truth[decided == truth])
 
 
-def _confusion(decided: Tensor, truth: Tensor, classes: int) -> Tensor:
-    return (truth * classes + decided).bincount(minlength=classes**2).view(classes, classes)
-
-
-def _confusion_figure(names: list[str], decided: Tensor, truth: Tensor, stage: str) -> Any:
-    title = f"Confusion matrix ({stage})"
+def confusion(names: list[str], decided: Tensor, truth: Tensor) -> tuple[list[str], Tensor]:
+    """Names and counts [true, predicted]. Of very many classes, those with the most errors and the others."""
     if len(names) > MAX_DRAWN_CLASSES:
-        title = f"The {WORST_CLASSES} of {len(names):,} classes with the most errors ({stage})"
         errors = truth[decided != truth].bincount(minlength=len(names))
         worst = errors.argsort(descending=True, stable=True)[:WORST_CLASSES]
         places = torch.full((len(names),), WORST_CLASSES)
         places[worst] = torch.arange(WORST_CLASSES)
         names = [*(names[number] for number in worst), "(others)"]
         decided, truth = places[decided], places[truth]
-    side = min(14, 3.5 + 0.45 * len(names))
-    figure = new_figure(side + 0.5, side)
-    _draw_matrix(figure.add_subplot(), _confusion(decided, truth, len(names)), names, title)
-    return figure
-
-
-def _draw_matrix(axes: Any, counts: Tensor, names: Sequence[str], title: str) -> None:
-    shares = counts / counts.sum(1, keepdim=True).clamp(min=1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(xlabel="predicted", ylabel="true", title=literal(title))
-    if len(names) > 40:
-        axes.tick_params(labelsize=7)
-    ticks = [literal(name[:24]) for name in names]
-    crowded = len(names) > 2 and max(map(len, ticks)) > 4
-    axes.set_xticks(range(len(names)), ticks, **({"rotation": 45, "ha": "right"} if crowded else {}))
-    axes.set_yticks(range(len(names)), ticks)
-    for row, column in torch.ones_like(counts).nonzero().tolist() if len(names) <= 20 else ():
-        colour = "white" if shares[row, column] > 0.55 else "black"
-        axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour)
+    return names, (truth * len(names) + decided).bincount(minlength=len(names) ** 2).view(len(names), -1)

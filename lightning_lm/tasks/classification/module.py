@@ -26,15 +26,11 @@ from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import Encoder, TextCollator, encode_unescaped
 from lightning_lm.tasks.classification.data import TextClassificationData
+from lightning_lm.tasks.classification.figures import results_figure
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import (
-    MONITORS,
-    ScoredRows,
-    class_scores,
-    decisions,
-    results_figure,
-    two_way,
-)
+from lightning_lm.tasks.classification.metrics import MONITORS, ScoredRows, class_scores, decisions, two_way
+from lightning_lm.tasks.classification.mistakes import Evaluation
+from lightning_lm.tasks.classification.page import report_page
 from lightning_lm.tasks.classification.report import (
     Results,
     add_baseline,
@@ -81,10 +77,10 @@ class ClassificationModule(BaseModule):
         )
         self.seen_logits = RowMetric(count)
         self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
+        self.seen_numbers = RowMetric(dtype=torch.int64)
         self._unlabelled_rows = 0
         self._backbone: tuple[str, ...] = ()
-        self._latest: ScoredRows | None = None
-        self._latest_stage = ""
+        self._latest: Evaluation | None = None
 
     def use_network(self, network: nn.Module, backbone: Sequence[nn.Module]) -> None:
         self.network = network
@@ -221,6 +217,8 @@ class ClassificationModule(BaseModule):
         inputs, targets = batch_values(batch, "inputs", "targets")
         self.record(self.evaluation_logits(inputs), targets)
         self._unlabelled_rows = batch.get("unlabelled_rows", 0)
+        if "example_numbers" in batch:
+            self.seen_numbers.update(batch["example_numbers"])
 
     def evaluation_logits(self, inputs: dict[str, Tensor]) -> Tensor:
         return self(inputs)
@@ -238,7 +236,7 @@ class ClassificationModule(BaseModule):
             self.update_settings(calibration_temperature=fit_temperature(labels, logits, targets))
         if stage == "val" and not self.cross_validates:
             self._tune_thresholds(logits, targets)
-        scores = self._score(logits, targets, stage)
+        scores = self._score(logits, targets, stage, self.seen_numbers.gather(self))
         if self.trainer.is_global_zero and self.trainer.state.fn == "test":
             warn_of_absent_classes(scores, "test")
         return {**scores, "unlabelled_rows": self._unlabelled_rows}
@@ -248,20 +246,20 @@ class ClassificationModule(BaseModule):
             calibrated = logits / self.settings.calibration_temperature
             self.update_settings(thresholds=tuned_thresholds(self.labels, calibrated, targets, how))
 
-    def _score(self, logits: Tensor, targets: Tensor, stage: str) -> dict[str, Any]:
-        """The scores of all of a stage's rows. `loss` is the network's own, before the temperature."""
+    def _score(self, logits: Tensor, targets: Tensor, stage: str, numbers: Tensor) -> dict[str, Any]:
+        """The scores of a stage's examples `numbers`. `loss` is the network's own, before the temperature."""
         scores: dict[str, Any] = {}
         temperature = self.settings.calibration_temperature
-        labels, kept_logits, targets = two_way(self.labels, logits, targets, stage)
+        labels, kept_logits, kept_targets = two_way(self.labels, logits, targets, stage)
         if labels != self.labels:
             decided, _ = decisions(self.labels, logits / temperature, self.settings.thresholds)
             neutral = ~torch.isin(decided, torch.tensor(self.labels.poles))
             scores["neutral_share"] = neutral.double().mean().item()
-        loss = self.loss(kept_logits, targets, weighted=False).item()
-        calibrated = kept_logits / temperature
-        self._latest = ScoredRows(labels, calibrated, targets, self.settings.thresholds)
-        self._latest_stage = stage
-        return {**class_scores(*self._latest), **scores, "loss": loss, "rows": len(targets)}
+        loss = self.loss(kept_logits, kept_targets, weighted=False).item()
+        rows = ScoredRows(labels, kept_logits / temperature, kept_targets, self.settings.thresholds)
+        scores = {**class_scores(*rows), **scores, "loss": loss, "rows": len(targets)}
+        self._latest = Evaluation(stage, rows, scores, numbers, targets)
+        return scores
 
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
         """Adds the baseline's scores, and how many of a stage's texts are also training texts."""
@@ -273,7 +271,10 @@ class ClassificationModule(BaseModule):
             results[stage] = {**results[stage], "repeated_rows": data.repeated[stage]}
         baseline, rows = self._baseline(data, {stage: results[stage] for stage in stages})
         monitor = "f1_macro" if self.monitor[0] == "f1_macro" else None
-        return add_baseline(self.labels, results, baseline, rows, len(data.examples["train"]), monitor)
+        extra = add_baseline(self.labels, results, baseline, rows, len(data.examples["train"]), monitor)
+        if self._latest is not None:  # whose rows are the last stage's
+            self._latest = replace(self._latest, scores=results[stages[-1]])
+        return extra
 
     def _baseline(self, data: TextClassificationData, results: Results) -> tuple[Results, int]:
         """TF-IDF's scores for the stages of `results`, and how many rows it learnt from."""
@@ -285,7 +286,14 @@ class ClassificationModule(BaseModule):
         if self._latest is None:
             return {}
         name = "scatter.png" if self.labels.task == "regression" else "confusion_matrix.png"
-        return {name: results_figure(*self._latest, self._latest_stage)}
+        return {name: results_figure(*self._latest.rows, self._latest.rows_name)}
+
+    def report_page(self, name: str = "A classifier") -> bytes | None:
+        """An HTML page of the latest validation or test: where the model fails, and when to trust it."""
+        if self._latest is None:
+            return None
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        return report_page(name, self._latest, data, self.card(), self.predictor)
 
 
 class _ClassStatistics(ModuleCallback[ClassificationModule]):

@@ -11,8 +11,9 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 import lightning_lm
 from lightning_lm import MLSTMClassifier, TextClassificationData
 from lightning_lm.tasks.classification.calibration import fit_temperature
+from lightning_lm.tasks.classification.figures import results_figure
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import class_scores, results_figure
+from lightning_lm.tasks.classification.metrics import class_scores
 from lightning_lm.tasks.classification.splits import stratified_split
 
 THREE = Labels("multiclass", list("abc"))
