@@ -15,7 +15,8 @@ from lightning_lm.store.zoo import zoo_card, zoo_names
 
 def _size(card: Card) -> str:
     size = sum(entry.get("size", 0) for entry in card.files.values())
-    remote = card.hub or any("url" in entry for entry in card.files.values())
+    on_hub = card.hub or card.adapter.get("base", "").startswith("hf:")
+    remote = on_hub or any("url" in entry for entry in card.files.values())
     notes = []
     if size:
         notes.append(f"{size / 1e6:.1f} MB" if size < 1e7 else f"{size / 1e6:.0f} MB")

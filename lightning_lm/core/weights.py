@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import ScaledPrecision
+from lightning_lm.store.adapters import plain_name
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel, uncompiled
 from lightning_lm.store.large_tables import large_tables, left_out, tables_of
@@ -74,7 +75,8 @@ def start_from(
         return {f"{name.rpartition('.')[0]}.values" if name.startswith(tables) else name for name in kept}
 
     own, taken = counted(_own_names(module)), counted(weights)
-    dropped, untrained = sorted(counted(stored_names) - (taken & own)), sorted(own - taken)
+    used, untrained = {*map(plain_name, taken & own)}, sorted(own - taken)
+    dropped = sorted(name for name in counted(stored_names) if plain_name(name) not in used)
     attributes = {name.partition(".")[0] for name in (stored_names if own & taken else own)}
     lacking = [
         name for name in untrained if name.partition(".")[0] in attributes and not name.startswith(new)

@@ -28,8 +28,7 @@ from lightning_lm.run.signals import shield_workers
 from lightning_lm.run.trainable import Trainable, plain_card
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import CARD
-from lightning_lm.store.folder import write_folder
-from lightning_lm.store.loader import open_model
+from lightning_lm.store.folder import read_folder, write_folder
 from lightning_lm.store.runs import CARD_KEY, FIGURES, REPORT, Run, to_json
 from lightning_lm.viz.figures import save_figure
 
@@ -156,7 +155,7 @@ class RunWriter(Callback):
             results["val"] = best["scores"]
         went_back = bool(best) and not (self.best.is_latest and best["step"] == trainer.global_step)
         if went_back:
-            kept: Any = open_model(self.run) if trainer.is_global_zero else None
+            kept: Any = read_folder(self.run.model) if trainer.is_global_zero else None
             own.restore(trainer.strategy.broadcast(kept))
         if can_score(module, data, "test") and trainer.limit_test_batches:
             results["test"] = evaluate(trainer, module, data, "test")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lightning_lm.io import storage
 from lightning_lm.io.storage import Location
-from lightning_lm.store.card import CARD, WEIGHTS
+from lightning_lm.store.adapters import public_name
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import open_model
 
@@ -15,16 +15,7 @@ def open_base(checkpoint: Location) -> StoredModel:
     model = open_model(checkpoint)
     card = model.card
     base = {"license": card.license, "data_credit": card.data_credit, "base": card.base}
-    base = {"name": _public_name(os.fspath(checkpoint)), **{k: v for k, v in base.items() if v}}
+    name = public_name(model.source) if storage.exists(checkpoint) else os.fspath(checkpoint)
+    base = {"name": name, **{k: v for k, v in base.items() if v}}
     model.card = replace(card, base=base, license=None, data_credit=None)
     return model
-
-
-def _public_name(checkpoint: str) -> str:
-    """A zoo name or an `hf:` id as it is. Of a path, the name of the file, the model folder or its run."""
-    if not storage.exists(checkpoint):
-        return checkpoint
-    path = storage.absolute(checkpoint)
-    for inner in (CARD, WEIGHTS, "model"):
-        path = path.removesuffix(f"/{inner}")
-    return path.partition("?")[0].rpartition("/")[2]

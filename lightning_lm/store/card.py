@@ -44,6 +44,8 @@ class Card:
     data_credit: str | None = None
     #: The model that this one started from: its `name`, and its `license`, `data_credit` and own `base`.
     base: dict[str, Any] = field(default_factory=dict)
+    #: Where the weights are a LoRA adapter and a head: their `base`, as `adapters.reference` names it.
+    adapter: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
     training_time: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Card:
         if not isinstance(content.get("family"), str):
             raise UserError(f"{where} is not a model card: it names no family.")
         card = cls(**{f.name: content[f.name] for f in fields(cls) if content.get(f.name) is not None})
-        for name in ("arguments", "model_arguments", "objects", "files", "convert", "base"):
+        for name in ("arguments", "model_arguments", "objects", "files", "convert", "base", "adapter"):
             if not isinstance(getattr(card, name), dict):
                 raise UserError(f"In {where}, '{name}' must be a mapping.")
         for name, entry in card.files.items():

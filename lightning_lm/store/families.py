@@ -31,6 +31,8 @@ class Family:
     #: needs both, so neither imports torch.
     settings: Any = None
     encoder: Any = None
+    #: A library that its models cannot do without, and the extra that brings it.
+    needs: tuple[str, str] | None = None
 
     def part(self, name: str) -> Any:
         part = getattr(self, name)
@@ -79,6 +81,7 @@ FAMILIES = {
         exported=_EXPORTED_CLASSIFIER,
         settings="lightning_lm.models.hub_encoder.settings:HubSettings",
         encoder="lightning_lm.models.hub_encoder.inputs:text_encoder",
+        needs=("transformers", "hf"),
     ),
     "tfidf": Family(
         module="lightning_lm:TfidfClassifier",

@@ -45,6 +45,11 @@ class StoredModel:
     card: Card
     weights: dict[str, torch.Tensor]
     tables: dict[str, large_tables.StorableTable] = field(default_factory=dict)
+    #: Where it was read: an absolute path, a URL, or an `hf:` id with its commit.
+    source: str = ""
+    #: Of an adapter that has been joined to its base, the digest and the names of its own tensors.
+    digest: str = ""
+    own_names: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.weights = {uncompiled(name): tensor for name, tensor in self.weights.items()}

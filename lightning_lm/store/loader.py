@@ -8,6 +8,7 @@ from lightning_lm.errors import UserError, unknown
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import set_aside
 from lightning_lm.io.storage import Location
+from lightning_lm.store.adapters import merged, with_base
 from lightning_lm.store.card import CARD, WEIGHTS, Card
 from lightning_lm.store.downloads import fetch_files
 from lightning_lm.store.families import is_plain_family
@@ -21,14 +22,18 @@ from lightning_lm.store.zoo import zoo_folder, zoo_names
 
 
 def open_model(checkpoint: Location, **convert_options: Any) -> StoredModel:
-    """Read a path or URL, else a zoo name, else `hf:OWNER/NAME`."""
-    name = os.fspath(checkpoint)
-    if name and storage.exists(name):
-        return _open_location(storage.absolute(name), convert_options)
-    if name in zoo_names():
-        return _open_location(str(zoo_folder(name)), convert_options)
+    """Read a path or URL, else a zoo name, else `hf:OWNER/NAME`. An adapter is merged into its base."""
+    return merged(_read(os.fspath(checkpoint), **convert_options), _read)
+
+
+def _read(name: str, /, **options: Any) -> StoredModel:
+    if name and (storage.exists(name) or name in zoo_names()):
+        location = storage.absolute(name if storage.exists(name) else zoo_folder(name))
+        return replace(_open_location(location, options), source=location)
     if name.startswith("hf:") and not storage.is_url(name):
-        return _open_location(fetch_from_hub(name.removeprefix("hf:")), convert_options)
+        snapshot = fetch_from_hub(name.removeprefix("hf:"))  # the Hub's client names it by its commit
+        pinned = f"{name.partition('@')[0]}@{os.path.basename(snapshot)}"
+        return replace(_open_location(snapshot, options), source=pinned)
     if not name or "/" in name or os.sep in name:
         hub = f" For a model on the Hub, write hf:{name}" if name.count("/") == 1 and name[0] != "/" else ""
         raise UserError(f"The checkpoint '{name}' does not exist.{hub}")
@@ -49,11 +54,16 @@ def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
     if isinstance(source.pickled, dict) and CARD_KEY in source.pickled:
         if source.pickled.get(UNFINISHED_KEY):
             raise UserError(f"{location} holds no usable model yet. Finish its run with: train resume=RUN")
-        return from_checkpoint(source.pickled, location)
+        return _in_checkpoint(source.pickled, location)
     return convert_foreign(source, **options)
 
 
 def from_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:
+    """The model that goes on training, in which an adapter stays apart from its base."""
+    return with_base(replace(_in_checkpoint(checkpoint, where), source=where), _read)
+
+
+def _in_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:
     card = upgrade_card(Card.from_dict(checkpoint.get(CARD_KEY), where))
     return StoredModel(card, dict(checkpoint["state_dict"]))
 
@@ -84,7 +94,8 @@ def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:
         location = storage.join(folder, *card.files) if len(card.files) == 1 else folder
         model = convert_foreign(Foreign(location), **{**card.convert, **options})
     arguments = accepted_today(model.card.family, model.card.arguments | card.arguments)
-    model.card = replace(card, family=model.card.family, arguments=arguments, files=model.card.files)
+    of_the_files = {name: getattr(model.card, name) for name in ("family", "files", "adapter")}
+    model.card = replace(card, arguments=arguments, **of_the_files)
     return model
 
 

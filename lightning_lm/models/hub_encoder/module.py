@@ -24,6 +24,7 @@ class TextClassifier(TransformerModule):
         self.tokenizer = HubTokenizer(self.settings)
         network = HubNetwork(self.settings)
         self.use_network(network, backbone=[network.model.base_model, network.pooling])
+        self.add_adapter([network.model.base_model])
 
     def on_fit_start(self) -> None:
         if self.device.type == "xla" and self.settings.activation_checkpointing:

@@ -119,7 +119,7 @@ def exported_files(
         "model_type": "xlnet",
         "architectures": ["XLNetForSequenceClassification"],
         **dict(zip(_SIZES.values(), sizes, strict=True)),
-        "ff_activation": _ACTIVATIONS[layer.expand.activation],
+        "ff_activation": _ACTIVATIONS[layer.activation],
         "layer_norm_eps": layer.norm.eps,
         "clamp_len": network.max_distance or -1,
         "dropout": float(network.rate),

@@ -55,28 +55,28 @@ class _Linear(torch.autograd.Function):
 
 
 class Dense(nn.Linear):
-    """A linear layer and its activation. In fp32 on some CPUs, oneDNN beats torch's BLAS."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, activation: str | None = None) -> None:
-        super().__init__(inputs, outputs, bias)
-        self.activation = activation
+    """A linear layer. In fp32 on some CPUs, oneDNN beats torch's BLAS."""
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=0.02)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def uses_onednn(self, x: Tensor) -> bool:
         in_fp32 = x.dtype == self.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         faster = ONEDNN_TRAINING if torch.is_grad_enabled() else ONEDNN_INFERENCE
         faster = faster and self.weight.numel() >= ONEDNN_WEIGHTS
-        if not (in_fp32 and faster and _eager_on_cpu(x) and has_onednn_linear()):
-            y = super().forward(x)
-        elif torch.is_grad_enabled():
-            y = _Linear.apply(x, self.weight, self.bias)
-        else:
-            return _product(x, self.weight, self.bias, self.activation)
-        return ACTIVATIONS[self.activation][0](y) if self.activation else y
+        return in_fp32 and faster and _eager_on_cpu(x) and has_onednn_linear()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Linear.apply(x, self.weight, self.bias) if self.uses_onednn(x) else super().forward(x)
+
+
+def activated(layer: nn.Module, x: Tensor, activation: str) -> Tensor:
+    """The activation of `layer(x)`. It is no part of the layer, since an adapter adds its term before it."""
+    if isinstance(layer, Dense) and not torch.is_grad_enabled() and layer.uses_onednn(x):
+        return _product(x, layer.weight, layer.bias, activation)
+    return ACTIVATIONS[activation][0](layer(x))
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -32,6 +32,7 @@ class XLNetClassifier(TransformerModule):
         self.tokenizer = XLNetTokenizer(self.settings)
         network = XLNet(self.settings)
         self.use_network(network, backbone=network.stages())
+        self.add_adapter(network.stages())
 
     @classmethod
     def arguments_from_data(

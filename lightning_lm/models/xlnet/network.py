@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from lightning_lm.models.xlnet.kernels import Dense, attend, dropout, recomputed
+from lightning_lm.models.xlnet.kernels import Dense, activated, attend, dropout, recomputed
 from lightning_lm.models.xlnet.settings import XLNetSettings
 
 
@@ -86,14 +86,16 @@ class Layer(nn.Module):
         width, inner = settings.hidden_size, settings.inner_size or 4 * settings.hidden_size
         self.attention = RelativeAttention(width, settings.num_heads, settings.attention_dropout)
         self.attention_norm = nn.LayerNorm(width, settings.norm_eps)
-        self.expand, self.contract = Dense(width, inner, activation=settings.activation), Dense(inner, width)
+        self.expand, self.contract = Dense(width, inner), Dense(inner, width)
+        self.activation = settings.activation
         self.norm, self.rate = nn.LayerNorm(width, settings.norm_eps), settings.dropout
 
     def forward(self, x: Tensor, relations: Relations, last_only: bool) -> Tensor:
         queries = x[:, -1:] if last_only else x
         rate = self.rate * self.training
         x = self.attention_norm(queries + dropout(self.attention(queries, x, relations), rate))
-        return self.norm(x + dropout(self.contract(dropout(self.expand(x), rate)), rate))
+        inner = activated(self.expand, x, self.activation)
+        return self.norm(x + dropout(self.contract(dropout(inner, rate)), rate))
 
 
 class XLNet(nn.Module):

@@ -11,12 +11,13 @@ from lightning.pytorch.accelerators import XLAAccelerator
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.metrics import RowMetric
+from lightning_lm.errors import UserError
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, uncompiled
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
-from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.lora import LoraModule
 from lightning_lm.tasks.classification.settings import TransformerSettings
 from lightning_lm.tasks.classification.tokens import Tokenizer
 from lightning_lm.tasks.classification.transformer_runner import Transformer
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 SAMPLED_ROWS = 2000
 
 
-class TransformerModule(ClassificationModule):
+class TransformerModule(LoraModule):
     """A family supplies `tokenizer`, and a `network` that is a `Transformer`."""
 
     Settings = TransformerSettings
@@ -45,6 +46,8 @@ class TransformerModule(ClassificationModule):
     def arguments_from_data(
         cls, data: LightningDataModule | None, arguments: dict[str, Any], start: Card | None
     ) -> dict[str, Any]:
+        if start is None and TransformerSettings(lora=arguments.get("lora")).lora_rank:
+            raise UserError("model.lora.rank adapts a pretrained model. Name one with init_from=.")
         if isinstance(data, TextClassificationData):
             arguments = {**arguments, "pairs": data.file("train", arguments.get("pairs")).pairs is not None}
         return super().arguments_from_data(data, arguments, start)

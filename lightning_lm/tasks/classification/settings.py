@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from lightning_lm.core.settings import FITTED, TRAINING, ModelSettings, Probability
 from lightning_lm.errors import UserError
@@ -80,3 +80,15 @@ class TransformerSettings(ClassifierSettings):
     """The learning rate of the output layer, which starts untrained, as a multiple of the optimizer's."""
     activation_checkpointing: bool = False
     """Keep only each layer's input, and compute the rest again for its gradient."""
+    lora: Annotated[dict[Literal["rank"], PositiveInt | None] | None, TRAINING] = None
+    """`rank`: freeze the encoder, and train the head and a LoRA adapter of this rank on each linear layer."""
+
+    @property
+    def lora_rank(self) -> int | None:
+        return (self.lora or {}).get("rank")
+
+    @model_validator(mode="after")
+    def _trains_its_adapter(self) -> Self:
+        if self.lora_rank and self.freeze_backbone:
+            raise UserError("model.freeze_backbone trains only the head. Leave it out, or model.lora.rank.")
+        return self

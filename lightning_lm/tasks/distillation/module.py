@@ -113,6 +113,8 @@ class Distillation(BaseModule):
             raise UserError(
                 "A student follows its teacher: leave out tune_thresholds and balanced class_weights."
             )
+        if dict(student.settings).get("lora"):
+            raise UserError("A student is trained whole. Leave out model.lora.rank.")
         if data.teacher.labels is None and (own := own_methods(student, "forward", "loss")):
             raise UserError(
                 f"Embeddings are learned without the {own[0]} of {type(student).__name__}. Distil into its "
