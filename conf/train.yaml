@@ -6,13 +6,15 @@ defaults:
   - logger: csv
   - recipe: mlstm_lm
   - hardware: auto
+  - trainer: null    # these two groups are yours, from --config-dir
+  - callbacks: null
 
 name: run              # names the default output_dir
 output_dir: null       # a folder or URL; by default a new folder in runs/
 overwrite: false
 init_from: null        # start from these weights
 resume: null           # go on with this run
-trust_code: false      # let a resumed run's config name your own classes
+trust_code: false      # let a resumed run's config and checkpoints name your own classes
 check_data: true       # read the data files once, so that a resumed run notices any edit
 max_restarts: 3        # how often a job that loses a shard or a worker goes back to its last checkpoint
 seed: 0

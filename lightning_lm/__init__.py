@@ -41,6 +41,7 @@ _HOMES = {
     "UnitDistillation": "models.mlstm.unit_distillation",
     "UserError": "errors",
     "from_pretrained": "core.pretrained",
+    "list_models": "store.zoo",
     "load": "core.loading",
     "register_family": "store.families",
     "train": "cli.train",
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from lightning_lm.models.text_detector.module import TextDetector as TextDetector
     from lightning_lm.models.xlnet.module import XLNetClassifier as XLNetClassifier
     from lightning_lm.store.families import register_family as register_family
+    from lightning_lm.store.zoo import list_models as list_models
     from lightning_lm.tasks.classification.data import TextClassificationData as TextClassificationData
     from lightning_lm.tasks.distillation.data import TeacherData as TeacherData
     from lightning_lm.tasks.distillation.module import Distillation as Distillation

@@ -13,7 +13,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_lm.cli.logs import show_logs, unbreakable_output
@@ -25,7 +25,7 @@ from lightning_lm.errors import UserError, unknown
 from lightning_lm.io.bundled import bundled
 from lightning_lm.io.memory import is_instance
 from lightning_lm.io.sources import in_memory
-from lightning_lm.run.objects import TABLE_KEYS
+from lightning_lm.run.objects import TABLE_KEYS, moved
 from lightning_lm.run.process import process_state
 
 _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
@@ -40,11 +40,34 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 def compose(verb: str, overrides: Sequence[str]) -> Request:
     with _explained(verb), hydra.initialize_config_dir(str(bundled("conf")), version_base="1.3"):
         translated = translate(verb, map(_with_group_added, overrides))
-        return Request(_plain(hydra.compose(verb, translated)), list(overrides))
+        config = hydra.compose(verb, translated, return_hydra_config=True)
+    config.hydra.runtime.output_dir = stand_in = os.path.join(tempfile.gettempdir(), "hydra-output")
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(config)  # for `${hydra:...}`
+    try:
+        with _explained(verb):
+            plain = _plain(OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]))
+    finally:
+        HydraConfig.instance().cfg = before
+    return Request(plain, list(overrides), hydra_dir=stand_in)
+
+
+def settle_hydra_dir(request: Request, folder: str) -> None:
+    """Hydra's folders are temporary, so what a config or a module would put there goes to the run's."""
+    if request.hydra_dir is None:
+        return
+    if HydraConfig.initialized() and (runtime := HydraConfig.get().runtime).output_dir == request.hydra_dir:
+        with read_write(runtime):  # type: ignore[arg-type]
+            runtime.output_dir = folder
+    request.config = moved(request.config, request.hydra_dir, folder)
+    if request.sweep is not None:  # `${hydra:sweep.dir}`
+        request.config = moved(request.config, os.path.dirname(request.hydra_dir), request.sweep.folder)
 
 
 def _with_group_added(override: str) -> str:
     """`experiment` is in no defaults list, where it would break a user's own `+experiment=`."""
+    if override.startswith(("+trainer=", "+callbacks=")):  # these are in the list
+        return override[1:]
     return f"+{override}" if override.startswith("experiment=") else override
 
 
@@ -111,17 +134,21 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
     failures: list[UserError | OSError] = []
 
     def work(request: Request) -> None:
+        if (folder := HydraConfig.get().runtime.output_dir).startswith(str(sweep.scratch)):
+            request.hydra_dir = folder
         with request.guard():
             importlib.import_module(f"lightning_lm.cli.{verb}").run(request)
 
     def job(config: DictConfig) -> float | None:
-        state = HydraConfig.get()
+        state, plain = HydraConfig.get(), _plain(config)
+        if str(plain.get("output_dir")).startswith(str(sweep.scratch)):  # it would be lost
+            plain["output_dir"] = None
         if state.mode == RunMode.MULTIRUN:
             show_logs()  # a launcher may have started this process
             with unbreakable_output(verb):
-                return sweep.run_job(sweep.request(config, _plain(config), state), work, state.sweeper)
+                return sweep.run_job(sweep.request(config, plain, state), work, state.sweeper)
         try:
-            work(Request(_plain(config), typed))
+            work(Request(plain, typed))
         except (UserError, OSError) as error:  # Hydra would put a line of its own before our message
             failures.append(error)
         return None

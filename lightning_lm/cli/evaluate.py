@@ -32,7 +32,7 @@ def run(request: Request) -> None:
 def _score(settings: EvaluationSettings, request: Request) -> None:
     from lightning_lm.store.loader import open_model
 
-    model = open_model(settings.checkpoint)
+    model = open_model(settings.checkpoint, settings.trust_code)
     if settings.data["test"] is None and not (settings.trust_code or runs_own_steps(request.config, model)):
         raise UserError("data.test= is missing: name the data to score.")
     from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first

@@ -28,6 +28,8 @@ class Request:
     config: dict[str, Any]
     overrides: list[str]
     sweep: SweepPlace | None = None
+    #: What `${hydra:runtime.output_dir}` gave, until the run's folder is known.
+    hydra_dir: str | None = None
     #: What the verb has reported, and the key that ranks such results.
     results: list[dict[str, Any]] = field(default_factory=list)
     monitor: Monitor | None = None

@@ -12,10 +12,10 @@ from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.io.sources import expand
 from lightning_lm.run import slurm
-from lightning_lm.run.objects import described, objects_in
+from lightning_lm.run.objects import described
 from lightning_lm.run.process import is_first_rank
 from lightning_lm.run.settings import RunSettings, TrainingKeys
-from lightning_lm.store.runs import Run
+from lightning_lm.store.runs import Run, objects_in
 
 log = logging.getLogger(__name__)
 _OF_MODULE = ("model.", "optimizer", "schedule")
@@ -49,8 +49,13 @@ def locate(request: Request) -> Place:
 
 def resolve(request: Request, place: Place) -> RunSettings:
     """Quick checks come first, as Lightning takes seconds to import."""
+    for group in ("trainer", "callbacks"):
+        if isinstance(name := request.config[group], str):
+            raise UserError(f"{group}={name} needs a file DIR/{group}/{name}.yaml, and --config-dir DIR.")
     TrainingKeys.check(request.config)  # what a resumed run takes from its folder is not checked again
-    typed, start = request.typed, None
+    typed, start, trainer = request.typed, None, request.config["trainer"]
+    if str(trainer.get("_target_")).startswith("lightning.") and trainer["_target_"].endswith(".Trainer"):
+        del trainer["_target_"]  # as the files of a Hydra project have it
     if place.resuming:
         config = resumed_config(request, Run.latest(place.folder))
     else:
@@ -78,6 +83,9 @@ def _new_config(request: Request, place: Place) -> dict[str, Any]:
         if isinstance(node.get(key), str) and storage.exists(node[key]):
             node[key] = storage.absolute(node[key])
     config |= {"output_dir": place.folder, "resume": None, "slurm_job": place.slurm_job, "run_id": None}
+    epochs = config.pop("default_epochs", None)
+    if epochs and not config["trainer"].keys() & {"max_epochs", "max_steps"}:
+        config["trainer"]["max_epochs"] = epochs
     splits = config.pop("sweep_split", {})
     if request.sweep is not None:
         config["sweep"] = request.sweep.folder.rpartition("/")[2]

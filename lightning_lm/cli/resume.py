@@ -10,9 +10,9 @@ from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.sources import anchored
 from lightning_lm.run.fingerprints import fingerprint, local_paths, remote_versions
-from lightning_lm.run.objects import OBJECT, described, objects_in
+from lightning_lm.run.objects import described, moved
 from lightning_lm.run.process import is_first_rank
-from lightning_lm.store.runs import Run
+from lightning_lm.store.runs import OBJECT, Run, objects_in
 
 #: What a resumed run may change. None of it alters what is learned, short of training for longer.
 RESUME_KEYS = (
@@ -127,6 +127,10 @@ def resumed_config(request: Request, saved: Run) -> dict[str, Any]:
         from lightning_lm.core.trust import check_trusted  # Lightning comes with it
 
         check_trusted(config, saved.path("config.yaml"), typed)
+    if "trainer" in request.typed and not request.typed & {"recipe", "experiment"}:
+        raise UserError("In a resumed run, trainer= needs the run's recipe= too. Or type trainer.NAME=.")
+    for key in ("trainer", "callbacks", "logger"):  # the folder may have been moved
+        config[key] = moved(config[key], config["output_dir"], saved.folder)
     objects, repeated = dict(objects_in(typed)), _repeated(request, config)
     for key in sorted(request.typed - {"resume", "trust_code", "overwrite"}):
         if key.startswith("hydra") or (key == "output_dir" and request.sweep is not None):
@@ -144,7 +148,7 @@ def resumed_config(request: Request, saved: Run) -> dict[str, Any]:
     _check_objects(saved, config)
     anchor_sources(config)
     _check_same_data(config, saved.folder)
-    config["output_dir"] = saved.folder
+    config |= {"output_dir": saved.folder, "trust_code": request.config["trust_code"]}
     if config["data"].get("batch_size") is not None:
         config["global_batch_size"] = config["derived"]["global_batch_size"]
         if "trainer.accumulate_grad_batches" not in request.typed:

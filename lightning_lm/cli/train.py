@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from lightning_lm.cli.composition import compose, compose_values
+from lightning_lm.cli.composition import compose, compose_values, settle_hydra_dir
 from lightning_lm.cli.logs import show_logs
 from lightning_lm.cli.request import Request
 from lightning_lm.cli.resolve import locate, resolve
@@ -45,6 +45,7 @@ def run(request: Request) -> None:
 def execute(request: Request) -> Run:
     with slurm.requeue_on_warning():
         place = locate(request)
+        settle_hydra_dir(request, place.folder)
         with _writing(place.folder) if is_first_rank() else nullcontext():
             settings = resolve(request, place)
             from lightning_lm.run import job

@@ -30,7 +30,7 @@ def open_checkpoint(config: dict[str, Any]) -> "Graph | StoredModel":
         return graph
     from lightning_lm.store.loader import open_model
 
-    return open_model(config["checkpoint"])
+    return open_model(config["checkpoint"], config.get("trust_code", False))
 
 
 def runs_own_steps(config: dict[str, Any], model: "Graph | StoredModel") -> bool:

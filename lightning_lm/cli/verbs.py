@@ -10,7 +10,7 @@ VERBS = {
     "export": "checkpoint=C format=F output=P",
     "compare": "input=FOLDER_OR_GLOB [output=page.html]",
     "bench": "suite=S, recipe=R hardware=H, or checkpoint=C input=P",
-    "zoo": "[NAME]: the pretrained models",
+    "zoo": "[NAME or RUN]: the pretrained models, or one model's card",
     "doctor": "what is installed, and what will be used",
 }
 PLAIN_VERBS = ("zoo", "doctor")  # these take no config

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -9,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lightning_lm.errors import UserError
+from lightning_lm.io import storage
 from lightning_lm.store.card import Card
 from lightning_lm.store.zoo import zoo_card, zoo_names
 
@@ -34,11 +36,22 @@ def _scores(card: Card) -> str:
     return "\n".join(lines)
 
 
+def _card(name: str) -> Card:
+    """A zoo model's is read alone, with no download."""
+    if name in zoo_names() and not storage.exists(name):
+        return zoo_card(name)
+    from lightning_lm.store.graphs import open_export
+    from lightning_lm.store.loader import open_model
+
+    card = (open_export(name) or open_model(name)).card
+    return replace(card, arguments={k: v for k, v in card.arguments.items() if not isinstance(v, bytes)})
+
+
 def run(arguments: list[str]) -> None:
     if len(arguments) > 1:
         raise UserError("zoo takes one name, or none.")
     if arguments:
-        print(zoo_card(arguments[0]).to_yaml(), end="")
+        print(_card(arguments[0]).to_yaml(), end="")
         return
     table = Table("name", "task", "size", "scores", "licence", box=box.SIMPLE_HEAD, pad_edge=False)
     table.columns[0].no_wrap = True

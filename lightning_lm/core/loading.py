@@ -44,7 +44,7 @@ def load(
         return load_export(graph)
     from lightning_lm.store.loader import open_model
 
-    model = open_model(checkpoint)
+    model = open_model(checkpoint, trust_code)
     if not is_plain_family(model.card.family):
         return trained_predictor(model, checkpoint, model_class, arguments, trust_code).to(device, dtype)
     import torch

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import Strategy
 
+from lightning_lm.core.arguments import is_plain
 from lightning_lm.core.transfers import upload
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
@@ -23,6 +24,7 @@ from lightning_lm.store.runs import Run
 from lightning_lm.torch_internals import gathered
 
 log = logging.getLogger(__name__)
+_HYPERPARAMETERS = {"hyper_parameters", "datamodule_hyper_parameters"}
 
 
 class Stopped(Exception):
@@ -48,12 +50,12 @@ class ResumePoint:
     content: dict[str, Any]
 
     @classmethod
-    def last_of(cls, run: Run) -> "ResumePoint | None":
+    def last_of(cls, run: Run, trust_code: bool = False) -> "ResumePoint | None":
         """The last whole checkpoint of a run."""
         checkpoints = run.checkpoints()
         for path in reversed(checkpoints):
             try:
-                content = read_pickle(path)
+                content = read_pickle(path, trust_code)
             except UserError as error:
                 if path == checkpoints[0]:
                     raise
@@ -111,6 +113,7 @@ class RunCheckpoints(Callback):
         self.every_seconds = 60 * (settings.every_minutes or float("inf"))
         self.position = _Position()
         self._saved_steps, self._saved_time = 0, time.monotonic()
+        self._saving = False
         self._stop = StopRequest()
         self._signals: list[int] = list(STOP_SIGNALS)
         self._requeue_signal: int | None = None
@@ -180,7 +183,9 @@ class RunCheckpoints(Callback):
                     "checkpoints are kept. Start again with a lower optimizer.lr."
                 )
         path = self.run.checkpoint_path(self.position.steps)
+        self._saving = True
         trainer.save_checkpoint(path, weights_only=False)
+        self._saving = False
         self._saved_steps, self._saved_time = self.position.steps, time.monotonic()
         if trainer.is_global_zero and self.settings.keep:
             # A later one was passed over as damaged, and does not count.
@@ -196,6 +201,9 @@ class RunCheckpoints(Callback):
         self._saved_steps = self.position.steps
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        # The safe loader refuses objects, and a resumed run builds them from its config.
+        for key in checkpoint.keys() & _HYPERPARAMETERS if self._saving else ():
+            checkpoint[key] = {name: value for name, value in checkpoint[key].items() if is_plain(value)}
         if not self.settings.save_optimizer:
             checkpoint["optimizer_states"] = [{**s, "state": {}} for s in checkpoint["optimizer_states"]]
 

@@ -48,9 +48,9 @@ def replay() -> None:
     try:
         with suppress(Interrupted):  # the first rank reports it
             if isinstance(settings, EvaluationSettings):
-                score(settings, open_model(path))
+                score(settings, open_model(path, settings.trust_code))
             else:
-                fit(settings, path and ResumePoint(path, read_pickle(path)))
+                fit(settings, path and ResumePoint(path, read_pickle(path, settings.trust_code)))
     except UserError:
         time.sleep(3)  # If the first rank meets the same mistake, it ends this one and says it once.
         raise
@@ -82,7 +82,8 @@ def train(settings: RunSettings) -> Run:
     """`fit`, and again from the last checkpoint whenever the parameter server loses a process."""
     restarts = 0
     while True:
-        resumed = ResumePoint.last_of(Run.latest(settings.output_dir)) if settings.resuming else None
+        run = Run.latest(settings.output_dir)
+        resumed = ResumePoint.last_of(run, settings.trust_code) if settings.resuming else None
         try:
             return on_devices(settings.hardware, partial(fit, settings, resumed)) or Run(settings.output_dir)
         except UserError as error:

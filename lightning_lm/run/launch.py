@@ -66,6 +66,7 @@ def launching(job: object = None) -> Iterator[None]:
         ):
             for logger in loggers:
                 logger.setLevel(logging.WARNING)
+            logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # they log their reports
             for message in _NOISE:
                 warnings.filterwarnings("ignore", message)
             yield

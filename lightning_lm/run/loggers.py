@@ -1,8 +1,8 @@
-"""The logger that a config adds beside the run's curves."""
+"""The loggers that a config adds beside the run's curves."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
@@ -18,10 +18,15 @@ from lightning_lm.store.runs import Run
 
 @contextmanager
 def open_loggers(settings: RunSettings) -> Iterator[list[Logger]]:
+    """`logger` is one node, or names several."""
     node = dict(settings.logger or {})
-    if not node:
-        yield []
-        return
+    nodes = node.values() if all(isinstance(each, dict) for each in node.values()) else [node]
+    with ExitStack() as stack:
+        yield [stack.enter_context(_open_logger(dict(each), settings)) for each in nodes]
+
+
+@contextmanager
+def _open_logger(node: dict[str, Any], settings: RunSettings) -> Iterator[Logger]:
     kind = resolve_class(node.get("_target_") or object)
     is_wandb = isinstance(kind, type) and issubclass(kind, WandbLogger)
     if is_wandb:
@@ -32,9 +37,9 @@ def open_loggers(settings: RunSettings) -> Iterator[list[Logger]]:
     logger = build(node, "logger")
     if is_wandb and is_first_rank():
         with _own_wandb_run(settings):
-            yield [logger]
+            yield logger
     else:
-        yield [logger]
+        yield logger
 
 
 def _wandb_defaults(settings: RunSettings) -> dict[str, Any]:

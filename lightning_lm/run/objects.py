@@ -1,14 +1,13 @@
 """Python objects in a config, such as data in memory. A saved config can only describe them."""
 
 import inspect
-from collections.abc import Iterator
+import re
 from typing import Any
 
 from lightning_lm.core.arguments import import_name, is_plain
 from lightning_lm.io.sources import describe, in_memory
+from lightning_lm.store.runs import OBJECT
 
-#: The key of a mapping that stands for an object.
-OBJECT = "_object_"
 #: The keys under `data` that take a table in memory.
 TABLE_KEYS = ("train", "val", "test", "predict", "exclude", "words")
 
@@ -28,10 +27,12 @@ def described(node: Any, key: str = "") -> Any:
     return {OBJECT: import_name(node)}
 
 
-def objects_in(node: Any, key: str = "") -> Iterator[tuple[str, dict[str, str]]]:
-    """The keys of a saved config that stood for objects, with their descriptions."""
-    if isinstance(node, dict) and OBJECT in node:
-        yield key, node
-    elif isinstance(node, dict):
-        for name, value in node.items():
-            yield from objects_in(value, f"{key}.{name}".lstrip("."))
+def moved(node: Any, old: str, new: str) -> Any:
+    """The node, with each path in the folder `old` put in `new`. Tables in memory are not looked into."""
+    if isinstance(node, dict):
+        return {k: v if k in TABLE_KEYS and in_memory(v) else moved(v, old, new) for k, v in node.items()}
+    if isinstance(node, list):
+        return [moved(item, old, new) for item in node]
+    if isinstance(node, str):
+        return re.sub(rf"(?:^|(?<=[:=,\s])|(?<=//)){re.escape(old)}(?=/|$)", lambda _: new, node)
+    return node

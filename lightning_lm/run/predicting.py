@@ -11,6 +11,7 @@ from lightning_utilities import apply_to_collection
 
 from lightning_lm.core.arguments import import_name, is_plain, made_plain
 from lightning_lm.errors import UserError
+from lightning_lm.plugins.lightning_internals import allow_positional_batch_size
 from lightning_lm.run.hardware import gpu_settings
 from lightning_lm.run.launch import launching
 from lightning_lm.run.settings import EvaluationSettings
@@ -84,5 +85,6 @@ def predict(settings: EvaluationSettings, model: StoredModel, write: Callable[[l
     with launching(), gpu_settings(settings.hardware):
         module, data = module_and_data(settings, model)
         trainer = make_trainer(settings, callbacks=[writer := _RowWriter(write)])
+        allow_positional_batch_size(trainer)
         trainer.predict(module, datamodule=data, return_predictions=False)
     return writer.written

@@ -60,7 +60,7 @@ class RunWriter(Callback):
         self.throughput, self.curves = Throughput(), CurveLogger(self.run)
         self._earlier_seconds, self._started = 0.0, time.monotonic()
         self._train_scores: dict[str, Any] = {}  # of the checkpoint that is resumed
-        self._trained = self._has_results = False
+        self._trained = self._profiled = self._has_results = False
 
     def callbacks(self) -> list[Callback]:
         callbacks = [ExactResume(self.settings.seed), self, self.throughput, self.best, self.checkpoints]
@@ -83,6 +83,9 @@ class RunWriter(Callback):
             self.settings = self.settings.replace(output_dir=self.run.folder)
             set_default_root_dir(trainer, self.run.folder)
             wrap_loaders(trainer, shield_workers)
+            profiler = trainer.profiler  # type: ignore[attr-defined]
+            if self.settings.trainer.get("profiler") and profiler.filename is None:
+                profiler.dirpath, profiler.filename, self._profiled = self.run.folder, "profile", True
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.settings = scale_lr_to_rows(self.settings, trainer)
@@ -135,6 +138,9 @@ class RunWriter(Callback):
 
     def finish(self, trainer: Trainer, module: LightningModule, data: LightningDataModule | None) -> None:
         """Score the best weights, and write the results."""
+        for name in storage.names_in(self.run.folder) if self._profiled and trainer.is_global_zero else ():
+            if name.startswith("fit-profile"):
+                log.info("%s", storage.read_bytes(storage.join(self.run.folder, name)).decode())
         position, seconds, self.curves.active = self.checkpoints.position, self.seconds, False
         if self._has_results and not self._trained:
             log.info("This run has finished already, and stays as it is.")

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from lightning.pytorch import LightningDataModule, LightningModule
 
 from lightning_lm.core.arguments import made_plain
-from lightning_lm.core.instantiate import targets
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.weights import set_weights, stored_model
 from lightning_lm.errors import UserError
-from lightning_lm.run.objects import OBJECT, described, objects_in
+from lightning_lm.run.objects import described
 from lightning_lm.store.card import Card
 from lightning_lm.store.families import PLAIN_FAMILY, resolve_class
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.runs import card_of_node
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,10 +33,7 @@ def plain_card(node: dict[str, Any]) -> Card:
     """For the `model` node of a module that makes no card. Its defaults are there too, as code may change."""
     parameters = inspect.signature(resolve_class(node["_target_"])).parameters.values()
     defaults = {p.name: p.default for p in parameters if type(p.default) in (bool, int, float, str)}
-    arguments = defaults | described(node, "model")
-    objects = {key.split(".")[0]: note[OBJECT] for key, note in objects_in(arguments)}
-    kept = {name: value for name, value in arguments.items() if name not in {"_target_", *objects}}
-    return Card(PLAIN_FAMILY, made_plain(kept), model_class=next(targets(node)), objects=objects)
+    return card_of_node(made_plain(defaults | described(node, "model")))
 
 
 class Trainable:

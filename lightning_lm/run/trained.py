@@ -9,13 +9,12 @@ from lightning_lm.core.loading import trained_module
 from lightning_lm.core.trust import check_trusted
 from lightning_lm.errors import UserError
 from lightning_lm.run.components import build_data
-from lightning_lm.run.objects import OBJECT, objects_in
 from lightning_lm.run.settings import EvaluationSettings
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import family_of, is_plain_family, resolve_class
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.loader import refuse_subclass
-from lightning_lm.store.runs import Run
+from lightning_lm.store.runs import OBJECT, Run, objects_in
 
 BATCH_SIZE = 64
 

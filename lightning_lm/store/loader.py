@@ -16,20 +16,23 @@ from lightning_lm.store.folder import StoredModel, read_folder
 from lightning_lm.store.foreign import Foreign, convert_foreign
 from lightning_lm.store.graphs import open_export
 from lightning_lm.store.hub import fetch_from_hub
-from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run
-from lightning_lm.store.upgrade import accepted_today, upgrade_card
+from lightning_lm.store.runs import CARD_KEY, UNFINISHED_KEY, Run, card_of_node
+from lightning_lm.store.upgrade import accepted_today, complete_plain_card, upgrade_card
 from lightning_lm.store.zoo import zoo_folder, zoo_names
 
 
-def open_model(checkpoint: Location, **convert_options: Any) -> StoredModel:
+def open_model(checkpoint: Location, trust_code: bool = False, **convert_options: Any) -> StoredModel:
     """Read a path or URL, else a zoo name, else `hf:OWNER/NAME`. An adapter is merged into its base."""
-    return merged(_read(os.fspath(checkpoint), **convert_options), _read)
+    model = merged(_read(os.fspath(checkpoint), trust_code, **convert_options), _read)
+    if is_plain_family(model.card.family) and (run := Run.around(checkpoint)):
+        model.card = complete_plain_card(model.card, card_of_node(run.config["model"]))
+    return model
 
 
-def _read(name: str, /, **options: Any) -> StoredModel:
+def _read(name: str, trust_code: bool = False, /, **options: Any) -> StoredModel:
     if name and (storage.exists(name) or name in zoo_names()):
         location = storage.absolute(name if storage.exists(name) else zoo_folder(name))
-        return replace(_open_location(location, options), source=location)
+        return replace(_open_location(location, options, trust_code), source=location)
     if name.startswith("hf:") and not storage.is_url(name):
         snapshot = fetch_from_hub(name.removeprefix("hf:"))  # the Hub's client names it by its commit
         pinned = f"{name.partition('@')[0]}@{os.path.basename(snapshot)}"
@@ -40,14 +43,14 @@ def _read(name: str, /, **options: Any) -> StoredModel:
     raise UserError(f"'{name}' is not a file or folder. {unknown('zoo model', name, zoo_names())}")
 
 
-def _open_location(location: str, options: dict[str, Any]) -> StoredModel:
+def _open_location(location: str, options: dict[str, Any], trust_code: bool = False) -> StoredModel:
     if open_export(location):
         raise UserError(f"{location} is an export, which can only predict. Use the model that it came from.")
-    source = Foreign(location)
+    source = Foreign(location, trust_code)
     if CARD in source.names:
         return _open_card(location, options)
     if "config.yaml" in source.names and not options:
-        return _open_run(Run(location))
+        return _open_run(Run(location), trust_code)
     folder, _, name = location.rpartition("/")
     if name in (CARD, WEIGHTS) and storage.exists(storage.join(folder, CARD)):
         return _open_card(folder, options)
@@ -68,13 +71,13 @@ def _in_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:
     return StoredModel(card, dict(checkpoint["state_dict"]))
 
 
-def _open_run(run: Run) -> StoredModel:
+def _open_run(run: Run, trust_code: bool) -> StoredModel:
     for folder in (run.model, set_aside(run.model)):
         if storage.exists(storage.join(folder, CARD)):
             return read_folder(folder)
     if not (checkpoints := run.checkpoints()):
         raise UserError(f"{run.folder} has no model and no checkpoint yet. Run: train resume={run.folder}")
-    return _open_location(checkpoints[-1], {})
+    return _open_location(checkpoints[-1], {}, trust_code)
 
 
 def _open_card(folder: str, options: dict[str, Any]) -> StoredModel:

@@ -1,11 +1,14 @@
-"""Reading `torch.save` files without running their code."""
+"""Reading `torch.save` files without running their code, unless the user trusts it."""
 
 import argparse
 import io
+import os
 import pickle
 import re
+import sys
 import warnings
 import zipfile
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -53,22 +56,26 @@ def is_torch_file(location: Location) -> bool:
             return True  # It is damaged, which `read_pickle` reports.
 
 
-def read_pickle(location: Location) -> Any:
+def read_pickle(location: Location, trust_code: bool = False) -> Any:
+    if trust_code and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # where a user's classes are
     with storage.open_binary(location) as file:
         source = io.BytesIO(file.read()) if storage.is_url(location) else file
         try:
             with torch.serialization.safe_globals(_allowed()), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                content = torch.load(source, map_location="cpu", weights_only=True)
+                content = torch.load(source, map_location="cpu", weights_only=not trust_code)
         except MemoryError:
             raise
         except Exception as error:  # a damaged pickle can fail in nearly any way
             refused = re.search(r"GLOBAL (\S+)", str(error))
             if isinstance(error, pickle.UnpicklingError) and refused:
                 raise UserError(
-                    f"{location} holds a pickled {refused[1]}, and loading it could run code. Where you "
-                    "trust the file, load it in the program that wrote it and save only its state dict."
+                    f"{location} holds a pickled {refused[1]}, and loading it could run code. If you trust "
+                    "the file, add trust_code=true. For init_from, save only its state dict."
                 ) from error
+            if trust_code and isinstance(error, ImportError | AttributeError):
+                raise UserError(f"{location} needs code that is not here: {error}") from error
             raise UserError(
                 f"{location} is not a PyTorch checkpoint, or it is cut short. If you downloaded it, check "
                 "that the download finished and did not save a web page."
@@ -78,5 +85,5 @@ def read_pickle(location: Location) -> Any:
             _check_intact(source, location)
         if isinstance(content, dict):
             find_checkpoint_parts(content, location)
-            return checkpoint_shards.join(content, location, read_pickle)
+            return checkpoint_shards.join(content, location, partial(read_pickle, trust_code=trust_code))
         return content

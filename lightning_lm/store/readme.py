@@ -3,10 +3,12 @@
 import hashlib
 import html
 import re
+from dataclasses import replace
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.store.card import Card, parse_yaml
+from lightning_lm.store.families import is_plain_family
 
 README = "README.md"
 _SEAL = b"<!-- Written from the model's card. Once edited, this file is left alone. %s -->\n"
@@ -34,6 +36,8 @@ def readme_for(card: Card, folder: storage.Location, library: str = "lightning-l
         if content != _sealed(content.rpartition(_SEAL[:20])[0]):
             return {}
     card = card.without_paths()
+    if is_plain_family(card.family):  # its arguments are a user's, whatever their names
+        card = replace(card, arguments={})
     page = f"---\n{_front_matter(card, library)}\n---\n\n{_body(card, library)}\n\n"
     return {README: _sealed(page.encode(errors="replace"))}
 

@@ -3,14 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
-from lightning_lm.store.card import dump_yaml, parse_yaml
+from lightning_lm.store.card import Card, dump_yaml, parse_yaml
+from lightning_lm.store.families import PLAIN_FAMILY
 from lightning_lm.store.upgrade import upgrade_run_config
 
 RUN_FORMAT_VERSION = 1
@@ -18,6 +19,8 @@ RUN_FORMAT_VERSION = 1
 CARD_KEY = "lightning_lm_card"
 #: True in a checkpoint that can be resumed, but holds no usable model yet.
 UNFINISHED_KEY = "lightning_lm_unfinished"
+#: The key of a mapping that stands for a Python object in a saved config.
+OBJECT = "_object_"
 REPLACEMENT = ".replacement"
 REPORT = "report.html"
 #: What our families draw in a run folder.
@@ -33,6 +36,23 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(value), indent=indent, ensure_ascii=False)
+
+
+def objects_in(node: Any, key: str = "") -> Iterator[tuple[str, dict[str, str]]]:
+    """The keys of a saved config that stood for objects, with their descriptions."""
+    if isinstance(node, dict) and OBJECT in node:
+        yield key, node
+    elif isinstance(node, dict):
+        for name, value in node.items():
+            yield from objects_in(value, f"{key}.{name}".lstrip("."))
+
+
+def card_of_node(node: dict[str, Any]) -> Card:
+    """For a plain LightningModule, from the `model` of a saved config."""
+    objects = {key.partition(".")[0]: note[OBJECT] for key, note in objects_in(node)}
+    arguments = {name: value for name, value in node.items() if name not in {"_target_", *objects}}
+    named = objects.pop("_target_", node.get("_target_"))
+    return Card(PLAIN_FAMILY, arguments, model_class=named, objects=objects)
 
 
 class Run:

@@ -37,6 +37,14 @@ def upgrade_card(card: Card) -> Card:
     return replace(card, arguments=MISSING.get(card.family, {}) | arguments)
 
 
+def complete_plain_card(card: Card, of_run: Card) -> Card:
+    """A file of Lightning's own names no class, and 0.1.0 recorded no arguments. Their run has both."""
+    if card.model_class and (card.arguments or card.objects):
+        return card
+    named = card.model_class or of_run.model_class
+    return replace(card, model_class=named, arguments=of_run.arguments, objects=of_run.objects)
+
+
 def accepted_today(family: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Values that an earlier release did not check, as the valid ones that do what it did with them."""
     arguments = dict(arguments)

@@ -1,5 +1,6 @@
 """The cards that ship with the package."""
 
+import fnmatch
 from pathlib import Path
 
 from lightning_lm.errors import check_choice
@@ -12,6 +13,11 @@ DETECTOR, RECOGNIZER = "text-detector-small", "scene-text-base"
 
 def zoo_names() -> list[str]:
     return sorted(card.parent.name for card in bundled("zoo").glob(f"*/{CARD}"))
+
+
+def list_models(pattern: str = "*") -> list[str]:
+    """The names of the zoo's models that match a shell pattern, such as `"*sentiment*"`."""
+    return fnmatch.filter(zoo_names(), pattern)
 
 
 def zoo_folder(name: str) -> Path:

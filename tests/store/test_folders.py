@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,3 +162,10 @@ def test_no_verb_overwrites_the_model_that_it_reads(cli, classifier):
         ["train", f"init_from={classifier.model}", f"output_dir={classifier.folder}"],
     ):
         assert "overwritten" in cli(*arguments, "overwrite=true", expect=2).err
+
+
+def test_the_zoo_is_listed_by_a_pattern():
+    folders = sorted(card.parent.name for card in Path(__file__).parents[2].glob("zoo/*/card.yaml"))
+    assert lightning_lm.list_models() == folders
+    recognizers = [name for name in folders if name.startswith("scene-")]
+    assert recognizers and lightning_lm.list_models("scene-*") == recognizers

@@ -17,6 +17,7 @@ from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnect
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.distributed.device_mesh import DeviceMesh
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
 
 @contextmanager
@@ -94,6 +95,18 @@ def wrap_loaders(trainer: Trainer, wrap: Callable[[object], object]) -> None:
 
 def _wrapped(usual: Callable[[object], object], wrap: Callable[[object], object], loader: object) -> object:
     return usual(wrap(loader))
+
+
+def allow_positional_batch_size(trainer: Trainer) -> None:
+    """`predict` builds each loader again with `batch_size=`, which fails after `DataLoader(rows, 32)`."""
+    usual = trainer._data_connector._prepare_dataloader
+
+    def prepare(dataloader: Any, shuffle: bool, mode: Any) -> object:
+        if type(dataloader) is DataLoader:
+            vars(dataloader).pop("__pl_saved_args", None)  # Lightning then reads the attributes
+        return usual(dataloader, shuffle, mode)
+
+    trainer._data_connector._prepare_dataloader = prepare  # type: ignore[method-assign]
 
 
 def fresh_train_dataloader(trainer: Trainer) -> Any:

@@ -1,0 +1,4 @@
+_target_: gpt.Bytes
+path: null
+context: 64
+batch_size: 32
