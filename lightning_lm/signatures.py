@@ -12,7 +12,7 @@ from lightning_lm.errors import unknown
 def keywords(target: Callable[..., Any]) -> set[str] | None:
     """The names that `target` accepts, or None if it accepts any.
 
-    A constructor's `**kwargs` is followed into its base classes.
+    A constructor's `**kwargs` is followed into its base classes. If they take nothing, it is for its own use.
     """
     if not inspect.isclass(target):
         functions = [target]
@@ -22,11 +22,15 @@ def keywords(target: Callable[..., Any]) -> set[str] | None:
         bases = [base for base in target.__mro__ if base not in (object, typing.Generic)]
         functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     names: set[str] = set()
+    users = None  # the names up to a user's last `**kwargs`
     for function in functions:
         parameters = inspect.signature(function).parameters.values()
         names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        names -= {"self"}
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            return names - {"self"}
+            return None if names == users else names
+        if not str(getattr(function, "__module__", "")).startswith(("lightning.", "lightning_lm.")):
+            users = set(names)
     return None
 
 

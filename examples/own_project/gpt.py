@@ -14,7 +14,7 @@ from pydoc_data.topics import topics
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, random_split
+from torch.utils.data import DataLoader, Subset, random_split
 
 
 class Transformer(nn.Module):
@@ -82,13 +82,11 @@ class Bytes(LightningDataModule):
     def __init__(self, path: str | None = None, context: int = 64, batch_size: int = 32) -> None:
         super().__init__()
         self.path, self.context, self.batch_size = path, context, batch_size
-        self.parts: list[Dataset[Tensor]] = []
 
     def setup(self, stage: str) -> None:
-        if not self.parts:
-            text = Path(self.path).read_bytes() if self.path else "".join(topics.values()).encode()
-            windows = torch.tensor(list(text)).unfold(0, self.context + 1, self.context + 1)
-            self.parts += random_split(windows, [0.9, 0.05, 0.05])  # type: ignore[arg-type]
+        text = Path(self.path).read_bytes() if self.path else "".join(topics.values()).encode()
+        windows = torch.tensor(list(text)).unfold(0, self.context + 1, self.context + 1)
+        self.parts: list[Subset[Tensor]] = random_split(windows, [0.9, 0.05, 0.05])  # type: ignore[arg-type]
 
     def train_dataloader(self) -> DataLoader[Tensor]:
         return DataLoader(self.parts[0], self.batch_size, shuffle=True)

@@ -56,9 +56,11 @@ def settle_hydra_dir(request: Request, folder: str) -> None:
     """Hydra's folders are temporary, so what a config or a module would put there goes to the run's."""
     if request.hydra_dir is None:
         return
-    if HydraConfig.initialized() and (runtime := HydraConfig.get().runtime).output_dir == request.hydra_dir:
-        with read_write(runtime):  # type: ignore[arg-type]
-            runtime.output_dir = folder
+    if (state := HydraConfig.instance().cfg) is not None:
+        runtime = state.hydra.runtime  # type: ignore[attr-defined]
+        if runtime.get("output_dir") == request.hydra_dir:
+            with read_write(runtime):
+                runtime.output_dir = folder
     request.config = moved(request.config, request.hydra_dir, folder)
     if request.sweep is not None:  # `${hydra:sweep.dir}`
         request.config = moved(request.config, os.path.dirname(request.hydra_dir), request.sweep.folder)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer, seed_everything
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_lm.core.instantiate import build
 from lightning_lm.core.module import BaseModule
@@ -136,7 +137,8 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         if total := settings.derived.global_batch_size:
             smaller = f"Lower data.batch_size, and set global_batch_size={total} to accumulate gradients."
         with _way_on(writer.run), memory_advice(smaller, Trainable(module).memory_remedies(training=True)):
-            trainer.fit(module, datamodule=data, ckpt_path=path)
+            with isolate_rng(include_cuda=False):
+                trainer.fit(module, datamodule=data, ckpt_path=path)
             writer.finish(trainer, module, data)
         return Run(writer.run.folder)
 

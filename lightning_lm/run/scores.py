@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_lm.core.data import BaseData
 from lightning_lm.run.monitor import score_name
@@ -31,5 +32,7 @@ def evaluate(
     trainer: Trainer, module: LightningModule, data: LightningDataModule | None, stage: str
 ) -> dict[str, Any]:
     loop = trainer.validate if stage == "val" else trainer.test
-    logged = loop(module, datamodule=data, verbose=False)
+    # Like the fit, it leaves the generators as they were, so a `random_split` in each `setup` is the same.
+    with isolate_rng(include_cuda=False):
+        logged = loop(module, datamodule=data, verbose=False)
     return stage_scores(module, stage, {name: value for part in logged for name, value in part.items()})

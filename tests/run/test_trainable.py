@@ -54,6 +54,18 @@ def test_a_plain_module_offers_the_hooks_of_a_run(tmp_path, monkeypatch, caplog)
     assert "Once upon a time" in caplog.text
 
 
+class Free(Offering):
+    def __init__(self, **options):
+        super().__init__()
+        self.save_hyperparameters()
+
+
+def test_a_plain_module_takes_any_key_through_its_kwargs(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_lm.run.curves.CurveLogger.draw", lambda self: None)
+    keys = {"model._target_": Free, "model.labels": 10, "trainer.max_steps": 1, "output_dir": tmp_path}
+    assert lightning_lm.load(lightning_lm.train("custom", keys), model_class=Free).hparams == {"labels": 10}
+
+
 def test_a_module_that_holds_another_gives_its_memory_remedies():
     outer = LightningModule()
     outer.student = Offering()

@@ -60,7 +60,9 @@ def write_module_onnx(module: LightningModule, card: Card, output: storage.Locat
     with torch.no_grad():
         wanted = _tensors(module(**example))
     axes = {name: dict.fromkeys(range(value.ndim), torch.export.Dim.AUTO) for name, value in inputs.items()}
-    model = trace(module, forward, inputs, axes, list(wanted))
+    model = trace(
+        module, forward, inputs, axes, [f"output_{name}" if name in inputs else name for name in wanted]
+    )
     onnx.helper.set_model_props(model, card_metadata(card))
     graph = Graph(model.SerializeToString(), "The export")
     try:
