@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from lightning_lm.core.batching import by_length
 from lightning_lm.core.construction import own_methods
 from lightning_lm.core.loader import batch_values
+from lightning_lm.errors import UserError
+from lightning_lm.io.storage import Location
 from lightning_lm.models.mlstm.cleaning import cleaned_bytes
 from lightning_lm.models.mlstm.network import ClassifierNetwork, pad_bytes
 from lightning_lm.models.mlstm.settings import (
@@ -17,9 +20,10 @@ from lightning_lm.models.mlstm.settings import (
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.tasks.classification.collator import Encoder
+from lightning_lm.tasks.classification.data import TextClassificationData
 from lightning_lm.tasks.classification.module import ClassificationModule
 from lightning_lm.tasks.classification.settings import listed
-from lightning_lm.tasks.classification.texts import Text
+from lightning_lm.tasks.classification.texts import BATCH_CHARACTERS, Text
 
 #: A head is of no use after a change to any of these.
 _SHAPING_THE_HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads")
@@ -52,8 +56,32 @@ class MLSTMClassifier(ClassificationModule):
     ) -> dict[str, Any]:
         arguments = {"neutral": False, "decoder": None, **super().arguments_from_data(data, arguments, start)}
         if start and "labels" in arguments and start.arguments.get("labels") != arguments["labels"]:
-            return {"unit": None, "polarity": 1, "word_rows": 0, **arguments}  # they served other labels
+            # These served other labels.
+            return {"unit": None, "polarity": 1, "word_rows": 0, "long_bytes": None, **arguments}
         return arguments
+
+    @classmethod
+    def for_data(
+        cls,
+        data: LightningDataModule | None,
+        init_from: Location | StoredModel | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """New `word_vectors` go to the commonest words of the training texts."""
+        module = super().for_data(data, init_from, **arguments)
+        words = module.network.word_network
+        if words is not None and not words.keys.any() and isinstance(data, TextClassificationData):
+            texts, encode = data.file("train", cls.pairs).texts, module.collator().encode
+            batches = by_length([len(text) for text in texts], 256, BATCH_CHARACTERS)
+            words.choose_words(encode([texts[row] for row in rows]) for rows in batches)
+        return module
+
+    def on_fit_start(self) -> None:
+        if self.network.word_network is not None and not self.network.word_network.keys.any():
+            raise UserError(
+                "model.word_vectors has no words yet. Build the module with for_data and a "
+                "TextClassificationData, or give your inputs to network.word_network.choose_words."
+            )
 
     def encoder(self) -> Encoder:
         return partial(_encode, self.settings)
@@ -65,7 +93,8 @@ class MLSTMClassifier(ClassificationModule):
         """A head fitted on other features, or of another shape, starts afresh."""
         weights, before = super().adapt_weights(model), model.card.arguments
         if f"{NETWORK}{self.output_layer()}bias" not in weights:
-            weights.pop(f"{NETWORK}words.table", None)
+            of_labels = f"{NETWORK}words.", f"{NETWORK}word_network.output."
+            weights = {name: value for name, value in weights.items() if not name.startswith(of_labels)}
         shaping = before.keys() & _SHAPING_THE_HEAD
         if all(listed(before[name]) == listed(getattr(self.settings, name)) for name in shaping):
             return weights

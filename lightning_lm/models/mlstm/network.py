@@ -20,6 +20,7 @@ from lightning_lm.models.mlstm.settings import (
     MLSTMSettings,
     Pooling,
 )
+from lightning_lm.models.mlstm.word_network import WordNetwork
 from lightning_lm.models.mlstm.words import WordBag
 
 POOLINGS = get_args(Pooling)
@@ -189,7 +190,8 @@ class ClassifierNetwork(ByteNetwork):
     """A head on the features of a whole text: linear, or with hidden layers that share one PReLU slope.
 
     With several `heads` a class, its probability is the mean of theirs: by softmax over the classes if they
-    are `exclusive`, else by sigmoid. With `word_rows`, a `WordBag` adds to the logits.
+    are `exclusive`, else by sigmoid. A `WordBag` and a `WordNetwork` may add to the logits. With
+    `long_bytes`, the bag counts only for longer texts, and the head only for the others.
     """
 
     def __init__(self, settings: MLSTMClassifierSettings) -> None:
@@ -207,6 +209,10 @@ class ClassifierNetwork(ByteNetwork):
         self.head: Any = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
         self.slope = nn.PReLU() if settings.head_sizes else nn.Identity()
         self.words = WordBag(settings.word_rows, outputs) if settings.word_rows else None
+        self.word_network: WordNetwork | None = None
+        if settings.word_vectors:
+            self.word_network = WordNetwork(settings.word_vectors, outputs, settings.dropout)
+        self.long_bytes = settings.long_bytes
 
     def classify(self, features: Tensor) -> Tensor:
         x = features.to(self.head[0].weight.dtype)
@@ -223,10 +229,17 @@ class ClassifierNetwork(ByteNetwork):
         return self.read(batch["bytes"], batch["lengths"], **self.feature_options).features
 
     def logits(self, features: Tensor, batch: dict[str, Tensor]) -> Tensor:
-        if self.words is None:
-            return self.classify(features)
-        return self.classify(features) + self.words(batch["bytes"], batch["lengths"])
+        logits, values, lengths = self.classify(features), batch["bytes"], batch["lengths"]
+        if self.words is not None:
+            bag = self.words(values, lengths)
+            logits = (
+                bag.where(lengths[:, None] > self.long_bytes, logits) if self.long_bytes else logits + bag
+            )
+        return logits if self.word_network is None else logits + self.word_network(values, lengths)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         """Logits [B, outputs]."""
-        return self.logits(self.features(batch), batch)
+        lengths = batch["lengths"]
+        if self.long_bytes:  # One byte of a long text is read, since DDP refuses weights without gradients.
+            lengths = lengths.where(lengths <= self.long_bytes, 1)
+        return self.logits(self.features({**batch, "lengths": lengths}), batch)

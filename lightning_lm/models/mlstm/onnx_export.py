@@ -1,10 +1,12 @@
 """The mLSTM as an ONNX graph. The recurrence is written as a Scan, so any batch size and length runs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.models.mlstm import word_network
 from lightning_lm.models.mlstm.layer import MATRICES
 from lightning_lm.models.mlstm.network import ByteNetwork, ClassifierNetwork
 from lightning_lm.models.mlstm.words import (
@@ -20,16 +22,18 @@ from lightning_lm.models.mlstm.words import (
 _END = 2**62  # of a slice
 
 
-def _live(g: Nodes) -> str:
-    """[length, batch, 1], false at the padding."""
-    steps = g.Range(0, g.Gather(g.Shape("bytes"), 1), 1)
-    return g.Less(g.Unsqueeze(steps, [1, 2]), g.Unsqueeze("lengths", [1]))
+def _positions(g: Nodes, values: str = "bytes") -> str:
+    return g.Range(0, g.Gather(g.Shape(values), 1), 1)
+
+
+def _looked_up(g: Nodes, table: list[int]) -> str:
+    """The entry of each byte [batch, length], and 0 at the padding."""
+    return g.Where(g.Less(_positions(g), g.Unsqueeze("lengths", [1])), g.Gather(table, "bytes"), 0)
 
 
 def _bag_logits(g: Nodes, bag: WordBag) -> str:
     """`WordBag.forward`."""
-    letters = g.Where(g.Transpose(g.Squeeze(_live(g), [2])), g.Gather(LETTERS, "bytes"), 0)
-    letters = g.Pad(letters, [0, SPAN, 0, 1])
+    letters = g.Pad(_looked_up(g, LETTERS), [0, SPAN, 0, 1])
     total, inside = 0, 1
     for back, multiplier in enumerate(MULTIPLIERS):
         earlier = g.Slice(letters, [SPAN - back], [-1 - back], [1])
@@ -50,6 +54,54 @@ def _bag_logits(g: Nodes, bag: WordBag) -> str:
     sums = g.ScatterND(zeros, g.Unsqueeze(texts, [1]), terms, reduction="add")
     counts = g.ReduceSum(g.Where(ends, 2.0, 0.0), [1])
     return g.Div(sums, g.Sqrt(g.Add(counts, DAMPING)))
+
+
+def _word_keys(g: Nodes) -> str:
+    """`word_keys`."""
+    kinds, positions, multipliers = (
+        _looked_up(g, word_network.KINDS),
+        _positions(g),
+        word_network.PLACE_MULTIPLIERS,
+    )
+    after_letter = g.Equal(g.Slice(g.Pad(kinds, [0, 1, 0, 0]), [0], [-1], [1]), 1)
+    starts = g.CastLike(g.Or(g.Equal(kinds, 2), g.And(g.Equal(kinds, 1), g.Not(after_letter))), 0)
+    numbers = g.CumSum(starts, 1)
+    zeros = g.Expand(0, g.Concat(g.Shape("lengths"), g.Add(g.ReduceMax(numbers, keepdims=0), [1]), axis=0))
+    firsts = g.ScatterElements(zeros, numbers, g.Mul(positions, starts), axis=1, reduction="add")
+    places = g.Min(g.Sub(positions, g.GatherElements(firsts, numbers, axis=1)), len(multipliers) - 1)
+    terms = g.Mul(_looked_up(g, word_network.FOLDED), g.Gather(multipliers, places))
+    return g.Mod(g.ScatterElements(zeros, numbers, terms, axis=1, reduction="add"), PRIME)
+
+
+def _word_logits(g: Nodes, words: word_network.WordNetwork) -> str:
+    """`WordNetwork.forward`, in one window."""
+
+    def linear(x: str, layer: Any) -> str:
+        return g.Add(g.MatMul(x, layer.weight.t()), layer.bias)
+
+    def normed(x: str, norm: Any) -> str:
+        return g.Mul(g.LayerNormalization(x, norm.weight, norm.bias), live)
+
+    keys, known, rows = _word_keys(g), g.Pad(words.keys.long(), [1, 0]), 0
+    for bit in reversed(range(len(words.keys).bit_length())):  # a binary search
+        further = g.Min(g.Add(rows, 1 << bit), len(words.keys))
+        rows = g.Where(g.LessOrEqual(g.Gather(known, further), keys), further, rows)
+    rows = g.Where(g.Equal(g.Gather(known, rows), keys), rows, 0)
+    live = g.Unsqueeze(g.Where(g.Greater(keys, 0), 1.0, 0.0), [2])
+    x = linear(g.Gather(words.vectors.weight, rows), words.widen)
+    for norm, layer, step in zip(words.norms, words.layers, word_network.DILATIONS, strict=False):
+        padded = g.Pad(normed(x, norm), [0, step, 0, 0, step, 0])
+        shifted = [g.Slice(padded, [n * step], [(n - 2) * step or _END], [1]) for n in range(3)]
+        value, gate = g.Split(linear(g.Concat(*shifted, axis=2), layer), axis=2, num_outputs=2, outputs=2)
+        x = g.Add(x, g.Mul(value, g.Sigmoid(gate)))
+    states = g.Relu(normed(x, words.norms[-1]))
+    weights = g.Mul(g.Sigmoid(linear(states, words.weigh)), live)
+    total, weight = (g.ReduceSum(part, [1], keepdims=0) for part in (g.Mul(weights, states), weights))
+    mean, largest = (
+        g.Div(total, g.Add(weight, word_network.WEIGHT_FLOOR)),
+        g.ReduceMax(states, [1], keepdims=0),
+    )
+    return linear(g.Relu(linear(g.Concat(mean, largest, axis=1), words.hidden)), words.output)
 
 
 def _step(g: Nodes, network: ByteNetwork, carried: list[str], state: str, all_layers: bool) -> list[str]:
@@ -96,8 +148,9 @@ def features(
     state: str = "c",
     pooling: Sequence[str] = ("last",),
     all_layers: bool = False,
+    long_bytes: int | None = None,
 ) -> str:
-    """`network.read`, of the inputs `bytes` [batch, length] and `lengths` [batch]."""
+    """`network.read`, of the inputs `bytes` [batch, length] and `lengths` [batch]. A long text gives 0."""
     rnn = network.rnn
     g.input("bytes", np.int64, ["batch", "length"])
     g.input("lengths", np.int64, ["batch"])
@@ -116,14 +169,25 @@ def features(
     initial = [
         g.Expand(starts.get(n, 0.0), g.Concat(g.Shape("lengths"), [w], axis=0)) for n, w in widths.items()
     ]
-    scanned = [g.Add(g.Transpose("bytes"), network.offset), _live(g)]
+    values, lengths = "bytes", g.Unsqueeze("lengths", [1])
+    if long_bytes:
+        lengths = g.Where(g.Greater(lengths, long_bytes), 0, lengths)
+        values = g.Slice(values, [0], g.Max(g.ReduceMax(lengths, keepdims=0), [1]), [1])
+    live = g.Less(g.Unsqueeze(_positions(g, values), [1, 2]), lengths)  # [length, batch, 1]
+    scanned = [g.Add(g.Transpose(values), network.offset), live]
     ends = g.Scan(*initial, *scanned, body=body, num_scan_inputs=len(scanned), outputs=len(widths))
-    final, lengths = dict(zip(widths, ends, strict=True)), g.Unsqueeze("lengths", [1])
+    final = dict(zip(widths, ends, strict=True))
     if "mean" in final:
         final["mean"] = g.Div(final["mean"], g.CastLike(g.Max(lengths, 1), 0.0))
     return g.Where(g.Greater(lengths, 0), g.Concat(*(final[name] for name in pooling), axis=1), 0.0)
 
 
 def logits(g: Nodes, network: ClassifierNetwork, task: str) -> str:
-    head = _head_logits(g, network, features(g, network, **network.feature_options), task)
-    return head if network.words is None else g.Add(head, _bag_logits(g, network.words))
+    read = features(g, network, long_bytes=network.long_bytes, **network.feature_options)
+    total = _head_logits(g, network, read, task)
+    if network.words is not None:
+        bag, most = _bag_logits(g, network.words), network.long_bytes
+        total = (
+            g.Where(g.Greater(g.Unsqueeze("lengths", [1]), most), bag, total) if most else g.Add(total, bag)
+        )
+    return total if network.word_network is None else g.Add(total, _word_logits(g, network.word_network))

@@ -52,6 +52,10 @@ class MLSTMClassifierSettings(MLSTMSettings, ClassifierSettings):
     """Outputs for each class, whose probabilities are averaged."""
     word_rows: Annotated[NonNegativeInt, ARCHITECTURE] = 0
     """The size of a hashed table of words and word pairs that adds to the logits. 0 is none."""
+    word_vectors: Annotated[NonNegativeInt, ARCHITECTURE] = 0
+    """How many words have a vector in a convolutional network that adds to the logits. 0 is no network."""
+    long_bytes: PositiveInt | None = None
+    """If set, the table of `word_rows` reads only texts of more bytes, and there takes the mLSTM's place."""
     lm_loss_weight: NonNegativeFloat = 0.0
     """The weight of the next-byte loss, added to the task's."""
     decoder: Annotated[bool | None, ARCHITECTURE] = None
@@ -80,6 +84,12 @@ class MLSTMClassifierSettings(MLSTMSettings, ClassifierSettings):
             raise UserError(
                 "A next-byte loss needs a decoder. Set model.lm_loss_weight=0 or model.decoder=true."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _long_texts_are_read(self) -> Self:
+        if self.long_bytes and not self.word_rows:
+            raise UserError("model.long_bytes needs model.word_rows, to read the long texts with.")
         return self
 
 

@@ -60,7 +60,8 @@ class MLSTMTransfer(MLSTMClassifier):
                 "mlstm_transfer needs a trained language model. Set init_from= to its run or name."
             )
         decoder = start.arguments.get("decoder", True)  # the frozen state still fits it
-        return super().arguments_from_data(data, {"decoder": decoder, **arguments, "word_rows": 0}, start)
+        no_words = {"word_rows": 0, "word_vectors": 0, "long_bytes": None}
+        return super().arguments_from_data(data, {"decoder": decoder, **arguments, **no_words}, start)
 
     def configure_optimizers(self) -> None:
         return None
