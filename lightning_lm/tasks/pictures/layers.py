@@ -33,15 +33,16 @@ class ConvUnit(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv, norm = self.conv, cast(Any, self.norm)
-        if self.fixed_statistics and isinstance(self.norm, nn.BatchNorm2d):
+        weight, bias = conv.weight, conv.bias
+        if fixed := self.fixed_statistics and isinstance(self.norm, nn.BatchNorm2d):
             # Scaling the kernel saves two passes over the maps.
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-            weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-            x = F.conv2d(x, weight, bias, conv.stride, conv.padding)
-        elif winograd.is_faster(conv, x):
-            x = norm(winograd.conv2d(x, conv.weight, conv.bias))
+            weight, bias = weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        if winograd.is_faster(conv, x):
+            x = winograd.conv2d(x, weight, bias)
         else:
-            x = norm(conv(x))
+            x = F.conv2d(x, weight, bias, conv.stride, conv.padding) if fixed else conv(x)
+        x = x if fixed else norm(x)
         return self.pool(x.relu_() if self.relu else x)
 
     def fold(self) -> None:
