@@ -37,10 +37,15 @@ class CropReader:
             unsure = [
                 n for n, each in enumerate(results) if each.prediction and (each.confidence or 0) < UNSURE
             ]
-            self._improve(results, ((n, view) for n in unsure for view in self._other_views(images[n])))
+            tall = [n for n in unsure if images[n].height > 1.2 * images[n].width]
+            # A character or two look like others when they are turned.
+            self._improve(results, ((n, turned(images[n], a)) for n in tall for a in (90, 270)), shortest=3)
+            self._improve(results, ((n, view) for n in unsure for view in self._straightenings(images[n])))
         return results
 
-    def _improve(self, results: list[Prediction], views: Iterable[tuple[int, Image.Image]]) -> None:
+    def _improve(
+        self, results: list[Prediction], views: Iterable[tuple[int, Image.Image]], shortest: int = 0
+    ) -> None:
         owners, pixels = [], {}
         for key, (owner, view) in enumerate(views):
             owners.append(owner)
@@ -49,15 +54,15 @@ class CropReader:
             readings = self.read(scaled_batch([pixels[key] for key in keys]))
             for key, reading in zip(keys, readings, strict=True):
                 best = results[owners[key]]
-                if best.confidence is None or rank(reading) > rank(best):
+                if best.confidence is None or (
+                    len(reading.prediction) >= shortest and rank(reading) > rank(best)
+                ):
                     results[owners[key]] = reading
 
-    def _other_views(self, image: Image.Image) -> list[Image.Image]:
+    def _straightenings(self, image: Image.Image) -> list[Image.Image]:
         shape = self.preprocess
-        if image.width > 5 * image.height:
+        if not image.height / 1.2 <= image.width <= 5 * image.height:
             return []
-        if image.height > 1.2 * image.width:
-            return [turned(image, 90), turned(image, 270)]
         size = (shape.width, round(shape.height / BAND))
         image = image.convert(shape.mode).resize(size, Image.Resampling.BICUBIC)
         return [_straightened(image, path, shape.height) for path in PATHS]

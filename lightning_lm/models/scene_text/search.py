@@ -1,6 +1,7 @@
 """CTC's likeliest text by beam search, with a lexicon's help, and confidences that hold at any length."""
 
 import math
+import string
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
@@ -35,6 +36,8 @@ class Search:
     #: A known word's log odds rise by `weight` x softplus(log frequency + `per_letter` x (letters + 1)):
     #: by how much likelier it is as a word than as a random string.
     weight, per_letter = 0.45, 2.8
+    #: The log odds fall by this for each letter that no known word has, such as an accent in English.
+    foreign_letter = 2.0
 
     def __init__(self, characters: str, lexicon: bytes | None) -> None:
         self.symbols, self.lexicon = ["", *characters], lexicon or b""
@@ -45,6 +48,23 @@ class Search:
         rows = [line.split("\t") for line in self.lexicon.decode().splitlines()]
         total = sum(int(count) for _, count in rows)
         return {word: int(count) / total for word, count in rows}
+
+    @cached_property
+    def _foreign(self) -> set[str]:
+        known = set(self.lexicon.decode() + string.ascii_lowercase)
+        return {c for c in self.symbols if self.lexicon and c.isalpha() and c.lower()[0] not in known}
+
+    def _weighed(self, chances: dict[str, float]) -> dict[str, float]:
+        """What the network takes for a code or an amount, by a digit in it, is not drawn towards a word."""
+        likeliest = max(chances, key=chances.__getitem__)
+        is_code = any(map(str.isdigit, likeliest))
+        foreign = {text: sum(c in self._foreign for c in text) for text in chances}
+        weighed = {}
+        for text, chance in chances.items():
+            bonus = 0 if is_code else self._bonus(text)
+            bonus -= self.foreign_letter * (foreign[text] - foreign[likeliest])
+            weighed[text] = chance * math.exp(min(bonus, 50))
+        return weighed
 
     def _bonus(self, text: str) -> float:
         bonus = 0.0
@@ -78,7 +98,7 @@ class Search:
         chances = self._texts(probabilities)
         lost = max(1 - sum(chances.values()), 0)
         if len(chances) > 1 or lost > 0.01:
-            chances = {text: p * math.exp(min(self._bonus(text), 50)) for text, p in chances.items()}
+            chances = self._weighed(chances)
         best = max(chances, key=chances.__getitem__)
         total = sum(chances.values()) + lost
         agreeing = np.zeros(len(best))

@@ -57,3 +57,19 @@ def test_a_lexicon_settles_doubts_and_overrules_nothing_sure(tmp_path):
 def test_two_classes_of_one_character_add_up():
     reading = Search("aba", None)(np.array([[0, 0.3, 0.4, 0.3]]))
     assert (reading.prediction, reading.confidence) == ("a", pytest.approx(0.6))
+
+
+@pytest.mark.parametrize("code", ["B0LTS", "5ALE", "1OO", "$5.00"])
+def test_a_lexicon_does_not_bend_what_the_network_takes_for_a_code(code):
+    letters, twins = "BOLTSAE015$.", {"0": "O", "5": "S", "1": "L"}
+    doubtful = frames(letters, *({c: 0.7, twins[c]: 0.3} if c in twins else c for c in code))
+    assert Search(letters, b"bolts\t9\nsale\t9\nloo\t9\nsoo\t9\n")(doubtful).prediction == code
+
+
+@pytest.mark.parametrize(
+    ("lexicon", "chance", "expected"),
+    [(b"tea\t1\n", 0.8, "North"), (b"tea\t1\n", 0.98, "Norťh"), ("ťuk\t1\n".encode(), 0.6, "Norťh")],
+)
+def test_an_accent_that_the_lexicon_never_uses_must_be_seen_clearly(lexicon, chance, expected):
+    reading = Search("Norťth", lexicon)(frames("Norťth", *"Nor", {"ť": chance, "t": 1 - chance}, "h"))
+    assert reading.prediction == expected and reading.confidence > 0.5
