@@ -41,7 +41,7 @@ Generator = TypeVar("Generator", bound=SyntheticWords)
 SYNTHETIC_EPOCH = 1000  # steps
 SYNTHETIC_VALIDATION = 256  # images
 STYLES = ("word", "sign", "printed", "line", "blank")
-LINE_WIDTHS = 4  # Lines are drawn at the first so many widths above the model's own.
+LONGEST_LINE = 18  # Lines are drawn at the training widths up to so many heights, or 4 times the model's.
 
 
 class SceneTextData(BaseData[ImageCollator]):
@@ -161,7 +161,8 @@ class SceneTextData(BaseData[ImageCollator]):
                     "Lines need a model that widens them. Set model.widen=1, or data.styles.line=0."
                 )
             else:
-                widths = shape.training_widths()[1 : 1 + LINE_WIDTHS]
+                widest = max(4 * shape.width, LONGEST_LINE * shape.height)
+                widths = [width for width in shape.training_widths()[1:] if width <= widest]
                 for width in widths:
                     fits, aspect = (
                         partial(self.collator.fits, width=width),

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.tasks.pictures.layers import ConvUnit, Residual, halve, initialise
@@ -144,3 +145,37 @@ class DeepCompact(nn.Module):
         for layer in self.children():
             x = layer(x)
         return x
+
+
+class PrincipalColour(nn.Module):
+    """Colour to grey, along the direction in which the image's colours differ most.
+
+    Brightness alone would lose red text on green.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images - images.mean((2, 3), keepdim=True)).flatten(2)
+        covariance = pixels @ pixels.transpose(1, 2) / pixels.shape[2]
+        spreads = pixels.square().mean(2)
+        # Power iteration, from the channel that varies most.
+        direction = F.one_hot(spreads.argmax(1), images.shape[1]).to(images.dtype)
+        for _ in range(3):
+            direction = 1e-3 * direction + (100 * covariance * direction[:, None]).sum(2)
+            direction = direction / direction.abs().sum(1, keepdim=True)
+        return (images * direction[:, :, None, None]).sum(1, keepdim=True)
+
+
+class WideCompact(nn.Sequential):
+    """`Compact` with more blocks and more channels, at which Winograd's convolution pays."""
+
+    def __init__(self, in_channels: int, channels: int) -> None:
+        early, late = 3 * channels // 8, 3 * channels // 4
+        super().__init__(
+            PrincipalColour(),
+            Standardise(),
+            ConvUnit(1, early, 8, stride=4, padding=2),
+            _blocks(early, early, 2),
+            ConvUnit(early, late, stride=(2, 1)),
+            _blocks(late, late, 3),
+            ConvUnit(late, channels, (4, 1), padding=0),
+        )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError
-from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet
+from lightning_lm.models.scene_text.extractors import RCNN, VGG, Compact, DeepCompact, ResNet, WideCompact
 from lightning_lm.models.scene_text.heads import AttentionHead, CTCHead, SceneTextHead
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.models.scene_text.rectifier import ThinPlateSpline
@@ -45,6 +45,7 @@ class SceneTextNetwork(nn.Module):
             settings.extractor,
             compact=lambda: Compact(in_channels, channels),
             deep_compact=lambda: DeepCompact(in_channels, channels),
+            wide_compact=lambda: WideCompact(in_channels, channels),
             vgg=lambda: VGG(in_channels, channels),
             rcnn=lambda: RCNN(in_channels, channels),
             resnet=lambda: ResNet(in_channels, channels),

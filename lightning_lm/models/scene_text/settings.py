@@ -21,9 +21,9 @@ class SceneTextSettings(ModelSettings):
     labels, and "extend" for the checkpoint's and then the labels' others."""
     rectifier: Annotated[Literal["none", "tps"] | Own, ARCHITECTURE] = "none"
     """Images to images."""
-    extractor: Annotated[Literal["compact", "deep_compact", "vgg", "rcnn", "resnet"] | Own, ARCHITECTURE] = (
-        "compact"
-    )
+    extractor: Annotated[
+        Literal["compact", "deep_compact", "wide_compact", "vgg", "rcnn", "resnet"] | Own, ARCHITECTURE
+    ] = "compact"
     """Images to maps [batch, channels, rows, frames]."""
     sequence: Annotated[Literal["none", "bilstm", "residual_lstm", "mixer_lstm"] | Own, ARCHITECTURE] = (
         "residual_lstm"

@@ -39,6 +39,43 @@ def bounds(points: np.ndarray, view: np.ndarray) -> tuple[float, float, float, f
     return min(x), min(y), max(x), max(y)
 
 
+def steep_view(width: float, height: float, rng: random.Random, strength: float = 1.0) -> np.ndarray:
+    """`random_view`, and at times from the side: the line then climbs, while its stems stay upright."""
+    view = random_view(width, height, rng, strength)
+    if rng.random() < 0.25:
+        view[1, 0] += rng.gauss(0, 0.2 * strength * min(1.0, 3.5 * height / width))
+    return view
+
+
+def arched(image: Image.Image, points: np.ndarray, arc: float) -> tuple[Image.Image, np.ndarray]:
+    """The picture bent so that `points` [n, 2] span `arc` radians, and their new places. Below 0 it sags."""
+    centre, (width, height) = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0)
+    sign, radius = math.copysign(1, arc), max(width / abs(arc), 1.2 * height)
+    angle, reach = (points[:, 0] - centre[0]) / radius, radius - sign * (points[:, 1] - centre[1])
+    points = np.stack([reach * np.sin(angle), -sign * reach * np.cos(angle)], 1)  # about the circle's centre
+    low, cell = points.min(0) - 0.6 * height, max(round(height / 2), 8)
+    columns, rows = np.ceil((points.max(0) + 0.6 * height - low) / cell).astype(int).tolist()
+    x, y = np.meshgrid(low[0] + cell * np.arange(columns + 1), low[1] + cell * np.arange(rows + 1))
+    source = centre + np.stack([radius * np.arctan2(x, -sign * y), sign * (radius - np.hypot(x, y))], 2)
+    quads = np.concatenate([source[:-1, :-1], source[1:, :-1], source[1:, 1:], source[:-1, 1:]], 2).tolist()
+    mesh = [
+        ((j * cell, i * cell, (j + 1) * cell, (i + 1) * cell), quads[i][j])
+        for i, j in np.ndindex(rows, columns)
+    ]
+    return image.transform((columns * cell, rows * cell), Image.Transform.MESH, mesh, BILINEAR), points - low
+
+
+def shaken(image: Image.Image, rng: random.Random) -> Image.Image:
+    """A camera that moved, or that let in too much light, each by chance."""
+    if rng.random() < 0.12:
+        dx, dy = (round(rng.gauss(0, min(image.size) * share)) for share in (0.05, 0.03))
+        image = Image.blend(image, ImageChops.offset(image, dx, dy), rng.uniform(0.3, 0.5))
+    if rng.random() < 0.08:
+        glow = image.filter(ImageFilter.BoxBlur(min(image.size) * rng.uniform(0.02, 0.08)))
+        image = ImageChops.screen(image, glow)
+    return image
+
+
 def _shift(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
 
@@ -83,14 +120,15 @@ def augment(image: Image.Image, rng: random.Random, height: int) -> Image.Image:
     w, h = max(round(image.width * scale), 2), max(round(image.height * scale), 2)
     image = image.resize((w, h), BILINEAR)
     if rng.random() < 0.8:
-        view = random_view(w, h, rng, strength=0.7)
-        left, top, right, bottom = bounds(np.array([[-w, -h], [w, -h], [w, h], [-w, h]]) / 2, view)
-        dx, dy = (min(w, h) * rng.uniform(-0.04, 0.18) for _ in range(2))
-        ex, ey = (min(w, h) * rng.uniform(-0.04, 0.18) for _ in range(2))
         pixels = np.asarray(image)
-        pixels = np.pad(pixels, [(h, h), (h, h), (0, 0)][: pixels.ndim], mode="edge")
-        box = (left - dx, top - dy, right + ex, bottom + ey)
-        image = photograph(Image.fromarray(pixels), view, (w / 2 + h, h / 2 + h), box)
+        image = Image.fromarray(np.pad(pixels, [(h, h), (h, h), (0, 0)][: pixels.ndim], mode="edge"))
+        outline = np.array([(h + x, h + y) for x in np.linspace(0, w, 5) for y in (0, h)])
+        if 2 * h < w < 8 * h and rng.random() < 0.15:
+            image, outline = arched(image, outline, rng.choice((-1, 1)) * rng.uniform(0.3, 1.4))
+        view, (x, y) = steep_view(w, h, rng, strength=0.7), outline.mean(0)
+        left, top, right, bottom = bounds(outline - (x, y), view)
+        a, b, c, d = (min(w, h) * rng.uniform(-0.04, 0.18) for _ in range(4))
+        image = photograph(image, view, (x, y), (left - a, top - b, right + c, bottom + d))
     if rng.random() < 0.3:
         image = ImageOps.invert(image)
     if rng.random() < 0.5:

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from lightning_lm.errors import UserError
 from lightning_lm.tasks.pictures import wear
-from lightning_lm.tasks.pictures.augment import degrade, texture
+from lightning_lm.tasks.pictures.augment import arched, degrade, shaken, steep_view, texture
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import Charset
 from lightning_lm.tasks.pictures.fonts import Font, Glyph
@@ -25,7 +26,8 @@ class SyntheticText(SyntheticWords):
 
     sampler = PhraseSampler
     vocabulary: PhraseSampler
-    bent_share, widest_arc, longest_bent = 0.14, 2.2, 14
+    bent_share = 0  # `_curve` bends the surroundings too
+    view = staticmethod(steep_view)
 
     def __init__(
         self,
@@ -42,7 +44,27 @@ class SyntheticText(SyntheticWords):
 
     def sign(self, rng: random.Random) -> Sample:
         """A photographed word or figure, often bent, on a photograph's texture."""
-        return self.sample(rng)
+        image, text = self.sample(rng)
+        return shaken(image, rng), text
+
+    def _font(self, text: str, rng: random.Random) -> Font | None:
+        """None turns a text down. Signs have shorter words than an encyclopedia."""
+        if len(text) > rng.uniform(6, 17):
+            return None
+        return self.fonts.pick(text, rng, plain=rng.random() < 0.45)
+
+    def _curve(
+        self, canvas: Image.Image, corners: np.ndarray, rng: random.Random
+    ) -> tuple[Image.Image, np.ndarray]:
+        glyphs, size = len(corners) // 4, self.fonts.size
+        if not 2 < glyphs < 15 or rng.random() > 0.2:
+            return canvas, corners
+        for side, edge in ((-1, corners[:, 1].min()), (1, corners[:, 1].max())):
+            if rng.random() < 0.5:  # the rim of a badge
+                near = edge + side * size * rng.uniform(0.08, 0.35)
+                top, bottom = sorted((near, near + side * size * rng.choice((0.05, 0.12, 0.3, 1))))
+                ImageDraw.Draw(canvas).rectangle((0, top, canvas.width, bottom), rng.randint(80, 255))
+        return arched(canvas, corners, rng.choice((-1, 1, 1)) * rng.uniform(0.3, min(2.5, 0.33 * glyphs)))
 
     def printed(self, rng: random.Random) -> Sample:
         """A word, a figure or a lone character, on a screen or on paper."""

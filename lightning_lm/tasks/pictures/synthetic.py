@@ -26,8 +26,8 @@ class SyntheticWords:
     """Draws labelled images in mode L or RGB, for a model that reads images `height` pixels high."""
 
     sampler: type[TextSampler] = TextSampler
-    #: The share of words that are bent, their widest arc in radians, and the most glyphs that one has.
-    bent_share, widest_arc, longest_bent = 0.08, 1.8, math.inf
+    bent_share = 0.08
+    view = staticmethod(random_view)
 
     def __init__(
         self,
@@ -52,17 +52,20 @@ class SyntheticWords:
     def sample(self, rng: random.Random) -> tuple[Image.Image, str]:
         for _ in range(1000):
             text = self.vocabulary.sample(rng)
-            if self.fits(text) and (font := self.fonts.pick(text, rng)):
+            if self.fits(text) and (font := self._font(text, rng)):
                 return degrade(self._paint(self._ink(text, font, rng), rng), rng), text
         raise UserError("No synthetic word fits the model. Raise model.width or model.max_length.")
+
+    def _font(self, text: str, rng: random.Random) -> Font | None:
+        return self.fonts.pick(text, rng)
 
     def _ink(self, text: str, font: Font, rng: random.Random) -> Image.Image:
         """The mask of the word and of whatever stands near it, cropped as a detector would."""
         size = self.fonts.size
         tracking = size * (rng.uniform(-0.04, 0.08) if rng.random() < 0.85 else rng.uniform(0.08, 0.4))
         word = _set(text, font, tracking)
-        if 2 < len(word) <= self.longest_bent and rng.random() < self.bent_share:
-            word = _bend(word, rng.choice((-1, 1)) * rng.uniform(0.3, min(self.widest_arc, 0.3 * len(word))))
+        if len(word) > 2 and rng.random() < self.bent_share:
+            word = _bend(word, rng.choice((-1, 1)) * rng.uniform(0.3, min(1.8, 0.3 * len(word))))
         corners = np.array(
             [(x + dx, y + dy) for m, x, y in word for dx in (0, m.width) for dy in (0, m.height)]
         )
@@ -77,13 +80,20 @@ class SyntheticWords:
             spread = canvas.filter(ImageFilter.BoxBlur(size * rng.uniform(0.01, 0.035)))
             canvas = ImageChops.add(spread, spread, scale=0.7)
 
-        view = random_view(width, height, rng)
-        centre = ((left + right) / 2, (top + bottom) / 2)
-        x0, y0, x1, y1 = bounds(corners - centre, view)
+        canvas, corners = self._curve(canvas, corners + np.array([border - left, border - top]), rng)
+        view = self.view(width, height, rng)
+        x, y = (corners.min(0) + corners.max(0)) / 2
+        x0, y0, x1, y1 = bounds(corners - (x, y), view)
         slack = height * rng.choice((0.08, 0.16, 0.28, 0.45))
         a, b, c, d = (rng.uniform(-0.02 * height, slack) for _ in range(4))
         box = (x0 - a, y0 - b, x1 + c, y1 + d)
-        return photograph(canvas, view, (centre[0] + border - left, centre[1] + border - top), box)
+        return photograph(canvas, view, (x, y), box)
+
+    def _curve(
+        self, canvas: Image.Image, corners: np.ndarray, rng: random.Random
+    ) -> tuple[Image.Image, np.ndarray]:
+        """The canvas and its glyphs' corners, which a subclass may bend together."""
+        return canvas, corners
 
     def _clutter(
         self,

@@ -8,11 +8,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import lightning_lm
 from lightning_lm import SceneTextData, SceneTextRecognizer, UserError
-from lightning_lm.models.scene_text.crops import is_no_single_line
+from lightning_lm.core.prediction import Prediction
+from lightning_lm.models.scene_text.crops import CropReader, is_no_single_line
+from lightning_lm.models.scene_text.extractors import PrincipalColour
 from lightning_lm.models.scene_text.network import to_batch
 from lightning_lm.models.scene_text.preprocess import Preprocess
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
@@ -57,6 +59,36 @@ def test_dots_and_accents_are_no_second_line(text, several):
     image = Image.new("L", (400, 130 if several else 70), 255)
     ImageDraw.Draw(image).text((8, 8), text, 0, font_size=44, spacing=14)
     assert is_no_single_line(image) == several
+
+
+@pytest.mark.parametrize(("sideways", "expected"), [("-", "1"), ("ab", "1"), ("EXIT", "EXIT")])
+def test_a_lone_digit_is_not_read_sideways(sideways, expected):
+    readings = iter([Prediction("1", 0.3), Prediction(sideways, 0.9)])
+    reader = CropReader(Preprocess(), lambda images: [next(readings)] * len(images), second_look=True)
+    assert reader([Image.new("L", (10, 30))])[0].prediction == expected
+
+
+@pytest.mark.parametrize(
+    "colours", [((255, 0, 0), (0, 130, 0)), ((0, 0, 255), (29,) * 3), ("black", "white")]
+)
+def test_the_principal_colour_shows_text_of_any_brightness(colours):
+    ink = Image.new("L", (96, 32))
+    ImageDraw.Draw(ink).text((4, 4), "Total", 255, font_size=22)
+    images = to_batch([np.asarray(ImageOps.colorize(ink, *colours)), np.zeros((32, 96, 3), np.uint8)])
+    text, flat = PrincipalColour()(images).flatten(1).numpy()
+    assert abs(np.corrcoef(text, np.ravel(ink))[0, 1]) > 0.999 and np.ptp(text) > 1
+    assert (flat == -1).all()
+
+
+def test_a_colour_model_trains_and_exports(tmp_path):
+    module = SceneTextRecognizer(extractor="wide_compact", in_channels=3, widen=1, freeze_norms=True, **TINY)
+    images = torch.rand(2, 3, 32, 160) * 2 - 1
+    module.loss(module(images), torch.tensor([[1], [2]])).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
+    module.save_pretrained(tmp_path / "model")
+    (model := lightning_lm.load(tmp_path / "model")).export("onnx", tmp_path / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    np.testing.assert_allclose(logits, model.logits(images), atol=2e-3)
 
 
 def test_the_export_takes_any_width(small, tmp_path):
