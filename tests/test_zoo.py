@@ -15,6 +15,7 @@ from sklearn.preprocessing import normalize
 
 import lightning_lm
 from lightning_lm.store.card import WEIGHTS
+from lightning_lm.store.folder import read_folder
 from lightning_lm.store.zoo import zoo_card, zoo_folder, zoo_names
 from lightning_lm.tasks.classification.language import other_language
 
@@ -36,7 +37,11 @@ def test_the_cards_are_complete_and_the_weights_small():
     assert len(OURS) == 11 and sum(sizes.values()) <= 56e6
     assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
-        card = lightning_lm.load(name).card
+        if (card := zoo_card(name)).adapter:  # its base is a large download, pinned to a commit
+            assert re.fullmatch(r"hf:\S+@[0-9a-f]{40}", card.adapter["base"]) and sizes[name] <= 4e6
+            assert read_folder(zoo_folder(name)).weights
+        else:
+            lightning_lm.load(name)
         assert all(
             (card.description, card.license, card.data_credit, card.command, card.training_time, card.notes)
         )

@@ -52,13 +52,15 @@ def _note(digest: str) -> Path:
 def reference(base: StoredModel, files: list[str]) -> dict[str, Any]:
     """How a card names this base. `files` are the arguments, such as a tokenizer, that are the base's own.
 
-    A commit of the Hub cannot change, so it needs no digest, and only there are those files sure to stay.
+    A commit of the Hub needs no digest. The digest covers only weights, so a local base lends no files.
     """
     if _on_hub(base.source):
         return {"base": base.source, "arguments": files}
-    digest = _digest(base)
+    name, digest = public_name(base.source), _digest(base)
+    if name in zoo_names() and base.source == storage.absolute(zoo_folder(name)):
+        return {"base": name, "digest": digest, "arguments": files}
     storage.write_bytes(_note(digest), os.fsencode(base.source))
-    return {"base": public_name(base.source), "digest": digest}
+    return {"base": name, "digest": digest}
 
 
 def _places(name: str, digest: str, adapter: str) -> Iterator[str]:
@@ -67,14 +69,10 @@ def _places(name: str, digest: str, adapter: str) -> Iterator[str]:
         yield str(zoo_folder(name))
     if digest.isalnum() and _note(digest).exists():
         yield os.fsdecode(_note(digest).read_bytes())
-    folder = "" if _on_hub(adapter) else adapter
-    for _ in range(3):  # from RUN/checkpoints/FILE, up to the folder that holds RUN
-        folder = folder.rpartition("/")[0]
-        if not folder or folder.endswith("/"):
-            break
-        yield storage.join(folder, name)
-        if (run := Run(folder)).is_run() and run.config.get("init_from"):
-            yield run.config["init_from"]
+    if adapter and not _on_hub(adapter):
+        if run := Run.around(adapter):
+            yield from filter(None, [run.config.get("init_from")])
+        yield storage.join((run.folder if run else adapter).rpartition("/")[0], name)
     yield storage.absolute(name)
 
 

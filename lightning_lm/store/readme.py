@@ -134,5 +134,7 @@ def _body(card: Card, library: str) -> str:
         "Data": _literal(card.data_credit or ""),
     }
     opening = [f"# A lightning-lm model of the family {_literal(card.family)}", _literal(card.description)]
+    if card.adapter:
+        opening.append(f"It is a LoRA adapter, and needs its base, {_literal(card.adapter['base'])}.")
     parts = [*opening, *(f"## {title}\n\n{text}" for title, text in sections.items() if text)]
     return "\n\n".join(filter(None, parts))

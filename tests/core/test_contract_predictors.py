@@ -32,7 +32,7 @@ def over(names):
 def stored(name):
     if name == "text_classifier":
         pytest.importorskip("transformers")
-    return next(STORED.glob(f"1*/{name}"))
+    return min(STORED.glob(f"1*/{name}"))
 
 
 def load(name, **methods):

@@ -2,10 +2,12 @@
 
 Released folders are never written again. The runs name their data in that folder, so choose a neutral path.
 A family that is added to a released version goes in a folder of its own, such as 1-linear.
+In a folder whose name ends in -adapter, text_classifier trains an adapter, and its base stays beside it.
 """
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -74,6 +76,8 @@ if __name__ == "__main__":
     os.makedirs(sys.argv[1])
     os.chdir(sys.argv[1])
     write_data()
+    is_adapter = sys.argv[1].endswith("-adapter")
+    RUNS["text_classifier"] += ["model.lora.rank=2", "optimizer.lr=0.1", "model.head_lr_scale=1"] * is_adapter
     families = sys.argv[2:] or list(RUNS)
     for family in families:
         recipe, *settings = RUNS[family]
@@ -85,10 +89,8 @@ if __name__ == "__main__":
         ]
         lightning_lm.train(recipe, [*settings, *common])
     Path("answers.json").write_text(json.dumps({family: answer(family) for family in families}) + "\n")
-    for unneeded in [
-        *Path().glob("*/curves.png"),
-        *Path().glob("*/confusion*.png"),
-        *Path().glob("encoder/*"),
-    ]:
-        unneeded.unlink()
-    os.rmdir("encoder")
+    for pattern in ("*/curves.png", "*/confusion*.png", "*/report.html"):
+        for unneeded in Path().glob(pattern):
+            unneeded.unlink()
+    if not is_adapter:
+        shutil.rmtree("encoder")

@@ -9,6 +9,8 @@ from lightning_lm.errors import UserError, import_extra
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY, Pooling
 from lightning_lm.models.hub_encoder.settings import HubSettings
 
+_ATTENTION_DROPOUT = ("attention_probs_dropout_prob", "attention_dropout", "attn_pdrop")
+
 
 def _inert(settings: Any) -> Any:
     """Without the keys through which a config names code: its own classes, Hub kernels, a quantizer."""
@@ -56,6 +58,10 @@ class HubNetwork(nn.Module):
         self.pooling = Pooling(**settings.encoder_config.get(POOLING_KEY, {}))
         config = build_config(settings.encoder_config)
         config.num_labels = len(settings.classes.names)
+        if settings.attention_dropout is not None:
+            if not (keys := [key for key in _ATTENTION_DROPOUT if hasattr(config, key)]):
+                raise UserError(f"{config.model_type} models have no attention_dropout.")
+            config.update(dict.fromkeys(keys, settings.attention_dropout))
         classifier = import_extra("transformers", "hf").AutoModelForSequenceClassification
         self.model = classifier.from_config(config, trust_remote_code=False, dtype=torch.float32)
         if (limit := position_limit(self.model)) and settings.max_length > limit:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from lightning_lm.core.settings import ARCHITECTURE, File
+from lightning_lm.core.settings import ARCHITECTURE, TRAINING, Dropout, File
 from lightning_lm.errors import UserError
 from lightning_lm.tasks.classification.settings import TransformerSettings
 
@@ -17,6 +17,8 @@ class HubSettings(TransformerSettings):
     """The content of the encoder's `config.json`."""
     tokenizer: Annotated[bytes, ARCHITECTURE, File("tokenizer.json")] = b""
     """The content of its `tokenizer.json`. With both in hand, a saved model needs no Hub."""
+    attention_dropout: Annotated[Dropout | None, TRAINING] = None
+    """By default the encoder's own. torch's fused attention on a CPU has no dropout, so it runs only at 0."""
 
     @property
     def encoder_config(self) -> dict[str, Any]:

@@ -83,6 +83,15 @@ def test_new_labels_replace_the_output_layer_alone_and_rates_decay(tmp_path):
     assert [{scales[id(p)] for p in part.parameters()} for part in parts] == [{0.25}, {0.5}, {1}, {1}]
 
 
+@pytest.mark.parametrize("rate", [None, 0])
+def test_attention_without_dropout_keeps_no_table_of_all_pairs_of_tokens(tmp_path, rate):
+    saved(tmp_path, "Roberta")
+    module, shapes = lightning_lm.TextClassifier.from_pretrained(tmp_path, attention_dropout=rate), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda kept: shapes.append(kept.shape), lambda _: None):
+        module(module.encode(["film " * 5]))
+    assert ((1, 2, 7, 7) in shapes) == (rate is None)
+
+
 def test_a_taggers_head_is_not_taken_for_a_classifiers(tmp_path):
     saved(tmp_path, "Electra", "ForTokenClassification")
     with pytest.raises(UserError, match="pretrained only"):

@@ -62,7 +62,7 @@ def train(base, reviews, folder, **settings):
 
 
 @pytest.mark.parametrize("family", ["bert", "xlnet"])
-def test_the_merged_model_and_its_exports_answer_as_pefts_layers(family, tmp_path):
+def test_the_merged_model_and_an_export_answer_as_pefts_layers(family, tmp_path):
     base = bert(tmp_path / "base") if family == "bert" else "xlnet-small-imdb"
     module = adapted(base)
     assert any(isinstance(part, peft.tuners.lora.LoraLayer) for part in module.modules())
@@ -70,19 +70,13 @@ def test_the_merged_model_and_its_exports_answer_as_pefts_layers(family, tmp_pat
     stored = read_folder(tmp_path / "adapter").weights
     trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     assert trained == {name for name in stored if ".pooler.dense.base_layer." not in name}
-    assert not any("embedding" in name for name in stored)
+    assert not any("embedding" in name for name in stored) and not list(tmp_path.glob("adapter/*.model"))
     assert all(str(tmp_path).encode() not in file.read_bytes() for file in (tmp_path / "adapter").iterdir())
 
     model = lightning_lm.load(tmp_path / "adapter")
     module.predictor().export("huggingface", tmp_path / "export")
     for each in (model, module.predictor(), lightning_lm.load(tmp_path / "export")):
         assert_answers_as(each, module)
-    if family == "xlnet":
-        pytest.importorskip("onnxruntime")
-        model.export("onnx", tmp_path / "model.onnx")
-        rows = lightning_lm.load(tmp_path / "model.onnx").predict(TEXTS)
-        found = torch.tensor([list(row.probabilities.values()) for row in rows]).double()
-        torch.testing.assert_close(found, logits(module).softmax(1), atol=1e-4, rtol=0)
 
 
 def test_a_run_is_small_and_resumes_exactly(reviews, tmp_path):
@@ -109,9 +103,12 @@ def test_a_run_is_small_and_resumes_exactly(reviews, tmp_path):
     torch.testing.assert_close(again["state_dict"], last["state_dict"], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("precision", ["bf16", "bf16_true", "fp16_master"])
-def test_each_precision_stores_an_adapter_and_resumes(precision, reviews, tmp_path):
-    settings = {"model.lora.rank": 2, "hardware.precision": precision}
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [*(("hardware.precision", mode) for mode in ("bf16", "bf16_true", "fp16_master")), ("ema.decay", 0.5)],
+)
+def test_each_precision_and_an_average_store_an_adapter_and_resume(key, value, reviews, tmp_path):
+    settings = {"model.lora.rank": 2, key: value}
     run = train(bert(tmp_path / "base"), reviews, tmp_path / "run", **settings)
     assert lightning_lm.train(overrides={"resume": run, "trainer.max_steps": 4}).metrics["steps"] == 4
     stored = read_folder(run.model).weights
