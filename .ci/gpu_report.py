@@ -17,6 +17,7 @@ from typing import NamedTuple, TextIO
 
 ROOT = Path(__file__).resolve().parents[1]
 COLUMNS = ("case", "ours", "peer", "unit", "ratio")
+LEFT_OUT = ("subject", "environment", "machine")
 LINES_KEPT = 80
 #: Title, seconds, and the keys of `lightning-lm bench`.
 BENCHMARKS = [
@@ -24,8 +25,8 @@ BENCHMARKS = [
     ("XLNet against transformers", 35, "suite=xlnet"),
     (
         "The recognizer in each precision",
-        60,
-        "--multirun recipe=scene_text_trba steps=8 hardware.precision=fp32,fp16,fp16_master,bf16,bf16_true",
+        70,
+        "-m recipe=scene_text_trba repeats=3 hardware.precision=fp32,fp16,fp16_master,bf16,bf16_true",
     ),
     ("The mLSTM in each precision, the loss scaler, and Apex", 65, "suite=plugins cases=info_gpu"),
 ]
@@ -38,7 +39,7 @@ class Section(NamedTuple):
 
 
 def sections() -> list[Section]:
-    """465 seconds in all."""
+    """475 seconds in all."""
     tool = [sys.executable, "-m", "lightning_lm"]
     files = [path for path in ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text("utf-8")]
     files.sort(key=lambda path: (path.name == "test_recipes.py", path))  # the longest comes last
@@ -71,7 +72,8 @@ def table_row(line: str) -> str | None:
         cells = [figures.pop(name) for name in COLUMNS]
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    cells.append(", ".join(f"{name}={value}" for name, value in figures.items()))
+    notes = (f"{name}={value}" for name, value in figures.items() if name not in LEFT_OUT)
+    cells.append(", ".join(notes))
     return "| " + " | ".join("" if cell is None else str(cell) for cell in cells) + " |"
 
 

@@ -5,7 +5,6 @@ A suite is a file in this folder with `run(settings)`, which yields one `result`
 
 import gc
 import os
-import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -31,15 +30,6 @@ class Settings:
     def wants(self, *cases: str) -> bool:
         prefixes = self.only if isinstance(self.only, list) else [self.only or ""]
         return any(case.startswith(str(prefix)) for case in cases for prefix in prefixes)
-
-
-def machine(device: str = "cpu") -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())
-    gpu = f", {torch.cuda.get_device_name()}" if device != "cpu" else ""
-    capability = torch.backends.cpu.get_cpu_capability()
-    return f"{cpu} ({capability}), {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
 
 
 def median_seconds(
@@ -91,4 +81,5 @@ def result(
     """A ratio above 1 means that we win. A case that carries no target is named `info_*`."""
     ratio = peer / ours if lower_wins else ours / peer
     figures = {"ours": float(f"{ours:.5g}"), "peer": float(f"{peer:.5g}")}
+    notes |= {"lower_wins": True} if lower_wins else {}
     return {"case": case, **figures, "unit": unit, "ratio": round(ratio, 3), **notes}

@@ -17,6 +17,7 @@ from lightning_lm.models.mlstm import cuda_gates
 from lightning_lm.models.mlstm.network import ByteNetwork
 from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.models.mlstm.settings import MLSTMSettings
+from lightning_lm.run.timing.flops import peak_flops
 from lightning_lm.store.card import Card
 
 from . import mlstm_baseline as baseline
@@ -74,14 +75,7 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
     if settings.wants(*(f"{case}_h{size}" for case in cases)):
         parts = nn.ModuleList([nn.Embedding(256, 64), nn.LSTM(64, size), nn.Linear(size, 256)]).to(device)
         lstm = partial(_step, parts, lambda window: parts[2](parts[1](parts[0](window))[0]), values)
-        side = 4 * size if settings.quick else 2048
-        square = torch.randn(side, side, device=device)
-        work: dict[str, Any] = {
-            "ours": ours,
-            "peer": peer,
-            "lstm": lstm,
-            "peak": partial(torch.mm, square, square),
-        }
+        work: dict[str, Any] = {"ours": ours, "peer": peer, "lstm": lstm}
         if device.type == "cuda":
             work |= {"fp16": partial(ours, torch.float16), "lstm_fp16": partial(lstm, torch.float16)}
             if torch.cuda.is_bf16_supported(including_emulation=False):
@@ -97,12 +91,8 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
         else:
             yield result(f"info_lstm_h{size}", rate["ours"], rate["lstm"], "bytes/s")
         flops = 6 * (5 * size + 256) * size  # a byte, forward and backward
-        yield result(
-            f"info_peak_share_h{size}",
-            flops * rate["ours"] / 1e9,
-            2 * side**3 / seconds["peak"] / 1e9,
-            "GFLOP/s",
-        )
+        if peak := peak_flops(device, "32-true"):
+            yield result(f"info_peak_share_h{size}", flops * rate["ours"] / 1e9, peak / 1e9, "GFLOP/s")
         for half in sorted(rate.keys() & {"fp16", "bf16"}):
             yield result(f"info_{half}_over_fp32_h{size}", rate[half], rate["ours"], "bytes/s")
     if settings.wants(f"memory_h{size}"):

@@ -17,6 +17,8 @@ REMOVED = dict.fromkeys(
 class UserError(ValueError):
     """Bad input or options. The message names the file, row or key, and the way out."""
 
+    exit_status = 2
+
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest match."""

@@ -123,6 +123,19 @@ def has_onednn_linear(dtype: torch.dtype = torch.float32) -> bool:
     return supported and _passes("_linear_pointwise", exact)
 
 
+def uncounted_operators() -> dict[str, list[Any]]:
+    """The products for which torch's FLOP counter has no formula, by the kind of formula that they need."""
+    aten = torch.ops.aten
+    return {
+        "accumulated": [aten.addmm_, aten.baddbmm_],
+        "linear": [torch.ops.mkldnn._linear_pointwise] if has_onednn_linear() else [],
+        "attention": [aten._scaled_dot_product_flash_attention_for_cpu],
+        "attention_backward": [aten._scaled_dot_product_flash_attention_for_cpu_backward],
+        "recurrent": [aten.mkldnn_rnn_layer, aten._cudnn_rnn],
+        "recurrent_backward": [aten.mkldnn_rnn_layer_backward, aten._cudnn_rnn_backward],
+    }
+
+
 def broadcast_buffers(model: DistributedDataParallel) -> None:
     """Give every rank the first one's buffers, as DDP does before a forward pass."""
     if hasattr(model, "_sync_buffers"):

@@ -3,6 +3,7 @@ import gc
 import importlib.util
 import io
 import json
+import logging
 import os
 import random
 import socket
@@ -101,6 +102,14 @@ def cli():
         return outcome
 
     return run
+
+
+@pytest.fixture
+def same_process(monkeypatch):
+    """`bench` measures in this process, since each fresh one takes seconds to import torch."""
+    monkeypatch.setattr("lightning_lm.cli.bench_sizes.in_fresh_process", lambda work, *given: work(*given))
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -45,14 +45,17 @@ def run_command(cli, line):
 
 
 def shrunk(arguments):
-    if arguments[0] == "bench" and arguments[1].startswith("checkpoint="):
-        return [*arguments, "quick=true"]
+    if arguments[0] == "bench":
+        arguments = [*arguments, "quick=true", *["tolerance=1000"] * ("baseline=" in " ".join(arguments))]
+        if arguments[1].startswith("checkpoint="):
+            return arguments
     if arguments[0] not in ("train", "bench") or any(word.startswith("resume=") for word in arguments):
         return [word.replace("=600", "=3") for word in arguments]
     given = dict(word.partition("=")[::2] for word in arguments)
     family = next((name for name in SMALL if given.get("recipe", "mlstm").startswith(name)), None)
     sizes = SMALL[family] if family and "init_from" not in given else []
     sizes = [*sizes, *["data.batch_size=4"] * bool(family and arguments[0] == "train")]
+    sizes += ["data.seq_length=4"] * (arguments[0] == "bench" and "recipe=mlstm_lm" in arguments)
     if any(word in PUBLISHED_XLNET for word in arguments) and "init_from" not in given:
         sizes.append(f"init_from={ROOT}/tests/formats/1/xlnet/model")
     tests = ["trainer.limit_val_batches=1", "trainer.limit_test_batches=0"]
@@ -81,7 +84,7 @@ def own_process_group(monkeypatch):
         dist.destroy_process_group()
 
 
-@pytest.mark.usefixtures("own_process_group")
+@pytest.mark.usefixtures("own_process_group", "same_process")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page not in ELSEWHERE])
 def test_examples_run(page, cli, reviews, language_model, classifier, tmp_path, monkeypatch):
     pytest.importorskip("onnx")

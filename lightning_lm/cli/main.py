@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
         except UserError as error:
             print(f"error: {error}", file=sys.stderr)
-            return 2
+            return error.exit_status
         except OSError as error:
             if isinstance(error, BrokenPipeError) and verb != "train":  # `| head` has what it wants
                 silence(sys.stdout)

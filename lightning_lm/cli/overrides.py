@@ -14,7 +14,7 @@ DATA_PATHS = ("train", "val", "test", "exclude", "fonts", "words", "vocabulary",
 TEXT_KEYS = {"text", "pair", "prompt", "word", "allow", "charset", "model.charset"}
 #: The same, except that `null` is none.
 NAME_KEYS = {
-    *("checkpoint", "init_from", "resume", "input", "output", "output_dir"),
+    *("checkpoint", "init_from", "resume", "input", "output", "output_dir", "baseline"),
     *("tokenizer", "model.tokenizer", "label", "vocabulary", "teacher", "detector", "by", "date_format"),
     *("card.description", "card.license", "card.data_credit"),
     *(f"data.{name}" for name in DATA_PATHS),
@@ -32,6 +32,7 @@ WORD_LIST_KEYS = {"data.stop_words", "model.sense_words", "names"}
 #: These name what a verb reads, which no output replaces.
 INPUT_KEYS = (
     *(
+        "baseline",
         "checkpoint",
         "init_from",
         "input",

@@ -85,7 +85,7 @@ def verdicts(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _print(grid: Grid) -> None:
+def print_grid(grid: Grid) -> None:
     columns = (Column(Text(name), overflow="fold") for name in grid[0])
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in grid[1:]:
@@ -95,10 +95,10 @@ def _print(grid: Grid) -> None:
 
 
 def show_standings(comparison: Comparison) -> None:
-    _print(run_grid(comparison))
+    print_grid(run_grid(comparison))
     if comparison.has_seeds:
         log.info("Mean and standard deviation over seeds:")
-        _print(seed_grid(comparison))
+        print_grid(seed_grid(comparison))
     for line in verdicts(comparison):
         log.info("%s", line)
 

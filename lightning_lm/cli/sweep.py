@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,7 @@ class _Record:
     error: str | None
     #: Whether the table would have replaced something that it may not.
     refused: bool
+    output: str | None
 
     @classmethod
     def read(cls, path: Path) -> "_Record":
@@ -124,7 +126,8 @@ class Sweep:
             if not storage.is_folder(plain["resume"]):
                 raise UserError(f"resume={plain['resume']} is not the folder of a run or of a sweep.")
             folder = plain["resume"]
-        if plain.get("output") not in (None, "-") and "output" not in values:  # or the jobs would share it
+        shared = plain.get("output") not in (None, "-") and "output" not in values
+        if shared and self.verb != "bench":  # whose jobs end in one output
             ending = r"(\.\w+(\.(gz|bz2|xz))?)?/?$"
             plain["output"] = re.sub(ending, rf"-{state.job.num}\g<0>", plain["output"], count=1)
         return Request(plain, overrides, SweepPlace(storage.absolute(folder), state.job.num, values))
@@ -145,7 +148,8 @@ class Sweep:
         if request.monitor is not None and request.results:
             score = request.results[-1].get(request.monitor.name)
         if self.scratch.exists():
-            record = _Record(request.sweep, request.results, request.monitor, error, refused)
+            output = request.config.get("output")
+            record = _Record(request.sweep, request.results, request.monitor, error, refused, output)
             (self.scratch / f"{request.sweep.number}.json").write_text(json.dumps(asdict(record)))
         if direction is None:
             return score
@@ -162,11 +166,23 @@ class Sweep:
         if is_first_rank() and any(record.results for record in records):
             monitor = next((record.monitor for record in records if record.monitor), None)
             comparison = Comparison([entry for record in records for entry in record.entries()], monitor)
-            show_standings(comparison)
+            if self.verb != "bench":
+                show_standings(comparison)
             if not any(record.refused for record in records):
                 write_table(comparison, table := storage.join(records[0].place.folder, TABLE))
                 log.info("The table is in %s", table)
+                if self.verb == "bench":
+                    _conclude_bench(records)
         return [record.error for record in records if record.error is not None]
+
+
+def _conclude_bench(records: list[_Record]) -> None:
+    from lightning_lm.cli.bench_report import conclude
+
+    entries = [(record.place.values, result) for record in records for result in record.results]
+    failed = any(record.error for record in records)
+    with suppress(UserError) if failed else nullcontext():  # a job's own mistake is the one to report
+        conclude(entries, records[0].output, storage.join(records[0].place.folder, "results.png"))
 
 
 def _plain_value(value: Any) -> Any:

@@ -11,8 +11,6 @@ from lightning_lm.store.families import is_plain_family
 from lightning_lm.store.graphs import Graph, open_export
 
 if TYPE_CHECKING:
-    from lightning.pytorch import LightningDataModule, LightningModule
-
     from lightning_lm.store.folder import StoredModel
 
 _OWN_KEYS = {"checkpoint", "model_class", "trust_code", "model", "hardware", "overwrite"}
@@ -38,16 +36,6 @@ def runs_own_steps(config: dict[str, Any], model: "Graph | StoredModel") -> bool
     if isinstance(model, Graph):
         return False
     return is_plain_family(model.card.family) or "_target_" in config.get("data", {})
-
-
-def load_module(
-    config: dict[str, Any], model: "StoredModel"
-) -> tuple["LightningModule", "LightningDataModule | None"]:
-    """From the keys checkpoint, model_class, trust_code, model, data and batch_size."""
-    from lightning_lm.run.settings import EvaluationSettings
-    from lightning_lm.run.trained import module_and_data
-
-    return module_and_data(EvaluationSettings.unchecked({"batch_size": None, **config}), model)
 
 
 def load_predictor(config: dict[str, Any], model: "Graph | StoredModel | None" = None) -> Predictor:

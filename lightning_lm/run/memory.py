@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     import torch
 
 
+class OutOfMemory(UserError):
+    """The device cannot hold the job."""
+
+
 def peak_memory_mb(device: "torch.device | None" = None) -> float:
     """The most that this process has held: on `device` if that is a GPU, else resident."""
     if device is not None and device.type == "cuda":
@@ -31,6 +35,14 @@ def peak_memory_mb(device: "torch.device | None" = None) -> float:
 
     peak_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak_size * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def free_memory_mb(device: "torch.device | None" = None) -> float:
+    """How much more than its peak this process could hope to get."""
+    if device is not None and device.type == "cuda":
+        total = sys.modules["torch"].cuda.get_device_properties(device).total_memory
+        return total / 1e6 - peak_memory_mb(device)
+    return psutil.virtual_memory().available / 1e6
 
 
 def reset_peak_memory() -> None:
@@ -53,4 +65,4 @@ def memory_advice(first: str, others: list[str]) -> Iterator[None]:
         if not (typed or any(sign in str(error) for sign in signs)):
             raise
         advice = first + "".join(f" Or {remedy}." for remedy in others)
-        raise UserError(f"The device ran out of memory. {advice}") from error
+        raise OutOfMemory(f"The device ran out of memory. {advice}") from error

@@ -1,7 +1,7 @@
 """Throughput, memory and progress."""
 
 import math
-import time
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from lightning_lm.io.progress import progress_bar
 from lightning_lm.run.memory import peak_memory_mb
+from lightning_lm.run.phases import PhaseClock
 from lightning_lm.run.trainable import Trainable
 
 # The first steps load kernels and allocate buffers, so they are left out of the rate once there are others.
@@ -23,16 +24,16 @@ class Throughput(Callback):
     def __init__(self) -> None:
         self.summary: dict[str, float] = {}
         self._batches = 0
-        self._units = self._seconds = self._waited = self._mark = self._wait = 0.0
+        self._units = self._seconds = self._waited = self._mark = 0.0
+        self._phases: PhaseClock | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._mark = time.perf_counter()
+        self._mark, self._phases = perf_counter(), PhaseClock(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._mark = time.perf_counter()
-
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
-        self._wait = time.perf_counter() - self._mark
+        self._mark = perf_counter()
+        if self._phases is not None:
+            self._phases.seconds.clear()
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
@@ -41,11 +42,11 @@ class Throughput(Callback):
             self._units = self._seconds = self._waited = 0.0
             if module.device.type == "cuda":
                 torch.cuda.synchronize(module.device)
-        now = time.perf_counter()
+        now = perf_counter()
         self._batches += 1
         self._units += Trainable(module).batch_units(batch) * trainer.world_size
         self._seconds += now - self._mark
-        self._waited += self._wait
+        self._waited += self._phases.seconds.pop("data", 0.0) if self._phases else 0.0
         self._mark = now
         self._summarize(module)
         # As tensors on the host, since Lightning would upload a number to the device, and wait.
@@ -58,12 +59,19 @@ class Throughput(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """The host runs ahead of a GPU. The work that is still queued counts as training."""
         if pl_module.device.type == "cuda" and self._batches and trainer.state.fn == "fit":
-            start = time.perf_counter()
+            start = perf_counter()
             torch.cuda.synchronize(pl_module.device)
-            self._seconds += time.perf_counter() - start
+            self._seconds += perf_counter() - start
             self._summarize(pl_module)
 
-    on_train_end = on_validation_start
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_validation_start(trainer, pl_module)
+        self.on_exception(trainer)
+
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        if self._phases is not None:
+            self._phases.close()
+        self._phases = None
 
     def _summarize(self, module: LightningModule) -> None:
         own = Trainable(module)

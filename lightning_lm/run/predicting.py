@@ -77,11 +77,15 @@ class _RowWriter(Callback):
         self.written += len(rows)
 
 
-def predict(settings: EvaluationSettings, model: StoredModel, write: Callable[[list[Row]], None]) -> int:
-    """On one device, so that the rows keep their order. Gives how many there were."""
+def on_one_device(settings: EvaluationSettings) -> EvaluationSettings:
     devices = settings.hardware.devices
     first = devices[:1] if isinstance(devices, list) else 1
-    settings = settings.replace(hardware=settings.hardware.replace(devices=first, num_nodes=1, strategy=None))
+    return settings.replace(hardware=settings.hardware.replace(devices=first, num_nodes=1, strategy=None))
+
+
+def predict(settings: EvaluationSettings, model: StoredModel, write: Callable[[list[Row]], None]) -> int:
+    """On one device, so that the rows keep their order. Gives how many there were."""
+    settings = on_one_device(settings)
     with launching(), gpu_settings(settings.hardware):
         module, data = module_and_data(settings, model)
         trainer = make_trainer(settings, callbacks=[writer := _RowWriter(write)])

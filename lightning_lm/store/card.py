@@ -18,6 +18,10 @@ _PATH = re.compile(
 )
 
 
+def shorten_paths(text: object) -> str:
+    return _PATH.sub(r"\1", str(text))
+
+
 @dataclass
 class Card:
     family: str
@@ -52,20 +56,17 @@ class Card:
 
     def without_paths(self) -> "Card":
         """A card gets published, so it gives its maker's files by their names alone."""
-
-        def shorten(text: object) -> str:
-            return _PATH.sub(r"\1", str(text))
-
         try:
             words = shlex.split(self.command or "")
         except ValueError:  # prose, with an apostrophe
             words = str(self.command).split()
-        short = [word if re.match(r"card\.|\S*charset=", word) else shorten(word) for word in words]
+        short = [word if re.match(r"card\.|\S*charset=", word) else shorten_paths(word) for word in words]
         return replace(
             self,
             command=self.command if short == words else shlex.join(short),
             scores=[
-                each | {"data": shorten(each["data"])} if "data" in each else each for each in self.scores
+                each | {"data": shorten_paths(each["data"])} if "data" in each else each
+                for each in self.scores
             ],
         )
 

@@ -137,7 +137,7 @@ def test_doctor_and_verb_help(cli):
     assert "temperature: 1.0" in cli("generate", "--help").out
 
 
-def test_bench(cli, reviews):
+def test_bench(cli, reviews, same_process):
     rows = cli("bench", "suite=mlstm", "quick=true").rows
     assert {"train_h32", "memory_h32", "featurize_h32", "predict_one"} <= {row["case"] for row in rows}
     assert rows[0]["ratio"] == pytest.approx(rows[0]["ours"] / rows[0]["peer"], abs=1e-2)

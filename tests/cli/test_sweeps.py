@@ -183,7 +183,7 @@ def test_optuna_with_the_joblib_launcher(cli, capfd):
     )
 
 
-def test_checkpoints_and_data_are_swept_with_choice(cli, reviews, classifier):
+def test_checkpoints_and_data_are_swept_with_choice(cli, reviews, classifier, same_process):
     lines = reviews.read_text("utf-8").splitlines(keepends=True)
     Path("a, ${b}.csv").write_text("".join(lines[:11]), "utf-8")
     for name in ("c.csv", "d.csv", "choice(c.csv,d.csv)"):

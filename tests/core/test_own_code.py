@@ -139,7 +139,7 @@ def test_a_plain_module_gets_curves_a_best_model_and_an_exact_resume(cli):
     assert "own.Plain" in cli("predict", "checkpoint=whole", "text=a", expect=2).err
 
 
-def test_a_plain_module_is_benchmarked_and_its_mistakes_are_named(cli):
+def test_a_plain_module_is_benchmarked_and_its_mistakes_are_named(cli, same_process):
     rows = cli("bench", *CUSTOM, "steps=2", "batch_sizes=[2,6]").rows
     assert [row["batch_size"] for row in rows] == [2, 6] and rows[0]["samples_per_second"] > 0
     assert "its own optimizer" in cli("train", *CUSTOM, "optimizer.lr=0.1", expect=2).err

@@ -31,14 +31,14 @@ def test_it_writes_as_it_goes_and_goes_on_after_a_failure_or_a_hang(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("keys", [keys for _, _, keys in REPORT["BENCHMARKS"]])
-def test_its_benchmarks_give_figures(cli, keys, tmp_path, monkeypatch):
+def test_its_benchmarks_give_figures(cli, keys, tmp_path, monkeypatch, same_process):
     if "fakecuda" not in sys.modules:
         pytest.skip("the report itself runs them")
     monkeypatch.chdir(tmp_path)
     tiny = ["quick=true"]
     if "recipe=" in keys:
         tiny = [
-            "steps=1",
+            "quick=true",
             "model.channels=16",
             "model.hidden_size=4",
             "model.rectifier=none",

@@ -110,3 +110,35 @@ def test_nccl_is_aborted_after_a_failure_and_destroyed_otherwise(monkeypatch, tm
         if fails:
             raise ZeroDivisionError
     assert len(aborted) == fails and not dist.is_initialized()
+
+
+def test_bench_waits_for_the_gpu_and_reads_its_memory_and_its_peak(cli, same_process, monkeypatch):
+    from lightning_lm.benchmarks import planted
+
+    now, queued = [0.0], []  # the GPU does its work only when the host waits for it
+
+    def synchronize(device=None):
+        now[0] += sum(queued) / 1e3
+        queued.clear()
+
+    monkeypatch.setattr(planted, "spend", queued.append)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 123e6)
+    monkeypatch.setattr("lightning_lm.run.timing.flops._measured_peak", lambda *_: 1e16)
+    monkeypatch.setattr("lightning_lm.run.timing.stopwatch.reference_seconds", lambda _: 1.0)
+    for file in ("timing.stopwatch", "timing.step_timer", "phases"):
+        monkeypatch.setattr(f"lightning_lm.run.{file}.perf_counter", lambda: now[0])
+    job = [f"model._target_={planted.PLANTED}.Planted", f"data._target_={planted.PLANTED}.Batches"]
+    job += ["model.forward_ms=20", "model.backward_ms=30", "model.optimizer_ms=50", "repeats=2"]
+    row = cli("bench", "recipe=custom", "hardware=gpu", *job).json
+    assert (row["ours"], row["run_memory_mb"], row["environment"]["device"]) == (80, 123, "cuda")
+    assert row["phases"] == {"data": 0, "forward": 0.2, "backward": 0.3, "optimizer": 0.5, "other": 0}
+    assert row["mfu"] == pytest.approx(80 * 5 * 2 * 8**2 / 1e16)
+
+
+def test_bench_counts_the_products_that_graphs_would_hide(cli, same_process):
+    job = ["bench", "recipe=mlstm_lm", "model.hidden_size=32", "data.batch_size=4", "data.seq_length=32"]
+    row = cli(*job, "hardware=gpu", "hardware.workers=0", "quick=true").json
+    tables = 6 * 256 * 64 * 5 * 32 / (4 * 32)  # a step computes the input's products once for each id
+    a_byte = 6 * (5 * 32 + 256) * 32 + 2 * 256 * 5 * 32  # the second is the product that sums by id
+    assert row["flops_per_second"] / row["ours"] == pytest.approx(tables + a_byte, rel=0.01)
