@@ -57,10 +57,9 @@ def test_slanted_and_turned_text_is_cut_out_straight(base, angle):
 WEIGHTS = {
     "table.png": "The detector misses digits that stand alone.",
     "digits.png": "The detector misses digits that stand alone.",
-    "letter.png": "The recognizer puts an accent on Northwind.",
-    "upside_down.png": "The recognizer puts an accent on Northwind.",
 }
 READ = ["list.png", "prices.png", "invoice.png", "sheet.png", "red_on_green.png", "three_pages.tif", "folder"]
+READ += ["letter.png", "upside_down.png"]
 KNOWN_FAILURES = [
     pytest.param(name, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     for name, reason in WEIGHTS.items()
