@@ -288,7 +288,7 @@ class ClassificationModule(BaseModule):
         name = "scatter.png" if self.labels.task == "regression" else "confusion_matrix.png"
         return {name: results_figure(*self._latest.rows, self._latest.rows_name)}
 
-    def report_page(self, name: str = "A classifier") -> bytes | None:
+    def report_page(self, name: str = "a classifier") -> bytes | None:
         """An HTML page of the latest validation or test: where the model fails, and when to trust it."""
         if self._latest is None:
             return None

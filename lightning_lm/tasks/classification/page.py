@@ -47,9 +47,10 @@ def report_page(
     labels, examples, rows = scored.rows.labels, scored.examples_in(data), len(scored.targets)
     paths = [model]
     if examples is not None and isinstance(data, TextClassificationData):
-        paths += describe(data.sources[scored.stage] or data.sources["train"]).split(", ")
+        source = data.sources[scored.stage]
+        paths += describe(data.sources["train"] if source is None else source).split(", ")
     model, *files = (os.path.basename(path.rstrip("/")) for path in paths)
-    title = f"{model} on {', '.join(files) or f'the {scored.rows_name} rows'}"
+    title = f"Evaluation of {model} on {', '.join(files) or f'the {scored.rows_name} rows'}"
     about = (
         f"A model of the family {card.family}, scored on {rows:,} {scored.rows_name} row{'s' * (rows > 1)}"
     )
@@ -179,7 +180,7 @@ def _facts(mistake: Mistake, task: str, place: str) -> str:
 def _paragraphs(text: Text, coloured: list[Coloured] | None, least: float) -> str:
     """One for each text of a pair. The strongest word is coloured in full, if its effect reaches `least`."""
     if coloured:
-        limit = max(least, *(abs(value) for _, values in coloured for value in values))
+        limit = max(*(abs(value) for _, values in coloured for value in values), 1e-9, least)
         parts = [coloured_spans(pieces, values, limit) for pieces, values in coloured]
     else:
         parts = list(map(_opening, sides_of(text)))

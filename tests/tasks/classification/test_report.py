@@ -172,6 +172,26 @@ def test_colouring_keeps_to_its_budget(monkeypatch):
     assert len(page.mistakes()) == 22 and page.mistakes()[0][4].endswith("and 500 more characters")
 
 
+class Diverged(MLSTMClassifier):
+    def forward(self, inputs):
+        return super().forward(inputs) * torch.nan
+
+
+class NeedsMore(MLSTMClassifier):
+    def evaluation_step(self, batch):
+        super().evaluation_step(batch | {"inputs": batch["inputs"] | {"age": 1}})
+
+    def forward(self, inputs):
+        return inputs.pop("age") + super().forward(inputs)
+
+
+@pytest.mark.parametrize("kind", [Diverged, NeedsMore])
+def test_words_that_cannot_be_coloured_are_still_shown(kind):
+    table = pytest.importorskip("pandas").DataFrame({"text": ["a b", "c d"], "label": [9.5, 7.5]})
+    page = page_of(kind(4, task="regression"), TextClassificationData(test=table))
+    assert sorted(row[4] for row in page.mistakes()) == ["a b", "c d"]
+
+
 def test_a_loader_of_ones_own_gets_the_numbers_and_no_texts():
     module = MLSTMClassifier(4)
     loader = DataLoader([("a", "negative"), ("a", "positive")], 2, collate_fn=module.collator())
