@@ -93,7 +93,8 @@ class LinearClassifier(ClassificationModule):
 
     def _fit_head(self, train_batches: LabelledBatches, val_batches: LabelledBatches | None) -> None:
         """Everything is chosen on the training rows, so validation rows give an honest score."""
-        batches, numbers = [], []
+        batches = []
+        numbers: list[int] = []
         for batch in train_batches:
             batches.append(batch_values(batch, "inputs", "targets"))
             numbers += batch["example_numbers"].tolist() if "example_numbers" in batch else []

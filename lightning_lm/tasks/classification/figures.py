@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -75,7 +75,12 @@ def _draw_matrix(axes: "Axes", counts: Tensor, names: list[str]) -> "AxesImage":
     axes.set(xlabel="predicted", ylabel="true")
     ticks, size = list(map(literal, names)), 7 if len(names) > 40 else 10
     crowded = len(names) * max(map(len, ticks)) > 32
-    slant = {"rotation": 45 if few else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {
+        "rotation": 45 if few else 90,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }
     axes.set_xticks(range(len(names)), ticks, size=size, **(slant if crowded else {}))
     axes.set_yticks(range(len(names)), ticks, size=size)
     for row, column in (
