@@ -16,7 +16,7 @@ from lightning_lm.models.lda.topic_table import Topic
 from lightning_lm.viz.figures import write_page
 
 _STEPS = 20  # of the slider
-_SEARCHED = 50  # of a topic's likeliest words
+_SEARCHED = 100  # of a topic's likeliest words
 _GROUPS_SHOWN = 6
 _CONTROLS = """<form id="controls" hidden>
 <input id="search" type="search" placeholder="Search words and names" aria-label="Search words and names">
