@@ -47,9 +47,10 @@ def position_limit(model: Any) -> int | None:
     return getattr(model.config, "max_position_embeddings", None)
 
 
-def output_layer(model: nn.Module) -> str:
-    """The name of the last linear layer, which has one row a label."""
-    return [name for name, part in model.named_modules() if isinstance(part, nn.Linear)][-1]
+def output_layer(model: Any) -> str:
+    """The name of the head's last linear layer, which has one row a label. The head may be declared first."""
+    layers = [name for name, part in model.named_modules() if isinstance(part, nn.Linear)]
+    return [name for name in layers if not name.startswith(f"{model.base_model_prefix}.")][-1]
 
 
 class HubNetwork(nn.Module):

@@ -70,8 +70,9 @@ def test_the_recipe_learns_and_its_model_stands_alone(tmp_path, cli):
     torch.testing.assert_close(exported.logits(TEXTS), model.logits(TEXTS), atol=1e-5, rtol=0)
 
 
-def test_new_labels_replace_the_output_layer_alone_and_rates_decay(tmp_path):
-    peer = saved(tmp_path, "Roberta", num_labels=3)
+@pytest.mark.parametrize("family", ["Roberta", "XLMRoberta"])
+def test_new_labels_replace_the_output_layer_alone_and_rates_decay(tmp_path, family):
+    peer = saved(tmp_path, family, num_labels=3)
     module = lightning_lm.TextClassifier.from_pretrained(
         tmp_path, labels=["a", "b"], task=None, layer_decay=0.5
     )
