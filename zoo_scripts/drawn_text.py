@@ -1,8 +1,8 @@
 """Draw test sets for the zoo's picture models: python zoo_scripts/drawn_text.py FONTS TEXTS PHOTOS FOLDER
 
 The text is real prose from the table TEXTS, and Pillow sets it, so the training generators have no part in
-it. FOLDER gets lines/ (40 characters each), pages/ (pages and screens), and blanks/ (patches of the marked
-PHOTOS that hold no text).
+it. FOLDER gets lines/ (40 characters each), pages/ (a folder for each kind), and blanks/ (patches of the
+marked PHOTOS that hold no text). The name of FONTS seeds the pages, so fonts/val gives a validation set.
 """
 
 import json
@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from drawn_pages import KINDS, draw_page
 from PIL import Image, ImageDraw, ImageFont
 
 from lightning_lm.io.tables.reader import open_table
 from lightning_lm.tasks.pictures.annotations import read_pictures
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 
+PAGES = 6  # of each kind
 THEMES = (("black", "white"), ("#333333", "#f2f2f2"), ("#e6e6e6", "#1e1e28"), ("#12345a", "#fdf6e3"))
 
 
@@ -47,37 +49,18 @@ def draw_lines(fonts: list[Path], words: Iterator[str], folder: Path, rng: rando
     (folder / "gt.txt").write_text("".join(rows))
 
 
-def draw_page(font: Path, words: Iterator[str], file: Path, rng: random.Random) -> list[dict[str, object]]:
-    """A title, then paragraphs, rows of buttons and priced items."""
-    (ink, ground), size = rng.choice(THEMES), rng.randint(13, 24)
-    draw = ImageDraw.Draw(image := Image.new("RGB", (900, 600), ground))
-    marks: list[dict[str, object]] = []
-
-    def write(x: float, y: float, text: str, size: int) -> float:
-        face = ImageFont.truetype(font, size)
-        draw.text((x, y), text, ink, face, anchor="ls")
-        right, top, bottom = x + face.getlength(text), y - 0.8 * size, y + 0.25 * size
-        marks.append({"text": text, "points": [x, top, right, top, right, bottom, x, bottom]})
-        return right
-
-    write(30, 60, take(words, 24), round(1.6 * size))
-    y = 60 + 2.5 * size
-    while y < 600 - 6 * size:
-        kind = rng.choice(("prose", "prose", "buttons", "prices"))
-        for _ in range(1 if kind == "buttons" else 3):
-            if kind == "prose":
-                write(30, y, take(words, round(1300 / size)), size)
-            elif kind == "prices":
-                write(30, y, take(words, 20), size)
-                write(600, y, f"{rng.choice('$£€')}{rng.uniform(1, 400):.2f}", size)
-            else:
-                for x in (40, 320, 600):
-                    right = write(x, y, take(words, 10), size)
-                    draw.rounded_rectangle((x - 12, y - 1.2 * size, right + 12, y + 0.6 * size), 5, None, ink)
-            y += 1.4 * size
-        y += 1.2 * size
-    image.save(file)
-    return marks
+def draw_pages(fonts: list[Path], words: Iterator[str], folder: Path, seed: str) -> None:
+    for kind in KINDS:
+        (folder / kind).mkdir()
+        rows = []
+        for number in range(PAGES):
+            image, texts, boxes = draw_page(kind, number, fonts, words, seed)
+            image.save(folder / kind / f"{number}.png")
+            marks = [
+                {"text": t, "points": box.round(1).tolist()} for t, box in zip(texts, boxes, strict=True)
+            ]
+            rows.append(f"{number}.png\t{json.dumps(marks)}\n")
+        (folder / kind / "Label.txt").write_text("".join(rows))
 
 
 def main(fonts: Path, texts: str, photos: str, folder: Path) -> None:
@@ -88,10 +71,7 @@ def main(fonts: Path, texts: str, photos: str, folder: Path) -> None:
     for name in ("lines", "pages", "blanks"):
         (folder / name).mkdir(parents=True)
     draw_lines(files, words, folder / "lines", rng)
-    pages = {
-        f"{n}.png": draw_page(rng.choice(files), words, folder / f"pages/{n}.png", rng) for n in range(30)
-    }
-    (folder / "pages/Label.txt").write_text("".join(f"{n}\t{json.dumps(m)}\n" for n, m in pages.items()))
+    draw_pages(files, words, folder / "pages", fonts.name)
     backgrounds = Backgrounds(read_pictures(photos), "RGB")
     for number in range(200):
         backgrounds.patch((rng.randint(48, 160), 40), rng).save(folder / f"blanks/{number}.png")
