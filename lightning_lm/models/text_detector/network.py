@@ -8,6 +8,10 @@ from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.tasks.pictures.layers import ConvUnit, Residual
 
 
+def _stage(inputs: int, width: int, depth: int) -> nn.Module:
+    return nn.Sequential(ConvUnit(inputs, width, stride=2), *(Residual(width, width) for _ in range(depth)))
+
+
 class TextDetectorNetwork(nn.Module):
     """RGB [batch, 3, H, W] from -1 to 1, to logits [batch, 2, H/2, W/2] of the core and of its threshold."""
 
@@ -16,7 +20,7 @@ class TextDetectorNetwork(nn.Module):
         c = settings.channels
         self.stages = nn.ModuleList(  # at 1/4, 1/8, 1/16 and 1/32 of the picture's size
             [nn.Sequential(ConvUnit(3, c // 2, 4, stride=2), ConvUnit(c // 2, c, stride=2))]
-            + [nn.Sequential(ConvUnit(n * c - c, n * c, stride=2), Residual(n * c, n * c)) for n in (2, 3, 4)]
+            + [_stage(n * c - c, n * c, settings.depth) for n in (2, 3, 4)]
         )
         # The pyramid, from the top down. Each level adds its own stage's maps to those from above.
         self.top = ConvUnit(4 * c, 3 * c)

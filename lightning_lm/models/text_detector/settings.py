@@ -13,6 +13,8 @@ class TextDetectorSettings(ModelSettings):
 
     channels: Annotated[int, Field(ge=4), ARCHITECTURE] = 32
     """The width of the first stage. The others have 2, 3 and 4 times as many."""
+    depth: Annotated[int, Field(ge=1), ARCHITECTURE] = 1
+    """The residual blocks in each of those others."""
     onnx: Annotated[bytes | None, File("detector.onnx")] = None
     """The bytes of another program's DBNet, which runs in place of ours and cannot be trained."""
     recognizer: str | None = RECOGNIZER

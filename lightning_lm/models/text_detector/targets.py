@@ -1,7 +1,7 @@
 """DBNet's target maps, and its loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import shapely
@@ -24,31 +24,27 @@ def thickness(shape: shapely.Geometry) -> float:
     return (half - math.sqrt(max(half**2 - 4 * shape.area, 0))) / 2
 
 
-def _paint(canvas: Image.Image, shape: shapely.Geometry, value: float) -> None:
-    for part in shapely.get_parts(shape):
-        if isinstance(part, shapely.Polygon) and not part.is_empty:
-            ImageDraw.Draw(canvas).polygon(shapely.get_coordinates(part.exterior).ravel().tolist(), value)
+def _painted(size: tuple[int, int], ground: float, shapes: Iterable, values: Iterable[float]) -> np.ndarray:
+    """At half the size."""
+    draw, values = ImageDraw.Draw(canvas := Image.new("F", size, ground)), list(values)
+    parts, owners = shapely.get_parts(np.array(list(shapes), object), return_index=True)
+    for ring, owner in zip(shapely.get_exterior_ring(parts), owners, strict=True):
+        if len(points := shapely.get_coordinates(ring)):
+            draw.polygon(points.ravel().tolist(), float(values[owner]))
+    return np.asarray(canvas.reduce(2))
 
 
 def target_maps(marks: Sequence[Mark], size: tuple[int, int]) -> Tensor:
     """[3, H/2, W/2]: each pixel's share in a core, its weight, and its threshold (0 far from text)."""
-    cores, weights, reach = Image.new("F", size), Image.new("F", size, 1), Image.new("F", size)
-    whole = Image.new("F", size)
-    unknown = []
-    for mark in marks:
-        shape = polygon(mark.points - 0.5)  # Pillow counts from the middles of pixels.
-        thick = thickness(shape)
-        if not mark.text or not THINNEST <= thick <= THICKEST:
-            unknown.append(shape)
-            continue
-        around = shape.buffer(SHRINK * thick, join_style="mitre", mitre_limit=2)
-        _paint(weights, around, min(1, math.sqrt(24 / thick)))  # or large text would outweigh the rest
-        _paint(reach, around, SHRINK * thick)
-        _paint(whole, shape, 1)
-        _paint(cores, shape.buffer(-SHRINK * thick - 0.25, join_style="mitre"), 1)
-    for shape in unknown:
-        _paint(weights, shape, 0)
-    core, weight, band, inside = (np.asarray(each.reduce(2)) for each in (cores, weights, reach, whole))
+    shapes = np.array([polygon(mark.points - 0.5) for mark in marks], object)  # Pillow counts from middles.
+    thick = np.array([thickness(shape) for shape in shapes])
+    known = np.array([bool(mark.text) for mark in marks], bool) & (thick >= THINNEST) & (thick <= THICKEST)
+    shapes, unknown, thick = shapes[known], shapes[~known], thick[known]
+    around = shapely.buffer(shapes, SHRINK * thick, join_style="mitre", mitre_limit=2)
+    shares = np.sqrt(24 / thick).clip(max=1)  # or large text would outweigh the rest
+    core = _painted(size, 0, shapely.buffer(shapes, -SHRINK * thick - 0.25, join_style="mitre"), thick > 0)
+    weight = _painted(size, 1, [*around, *unknown], [*shares, *[0] * len(unknown)])
+    band, inside = _painted(size, 0, around, SHRINK * thick), _painted(size, 0, shapes, thick > 0)
     # The threshold rises from 0.3 to 0.7 at the outline, over the distance by which that was shrunk.
     distance = 2 * distance_transform_edt(inside > 0.5) + 2 * distance_transform_edt(inside <= 0.5) - 1
     threshold = (0.3 + 0.4 * (1 - distance / band.clip(1)).clip(0, 1)) * (band > 0)
