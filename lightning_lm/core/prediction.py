@@ -27,6 +27,8 @@ class Prediction:
     index: int | None = None
     #: For text in a picture: which page of its file, from 1.
     page: int | None = None
+    #: For text in a picture: how many regions of its page were found, and then dropped as unreadable.
+    unreadable: int | None = None
 
     def summary(self) -> str:
         """One line for a caption."""

@@ -108,6 +108,7 @@ class RecognizerPredictor(Predictor):
             fields.insert(2, "character_confidences")
         if options.get("detect") or options.get("detector"):
             fields[:0] = "page", "box"
+            fields.insert(-1, "unreadable")
         return tuple(fields)
 
     def predict(

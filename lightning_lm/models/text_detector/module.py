@@ -98,6 +98,7 @@ class TextDetector(BaseModule):
             self._add_loss(picture)
         if self._reads(stage):
             lines = read_page(image, lambda page: regions if page is image else finder(page), self._read)
+            lines = [line for line in lines if line.box]
             boxes, texts = [np.array(line.box) for line in lines], [line.prediction for line in lines]
             words = word_counts(boxes, texts, picture.marks)
         found = line_counts([region.box for region in regions], picture.marks)

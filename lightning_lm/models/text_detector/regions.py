@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from lightning_lm.tasks.pictures.boxes import areas_of, box_around, grown, shared_areas, size_of
 from lightning_lm.tasks.pictures.pixels import scaled_batch
-from lightning_lm.tasks.pictures.reading import MAX_PIXELS, Region
+from lightning_lm.tasks.pictures.reading import MARGIN, MAX_PIXELS, Region
 
 STRIDE = 32  # A picture's sides are multiples of this.
 SHRINK = 0.25  # A core lies this share of the text's thickness inside its outline.
@@ -64,9 +64,11 @@ class Finder:
             score = float(probabilities[rows, columns][core].mean())
             if score < self.least_score or min(core.shape) < 3:
                 continue
-            box = box_around(_outline(core) + np.array([columns.start, rows.start]))
+            origin, zoom = np.array([columns.start, rows.start]), (image.width / width, image.height / height)
+            box = box_around(_outline(core) + origin)
+            band = _band(core, box - origin)
             box = grown(box, self.margin(box, int(core.sum())))
-            regions.append(Region(box * (image.width / width, image.height / height), score))
+            regions.append(Region(box * zoom, score, None if band is None else (band + origin) * zoom))
         return regions
 
     def _in_tiles(self, pixels: np.ndarray, max_pixels: int) -> np.ndarray:
@@ -89,6 +91,24 @@ def _outline(core: np.ndarray) -> np.ndarray:
     rows = np.arange(len(core))
     ends = core.argmax(1), core.shape[1] - core[:, ::-1].argmax(1)
     return np.concatenate([np.stack([x, rows + below], 1) for x in ends for below in (0, 1)]).astype(float)
+
+
+def _band(core: np.ndarray, box: np.ndarray) -> np.ndarray | None:
+    """If the core is bent, points along the top and the bottom of its text, whose middle is a cubic."""
+    width, height = size_of(box)
+    if core.sum() > 0.7 * width * height or width < height:
+        return None
+    axes = np.array([box[1] - box[0], box[3] - box[0]]) / [[width], [height]]
+    u, v = axes @ (np.argwhere(core)[:, ::-1] + 0.5).T
+    curve = np.polynomial.Polynomial.fit(u, v, min(3, int(width) // 8))
+    us = np.linspace(u.min(), u.max(), 9)
+    middle = np.column_stack([us, curve(us)]) @ axes
+    along = np.gradient(middle, axis=0)
+    along /= np.hypot(*along.T)[:, None]
+    thick = core.sum() / np.hypot(*np.diff(middle, axis=0).T).sum() / (1 - 2 * SHRINK)
+    middle[[0, -1]] += along[[0, -1]] * [[-1], [1]] * (SHRINK + MARGIN) * thick
+    down = along[:, ::-1] * (-1, 1) * (0.5 + MARGIN) * thick
+    return np.stack([middle - down, middle + down], 1)
 
 
 def _merged(fine: list[Region], coarse: list[Region]) -> list[Region]:

@@ -4,13 +4,14 @@ A box is its corners [4, 2] as x and y, clockwise from the top left. Its top is 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import shapely
 
 WORD_GAP = 0.9  # Boxes that are further apart than this many heights are separate lines.
-PROSE = 10  # A column of prose has lines this many times as long as they are high.
+PROSE = 9  # A column of prose has lines this many times as long as they are high.
 
 
 def box_around(points: np.ndarray) -> np.ndarray:
@@ -84,33 +85,59 @@ def reading_order(boxes: Sequence[np.ndarray]) -> list[int]:
     """Row by row from the top. Columns of prose are read one after the other."""
     if not len(boxes):
         return []
-    corners = np.array(boxes)
-    along = (corners[:, 1] - corners[:, 0]).sum(0)  # Long lines tell how far the page is turned.
-    along /= max(np.hypot(*along), 1e-6)
-    x, y = corners @ along, (corners @ [-along[1], along[0]]).mean(1)
-    left, right = x.min(1), x.max(1)
-    heights = np.array([size_of(box)[1] for box in boxes])
+    left, right, y, heights = _levelled(np.array(boxes, float))
     core = np.minimum(heights, np.median(heights)) / 4
 
-    def is_prose(part: np.ndarray) -> bool:
-        return len(part) > 2 and np.median((right - left)[part] / heights[part]) > PROSE
+    def is_prose(column: np.ndarray) -> bool:
+        widths = (right - left)[column]
+        fills = np.median(widths) > 0.7 * np.quantile(widths, 0.8)
+        return len(column) > 2 and fills and np.median(widths / heights[column]) > PROSE
 
-    order: list[int] = []
-    pending = [np.arange(len(boxes))]
-    while pending:
-        part = pending.pop()
-        pieces = _split(part, left, right, share=0)
-        if len(pieces) == 1 or not all(map(is_prose, pieces)):
-            pieces = _split(part, y - core, y + core, share=0.8)
-        if len(pieces) == 1:
-            order += part[np.argsort(left[part], kind="stable")].tolist()
-        else:
-            pending += reversed(pieces)
-    return order
+    def ordered(part: np.ndarray) -> Iterator[np.ndarray]:
+        blocks: list[list[np.ndarray]] = []  # rows that follow each other closely, and share a gutter
+        for row in _split(part, y - core, y + core):
+            close = blocks and y[row].min() - y[blocks[-1][-1]].max() < 3.5 * np.median(heights[row])
+            if close and len(_split(np.concatenate([*blocks[-1], row]), left, right)) > 1:
+                blocks[-1].append(row)
+            else:
+                blocks.append([row])
+        for rows in blocks:
+            columns = _split(np.concatenate(rows), left, right)
+            if len(columns) > 1 and all(map(is_prose, columns)):
+                yield from chain.from_iterable(map(ordered, columns))
+            else:
+                yield from (row[np.argsort(left[row], kind="stable")] for row in rows)
+
+    return np.concatenate(list(ordered(np.arange(len(boxes))))).tolist()
 
 
-def _split(part: np.ndarray, low: np.ndarray, high: np.ndarray, share: float) -> list[np.ndarray]:
-    """Cut where no span from `low` to `high` crosses, at gaps that reach a `share` of the widest."""
+def _levelled(corners: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each box's left, right, middle y and height, on the page as it would be if its rows were level."""
+    edges, heights = corners[:, 1] - corners[:, 0], np.hypot(*(corners[:, 3] - corners[:, 0]).T).clip(1e-3)
+    # Long lines tell how far the page is turned. A nearly square box was set level, and says nothing.
+    trust = (np.hypot(*edges.T) / heights - 1.5).clip(1e-3) ** 2
+    trust[edges[:, 0] < 0.7 * abs(edges[:, 1])] = 1e-9  # A line that runs its own way says nothing either.
+    along = trust @ edges
+    along /= max(np.hypot(*along), 1e-30)
+    xs, y = corners @ along, (corners @ [-along[1], along[0]]).mean(1)
+    x, height = xs.mean(1) - xs.mean(), np.median(heights)
+    # That is too rough to join an item to a distant price, and in perspective each row has its own slope.
+    # So fit rise = run (a + b y) to the steps from each box to the next in its row, the short steps first.
+    for reach in (6, 12, 24, 48):
+        run, rise = x - x[:, None], y - y[:, None]
+        run = np.where((run > height) & (run < reach * height) & (abs(rise) < 0.55 * height), run, np.inf)
+        (starts,) = np.isfinite(run.min(1)).nonzero()
+        steps, terms = (
+            (starts, run.argmin(1)[starts]),
+            np.column_stack([y**0, (y - y.mean()) / (np.ptp(y) + 1)]),
+        )
+        known = run[steps][:, None] * terms[starts]
+        slope = np.linalg.solve(known.T @ known + (8 * height) ** 2 * np.eye(2), known.T @ rise[steps])
+        y = y - x * (terms @ slope)
+    return xs.min(1), xs.max(1), y, heights
+
+
+def _split(part: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+    """Cut wherever no span from `low` to `high` crosses."""
     part = part[np.argsort(low[part], kind="stable")]
-    gaps = low[part][1:] - np.maximum.accumulate(high[part])[:-1]
-    return np.split(part, np.flatnonzero((gaps > 0) & (gaps >= share * gaps.max(initial=0))) + 1)
+    return np.split(part, np.flatnonzero(low[part][1:] > np.maximum.accumulate(high[part])[:-1]) + 1)

@@ -1,6 +1,7 @@
 """What the recognizer's and the detector's predictors share: their inputs, and whole pictures' results."""
 
 import glob
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.tasks.pictures.overlay import write_overlays
 from lightning_lm.tasks.pictures.sources import open_sets
 
+log = logging.getLogger(__name__)
 FindLines = Callable[[Image.Image], list[Prediction]]
 
 
@@ -37,6 +39,8 @@ def lines_of_pictures(images: Any, find: FindLines) -> list[Prediction]:
         for number, page in enumerate(read_pages(source), 1):
             lines = [Prediction(None, error=str(page))] if isinstance(page, UserError) else find(page)
             results += [replace(line, index=index, page=number) for line in lines or [Prediction("")]]
+    if dropped := sum({(each.index, each.page): each.unreadable or 0 for each in results}.values()):
+        log.info("Regions that were found, and then dropped as unreadable: %s.", f"{dropped:,}")
     return results
 
 
@@ -52,8 +56,10 @@ def explain_pictures(
                 if isinstance(page, UserError):
                     yield f"{caption}: {page}", Image.new("L", (800, 1), 255), []
                 else:
-                    lines = find(page)
-                    yield f"{caption}, lines: {len(lines)}", page, lines
+                    found = find(page)
+                    lines, dropped = [line for line in found if line.box], found and found[0].unreadable
+                    caption += f", lines: {len(lines)}" + (f", unreadable: {dropped}" if dropped else "")
+                    yield caption, page, lines
 
     write_overlays(output, islice(pages(), limit), sum(map(len, sets)))
 

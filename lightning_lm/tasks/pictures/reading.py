@@ -1,7 +1,8 @@
 """Whole pictures to lines of text, by any detector and any recognizer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -15,6 +16,7 @@ MARGIN = 0.1  # of a line's height, on each side of its crop
 CROP_HEIGHT = 64  # at most
 MIN_CONFIDENCE = 0.6  # A region whose characters are less sure than this on average is taken for no text.
 UPRIGHT = 0.85  # A line that ranks below this may be upside down, and is if it then ranks above.
+SURE = 0.92  # A page whose longest lines rank above this as they lie is upright.
 VOTERS = 8  # how many regions are read to find a page's orientation
 
 Read = Callable[[list[Image.Image]], list[Prediction]]
@@ -24,6 +26,8 @@ Read = Callable[[list[Image.Image]], list[Prediction]]
 class Region:
     box: np.ndarray
     score: float
+    #: Of text that is bent: points along its top and its bottom, [n, 2, 2].
+    band: np.ndarray | None = None
 
 
 @runtime_checkable
@@ -63,6 +67,21 @@ def cut_out(image: Image.Image, box: np.ndarray) -> Image.Image:
     )
 
 
+def unbent(image: Image.Image, band: np.ndarray) -> Image.Image:
+    """Each strip of the band is set upright."""
+    height = max(np.hypot(*(band[0, 1] - band[0, 0])), 1)
+    factor = max(int(height / CROP_HEIGHT), 1)
+    xs = np.cumsum([0, *np.hypot(*np.diff(band.mean(1), axis=0).T) * 48 / height + 1]).astype(int).tolist()
+    low = band.min((0, 1)).clip(0, np.subtract(image.size, 1)) // 1
+    part = image.crop((*low.tolist(), *band.max((0, 1)).clip(low + 1, image.size).tolist())).reduce(factor)
+    quads = (np.concatenate([band[:-1], band[1:, ::-1]], 1) - low).reshape(-1, 8) / factor
+    mesh = [((x0, 0, x1, 48), quad) for (x0, x1), quad in zip(pairwise(xs), quads.tolist(), strict=True)]
+    ground = part.getpixel((0, 0))
+    return part.transform(
+        (xs[-1], 48), Image.Transform.MESH, mesh, Image.Resampling.BICUBIC, fillcolor=ground
+    )
+
+
 def _with_contrast(crop: Image.Image) -> Image.Image:
     """Recognizers see brightness, in which red on green is blank. One channel then shows the text."""
     spreads = np.asarray(crop).reshape(crop.width * crop.height, -1).std(0)
@@ -84,9 +103,19 @@ def _directions(box: np.ndarray) -> tuple[int, int]:
     return (1, 3) if height > 1.3 * width else (0, 2)
 
 
-def _read_boxes(image: Image.Image, boxes: Sequence[np.ndarray], read: Read) -> list[Prediction]:
-    """An unsure box is also read turned, and its corners then start where its text does."""
-    best = list(_readings(image, boxes, read))
+def _read_regions(image: Image.Image, regions: Sequence[Region], read: Read) -> list[Prediction]:
+    """As they lie. Bent text is also read straightened."""
+    best = list(_readings(image, [region.box for region in regions], read))
+    bent = {n: unbent(image, region.band) for n, region in enumerate(regions) if region.band is not None}
+    for n, reading in zip(bent, read(list(bent.values())), strict=True):
+        best[n] = max(best[n], replace(reading, box=best[n].box), key=rank)
+    return best
+
+
+def _tried_turned(image: Image.Image, readings: Iterable[Prediction], read: Read) -> list[Prediction]:
+    """A tall or unsure box is also read turned, and its corners then start where its text does."""
+    best = list(readings)
+    boxes = [np.array(reading.box) for reading in best]
     tried = [(n, turn) for n, box in enumerate(boxes) for turn in _directions(box) if turn]
     tried = [(n, turn) for n, turn in tried if turn != 2 or rank(best[n]) < UPRIGHT]
     turned = _readings(image, [np.roll(boxes[n], turn, axis=0) for n, turn in tried], read)
@@ -97,10 +126,13 @@ def _read_boxes(image: Image.Image, boxes: Sequence[np.ndarray], read: Read) -> 
     return best
 
 
-def _orientation(image: Image.Image, regions: Sequence[Region], read: Read) -> int:
+def _orientation(image: Image.Image, pieces: Sequence[Prediction], read: Read) -> int:
     """The clockwise quarter turns that set the page upright. Its longest regions, read both ways, vote."""
-    longest = sorted(regions, key=lambda region: min(size_of(region.box)) / max(size_of(region.box)))[:VOTERS]
-    tried = [(region.box, turn) for region in longest for turn in _directions(region.box)]
+    boxes = [np.array(piece.box) for piece in pieces]
+    longest = np.argsort([min(size) / max(size) for size in map(size_of, boxes)], kind="stable")[:VOTERS]
+    if not pieces or np.mean([rank(pieces[n]) * (0 in _directions(boxes[n])) for n in longest]) > SURE:
+        return 0
+    tried = [(boxes[n], turn) for n in longest for turn in _directions(boxes[n])]
     readings = list(_readings(image, [np.roll(box, turn, axis=0) for box, turn in tried], read))
     votes = np.zeros(4)
     for n, ((_, turn), reading) in enumerate(zip(tried, readings, strict=True)):
@@ -136,27 +168,27 @@ def read_page(
     read: Read,
     min_confidence: float = MIN_CONFIDENCE,
 ) -> list[Prediction]:
-    """The lines of a page that lies any way up, with their boxes in the pixels of `image`."""
-    regions = find(image)
-    if turns := _orientation(image, regions, read):
+    """The lines of a page that lies any way up, with their boxes in the pixels of `image`.
+
+    A page with none gives one result with no box.
+    """
+    found = _read_regions(image, find(image), read)
+    if turns := _orientation(image, found, read):
         image = image.rotate(-90 * turns, expand=True)
-        regions = find(image)
-    lines, (width, height) = _read_lines(image, regions, read, min_confidence), image.size
+        found = _read_regions(image, find(image), read)
+    pieces = [piece for piece in _tried_turned(image, found, read) if _is_text(piece, min_confidence)]
+    lines, (width, height) = _lines(image, pieces, read), image.size
     for _ in range(turns):
         lines = [replace(line, box=[[y, width - x] for x, y in line.box or ()]) for line in lines]
         width, height = height, width
-    return lines
+    return [replace(line, unreadable=len(found) - len(pieces)) for line in lines or [Prediction("")]]
 
 
-def _read_lines(
-    image: Image.Image, regions: Sequence[Region], read: Read, min_confidence: float
-) -> list[Prediction]:
+def _lines(image: Image.Image, pieces: Sequence[Prediction], read: Read) -> list[Prediction]:
     """In reading order. A line that was found in pieces is read both whole and piece by piece."""
-    pieces = _read_boxes(image, [region.box for region in regions], read)
-    pieces = [piece for piece in pieces if _is_text(piece, min_confidence)]
     groups = [[pieces[n] for n in line] for line in join_into_lines([np.array(p.box) for p in pieces])]
     joined = [_joined(group) for group in groups if len(group) > 1]
-    whole = _read_boxes(image, [np.array(line.box) for line in joined], read)
+    whole = _readings(image, [np.array(line.box) for line in joined], read)
     lines = [group[0] for group in groups if len(group) == 1]
     lines += [max(pair, key=rank) for pair in zip(joined, whole, strict=True)]
     return in_reading_order(lines, image)

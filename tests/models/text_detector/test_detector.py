@@ -6,16 +6,18 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import lightning_lm
 from lightning_lm import TextDetectorData, UserError
+from lightning_lm.models.text_detector.canvas import Canvas
 from lightning_lm.models.text_detector.crops import real_crop
 from lightning_lm.models.text_detector.paddle import finder_of
 from lightning_lm.models.text_detector.scores import line_counts, summary, word_counts
 from lightning_lm.models.text_detector.targets import detection_loss, target_maps
 from lightning_lm.tasks.pictures.annotations import Mark, MarkedPicture
 from lightning_lm.tasks.pictures.fonts import bundled_fonts
+from lightning_lm.tasks.pictures.reading import unbent
 
 SCREENSHOT = Path(__file__).parents[2] / "pictures/screenshot.png"
 
@@ -148,3 +150,26 @@ def test_what_is_no_detector_is_refused(tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             model.predict(SCREENSHOT, detector=name)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_bent_text_is_cut_out_straight(side):
+    angles = np.linspace(-0.8, 0.8, 20)
+    inner, outer = (radius * np.column_stack([np.sin(angles), side * np.cos(angles)]) for radius in (90, 114))
+    outline = np.vstack([inner, outer[::-1]]) + np.array([128, 128 - 80 * side])
+    ImageDraw.Draw(image := Image.new("L", (256, 256))).polygon(outline.ravel().tolist(), 255)
+    logits = target_maps([Mark("a", outline)], image.size)[None, :1].logit(1e-4)
+    (region,) = finder_of(None, lambda images: logits).at_scale(image, 1)
+    crop = np.asarray(unbent(image, region.band))
+    assert crop[10:-10, 16:-16].min() > 200 and crop[[0, -1]].mean() < 60
+    assert crop.shape[1] / 48 == pytest.approx((1.6 * 102 + 4.8) / (1.2 * 24), rel=0.15)
+
+
+def test_a_lone_digit_has_a_core_to_learn():
+    canvas = Canvas(
+        TextDetectorData(fonts=bundled_fonts()[:1])._text, Image.new("RGB", (64, 64)), random.Random(0)
+    )
+    font = canvas.text.fonts.pick("1", canvas.rng)
+    canvas.write("1", canvas.typeset("1", font, 9), 9, 30, 30, (255, 255, 255))
+    core, weight, _ = target_maps(canvas.marks, (64, 64))
+    assert (core * weight).sum() > 3

@@ -55,13 +55,27 @@ def test_words_join_but_buttons_rows_and_other_sizes_do_not(degrees):
     [
         [(x, 30 * row + x / 100, 80, 20) for row in range(5) for x in (0, 300)],  # a receipt
         [(0, 0, 600, 30), *((x, 70 + 24 * row, 280, 20) for x in (0, 320) for row in range(5))],
+        [  # The columns' paragraphs end together, at a gap that is wider than the title's.
+            (0, 0, 600, 30),
+            *((x, 45 + 24 * row, 280, 20) for x in (0, 320) for row in (0, 1, 2, 4, 5, 6)),
+            (0, 230, 600, 20),
+        ],
+        [(x, 24 * row, width, 20) for row in range(6) for x, width in ((0, 280), (500, 60))],
     ],
-    ids=["table", "a title over two columns"],
+    ids=["table", "a title over two columns", "paragraphs in columns", "long items and their prices"],
 )
 def test_reading_order(spans, degrees):
     shuffled = random.Random(0).sample(range(len(spans)), len(spans))
     order = reading_order([box(*spans[n], degrees) for n in shuffled])
     assert [shuffled[n] for n in order] == list(range(len(spans)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_price_follows_its_item_in_perspective(seed):
+    cells = ((0, 150), (260, 18), (420, 60))
+    flat = np.array([box(x, 26 * row, width, 20, 3) for row in range(20) for x, width in cells])
+    seen = flat / (1 + flat[..., :1] / 4000) + np.random.default_rng(seed).normal(0, 0.7, flat.shape)
+    assert reading_order([box_around(corners) for corners in seen]) == list(range(len(seen)))
 
 
 @pytest.mark.parametrize("degrees", [-30, 0, 70])

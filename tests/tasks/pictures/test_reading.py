@@ -1,0 +1,53 @@
+"""Whole pages, with a detector and a recognizer that are stood in for."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lightning_lm.core.prediction import Prediction
+from lightning_lm.tasks.pictures.predictor import lines_of_pictures
+from lightning_lm.tasks.pictures.reading import Region, read_page
+
+PAGE = Image.new("RGB", (300, 200), "white")
+
+
+def regions(*spans):
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], float)
+    return lambda image: [Region(corners * (width, height) + (x, y), 1) for x, y, width, height in spans]
+
+
+def reading(text, sureness):
+    return Prediction(text, sureness, character_confidences=[sureness] * len(text))
+
+
+@pytest.mark.parametrize(("sideways", "expected"), [("N", "2"), ("EXIT", "EXIT")])
+def test_a_tall_box_is_turned_for_a_word_and_not_for_a_character(sideways, expected):
+    def read(crops):
+        return [reading("2", 0.7) if crop.height > crop.width else reading(sideways, 0.99) for crop in crops]
+
+    assert [line.prediction for line in read_page(PAGE, regions((50, 50, 12, 24)), read)] == [expected]
+
+
+def test_a_page_that_reads_well_is_read_once():
+    seen = []
+
+    def read(crops):
+        seen.extend(crops)
+        return [reading("a whole line", 0.99) for _ in crops]
+
+    assert len(read_page(PAGE, regions((10, 10, 200, 20), (10, 50, 200, 20)), read)) == len(seen) == 2
+
+
+@pytest.mark.parametrize("good", [[], [(10, 150, 200, 20)]])
+def test_dropped_regions_are_counted(good, caplog):
+    def read(crops):
+        return [reading("text", 0.99 if crop.width > 5 * crop.height else 0.3) for crop in crops]
+
+    find = partial(read_page, find=regions((10, 10, 60, 20), (10, 60, 60, 20), *good), read=read)
+    with caplog.at_level(logging.INFO, "lightning_lm"):
+        lines = lines_of_pictures([PAGE, PAGE], find)
+    assert [(line.prediction, line.unreadable) for line in lines] == 2 * [("text" if good else "", 2)]
+    assert "dropped as unreadable: 4" in caplog.text
