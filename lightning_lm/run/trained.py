@@ -35,12 +35,12 @@ def module_and_data(
     node = _data_node(settings, config["data"])
     if not is_plain:
         node["_target_"] = node.get("_target_") or family_of(model.card.family).part("data")
-    kind = resolve_class(node.get("_target_"))
-    if settings.batch_size or not is_plain:
-        if kind and "batch_size" in (keywords(kind) or {"batch_size"}) and "batch_size" not in settings.data:
-            node["batch_size"] = settings.batch_size or BATCH_SIZE
-        elif is_plain:
+    accepted = keywords(resolve_class(node["_target_"])) if node.get("_target_") else set()
+    if accepted is not None and "batch_size" not in accepted:
+        if settings.batch_size and is_plain:
             raise UserError("batch_size= would do nothing here. Set the data's own key, as data.NAME.")
+    elif "batch_size" not in settings.data and (settings.batch_size or not is_plain):
+        node["batch_size"] = settings.batch_size or BATCH_SIZE
     seed_everything(config["seed"], verbose=False)
     data = build_data(node, config["seed"])
     arguments = settings.model_class, settings.model, settings.trust_code
