@@ -83,6 +83,7 @@ def _new_config(request: Request, place: Place) -> dict[str, Any]:
         if isinstance(node.get(key), str) and storage.exists(node[key]):
             node[key] = storage.absolute(node[key])
     config |= {"output_dir": place.folder, "resume": None, "slurm_job": place.slurm_job, "run_id": None}
+    config["seeded_setup"] = True
     epochs = config.pop("default_epochs", None)
     if epochs and not config["trainer"].keys() & {"max_epochs", "max_steps"}:
         config["trainer"]["max_epochs"] = epochs

@@ -14,6 +14,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from lightning_lm.core.data import BaseData
 from lightning_lm.core.instantiate import build
 from lightning_lm.core.module import BaseModule
 from lightning_lm.errors import UserError
@@ -137,6 +138,8 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         if total := settings.derived.global_batch_size:
             smaller = f"Lower data.batch_size, and set global_batch_size={total} to accumulate gradients."
         with _way_on(writer.run), memory_advice(smaller, Trainable(module).memory_remedies(training=True)):
+            if settings.seeded_setup and not isinstance(data, BaseData):
+                seed_everything(settings.seed, verbose=False)
             with isolate_rng(include_cuda=False):
                 trainer.fit(module, datamodule=data, ckpt_path=path)
             writer.finish(trainer, module, data)

@@ -155,6 +155,8 @@ class RunSettings(TrainingKeys):
     sweep: str | None = None
     """The name of the sweep's folder."""
     slurm_job: str | None
+    seeded_setup: bool
+    """Whether a user's `setup` starts from the seed, so that no model or hardware changes a random split."""
     data_bytes: dict[str, int]
     data_digests: dict[str, str]
     data_versions: dict[str, str]

@@ -24,14 +24,14 @@ def module_and_data(
 ) -> tuple[LightningModule, LightningDataModule | None]:
     """The data is None where the module has loaders of its own.
 
-    They are seeded and built in the order of training, so that a `random_split` in `setup` is the same.
+    They are seeded and built as in training, so that a `random_split` is the same.
     """
     is_plain = is_plain_family(model.card.family)
     if is_plain and not (settings.model_class or settings.trust_code):
         refuse_subclass(model.card, settings.checkpoint)
     resolve_class(settings.model_class)  # its file may register the family
     run = Run.around(settings.checkpoint) if is_plain or settings.data.get("test") is None else None
-    config = run.config if run else {"seed": 0, "data": {}}
+    config: dict[str, Any] = run.config if run else {"seed": 0, "seeded_setup": True, "data": {}}
     node = _data_node(settings, config["data"])
     if not is_plain:
         node["_target_"] = node.get("_target_") or family_of(model.card.family).part("data")
@@ -44,7 +44,10 @@ def module_and_data(
     seed_everything(config["seed"], verbose=False)
     data = build_data(node, config["seed"])
     arguments = settings.model_class, settings.model, settings.trust_code
-    return trained_module(model, settings.checkpoint, *arguments), data
+    module = trained_module(model, settings.checkpoint, *arguments)
+    if config["seeded_setup"]:
+        seed_everything(config["seed"], verbose=False)
+    return module, data
 
 
 def _data_node(settings: EvaluationSettings, recorded: dict[str, Any]) -> dict[str, Any]:

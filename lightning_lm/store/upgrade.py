@@ -73,6 +73,7 @@ def upgrade_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
     missing: dict[str, Any] = {"check_data": True, "max_restarts": 0, "data_digests": {}, "data_versions": {}}
     missing |= dict.fromkeys(("monitor", "monitor_mode", "min_steps", "slurm_job", "run_id"))
     missing |= {"compile": False, "ema": {"decay": None}}
+    missing["seeded_setup"] = (config.get("derived") or {}).get("processes") != 1  # DDP seeds again
     upgraded = missing | dict(config)
     if isinstance(config.get("hardware"), dict):
         upgraded["hardware"] = {"tf32": None, "workers": 0} | config["hardware"]

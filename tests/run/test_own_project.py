@@ -46,8 +46,8 @@ def run(cli, project):
 def by_hand(run):
     """The module and its test rows, with no code of ours."""
     gpt = importlib.import_module("gpt")
-    torch.manual_seed(0)
     module = gpt.GPT(gpt.Transformer(8, 2, 1, 8), partial(torch.optim.AdamW, lr=1))
+    torch.manual_seed(0)
     (data := gpt.Bytes("text.txt", 8)).setup("test")
     module.load_state_dict(torch.load(run.checkpoint_path(run.metrics["best_step"]))["state_dict"])
     return module.eval(), next(iter(data.test_dataloader()))

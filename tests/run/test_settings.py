@@ -68,6 +68,7 @@ def test_settings_are_frozen_and_keep_the_keys_of_a_released_config(tmp_path):
     settings = resolved("recipe=tfidf", "hardware=cpu", f"output_dir={tmp_path}")
     assert settings.config().keys() == stored.keys() - {"format_version"} | {
         "data_versions",
+        "seeded_setup",
         "compile",
         "ema",
     }

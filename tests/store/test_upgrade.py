@@ -12,6 +12,7 @@ import lightning_lm
 from lightning_lm.models.linear.packing import pack_card, unpack_card
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.runs import CARD_KEY
+from lightning_lm.store.upgrade import upgrade_run_config
 
 RUN = Path(__file__).parents[1] / "formats" / "1" / "mlstm_classifier"
 UNCHECKED = {"tune_thresholds": "false", "polarity": -7, "unit": 99, "neutral": 0}
@@ -39,6 +40,11 @@ def test_a_folder_a_checkpoint_and_a_packed_encoder(tmp_path):
         assert lightning_lm.load(old).embed(["good"]) == pytest.approx(as_cells)
     stored = open_model(RUN).card
     assert meant(unpack_card(pack_card(replace(stored, arguments=aged(stored.arguments))))) == MEANT
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_released_run_keeps_its_random_split(processes):
+    assert upgrade_run_config({"derived": {"processes": processes}})["seeded_setup"] == (processes == 2)
 
 
 def test_an_export(tmp_path):
