@@ -120,7 +120,7 @@ def _check_figures(keys: list[str]) -> None:
 
 def _check_baseline(keys: list[str], rounds: int, folder: Path) -> None:
     """Each unchanged run is the baseline of every other run. A slowed one has 13 layers for 10."""
-    keys = [*keys, "model.width=384", "data.width=384", "data.batch_size=128"]
+    keys = [*keys, "model.width=512", "data.width=512", "data.batch_size=128"]
     rows = {}
     for number, layers in enumerate([10, 13, 10] * rounds):
         path = folder / f"{number}.json"

@@ -83,7 +83,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def machine(monkeypatch, same_process):
     machine, timing = Machine(), "lightning_lm.run.timing"
-    for file in ("timing.stopwatch", "phases", "timing.step_timer", "monitoring"):
+    for file in ("timing.stopwatch", "phases", "monitoring"):
         monkeypatch.setattr(f"lightning_lm.run.{file}.perf_counter", lambda: machine.running + machine.queued)
     monkeypatch.setattr(f"{timing}.stopwatch.thread_time", lambda: machine.running)
     monkeypatch.setattr(f"{timing}.stopwatch._queued_seconds", lambda: (machine.queued, 0.0))

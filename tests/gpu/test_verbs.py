@@ -126,7 +126,7 @@ def test_bench_waits_for_the_gpu_and_reads_its_memory_and_its_peak(cli, same_pro
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 123e6)
     monkeypatch.setattr("lightning_lm.run.timing.flops._measured_peak", lambda *_: 1e16)
     monkeypatch.setattr("lightning_lm.run.timing.stopwatch.reference_seconds", lambda _: 1.0)
-    for file in ("timing.stopwatch", "timing.step_timer", "phases"):
+    for file in ("timing.stopwatch", "phases"):
         monkeypatch.setattr(f"lightning_lm.run.{file}.perf_counter", lambda: now[0])
     job = [f"model._target_={planted.PLANTED}.Planted", f"data._target_={planted.PLANTED}.Batches"]
     job += ["model.forward_ms=20", "model.backward_ms=30", "model.optimizer_ms=50", "repeats=2"]

@@ -8,7 +8,6 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -23,13 +22,13 @@ from lightning_lm.run.phases import PhaseClock
 from lightning_lm.run.process import process_state
 from lightning_lm.run.timing import flops
 from lightning_lm.run.timing.environment import environment
-from lightning_lm.run.timing.stopwatch import Stopwatch, median_and_spread, significant
+from lightning_lm.run.timing.stopwatch import Stopwatch, median_and_spread, significant, unqueued_seconds
 from lightning_lm.run.trainable import Trainable
 
 FIGURES, TRACE = "figures.json", "trace.json"
 #: The first steps load kernels and allocate buffers.
 WARM_UP_STEPS = 2
-#: Unless `steps` is given, a repeat has as many as take this long.
+#: Unless `steps` is given, a repeat has as many as take this long, without the waits for a core.
 REPEAT_SECONDS = 0.3
 COUNTED_STEPS, PROFILED_STEPS, OPERATORS = 16, 3, 10
 #: A part of the measurement. It yields to let a step run, and is sent the units of that step.
@@ -117,11 +116,11 @@ class StepTimer(Callback):
     def _choose_steps(self) -> Stage:
         long_enough = False
         while not long_enough:
-            self.steps, start = max(1, 2 * self.steps), perf_counter()
+            self.steps, start = max(1, 2 * self.steps), unqueued_seconds()
             yield from _steps(self.steps)
             self._wait()
             self.warm_up += self.steps
-            long_enough = self._trainer.strategy.broadcast(perf_counter() - start >= REPEAT_SECONDS)
+            long_enough = self._trainer.strategy.broadcast(unqueued_seconds() - start >= REPEAT_SECONDS)
 
     def _logged_rate(self) -> str | None:
         """The name under which the module logs a rate in a unit of its own."""

@@ -19,7 +19,7 @@ import numpy as np
 TURN = 0.05
 #: A faster machine may raise a slowdown by no more than this, since not all work gains as the reference does.
 MOST_CORRECTION = 1.1
-_MATRIX = np.full((48, 48), 0.01, np.float32)  # too small for BLAS to start threads
+_MATRIX = np.full((60, 60), 0.01, np.float32)  # too small for BLAS to start threads
 _VECTOR = np.ones(1 << 15, np.float32)
 
 
@@ -32,6 +32,11 @@ def _queued_seconds() -> tuple[float, float]:
     return waits.pop(threading.get_native_id(), 0.0), sum(waits.values())
 
 
+def unqueued_seconds() -> float:
+    """A clock that stops while this thread waits for a core."""
+    return perf_counter() - _queued_seconds()[0]
+
+
 def _clocks() -> np.ndarray:
     """Seconds: on the wall, running, queued, and queued in other threads."""
     queued = _queued_seconds()
@@ -39,14 +44,18 @@ def _clocks() -> np.ndarray:
 
 
 def reference_seconds(calls: int) -> float:
-    """The usual time of a fixed mixture of products, elementwise work and Python. One takes about 0.3 ms."""
+    """The usual time of a fixed mixture of products, elementwise work and Python, about 0.3 ms.
+
+    Python gets a small part, as a busy core slows it twice as much as it slows a network. Stored results hold
+    this time, so the mixture cannot change within a format version.
+    """
     times = []
     for _ in range(calls):
         start = perf_counter()
         for _ in range(8):
             _MATRIX @ _MATRIX @ _MATRIX @ _MATRIX
             _VECTOR * _VECTOR + _VECTOR
-            sorted(map(str, range(100)))
+            sorted(map(str, range(40)))
         times.append(perf_counter() - start)
     return median(times)  # few calls are long enough to be interrupted
 
