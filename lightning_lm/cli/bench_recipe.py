@@ -32,6 +32,8 @@ def run(request: Request, baseline: Baseline) -> None:
     launched = launcher() is not None or "NODE_RANK" in os.environ
     if launched and (config["batch_sizes"] == "auto" or config["max_memory_mb"]):
         raise UserError("Ranks that a launcher started cannot search together. List the batch_sizes.")
+    if config["batch_sizes"] == "auto" and "global_batch_size" in request.typed:
+        raise UserError("batch_sizes=auto tries sizes that do not divide global_batch_size. Leave one out.")
     module = str(config["model"].get("_target_"))
     is_ours = module.startswith("lightning_lm.") and config["name"] != "custom"
     subject = f"recipe={config['name']}" + ("" if is_ours else f" of {module}")

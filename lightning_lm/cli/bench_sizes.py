@@ -97,7 +97,13 @@ def _search(attempt: Callable[[int], Row], size: int, limit: float | None) -> It
     fits: Row = {"batch_size": 0, "units_per_step": 0}
     fails = 2 * LARGEST
     while size > fits["batch_size"] * 1.2:
-        before, tried = fits, attempt(size)
+        try:
+            before, tried = fits, attempt(size)
+        except UserError as error:  # such as data that is too short for so many rows
+            if not fits["batch_size"]:
+                raise
+            log.warning("The search ends here. %s", error)
+            return
         if "error" in tried:
             fails, size = size, (fits["batch_size"] + size) // 2
             yield tried

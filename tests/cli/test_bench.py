@@ -182,9 +182,13 @@ def test_a_size_that_does_not_fit_keeps_the_other_rows(cli, machine):
     assert [row["batch_size"] for row in cli(*job, "batch_sizes=auto", "data.rows=16").rows] == [8, 16]
 
 
-@pytest.mark.parametrize(("limit", "free", "largest"), [(1000, 9000, 58), (None, 1000, 57), (430, 9000, 3)])
+@pytest.mark.parametrize(
+    ("limit", "free", "largest"), [(1000, 9000, 58), (None, 1000, 57), (430, 9000, 3), (None, 9000, 64)]
+)
 def test_the_search_ends_near_the_limit(limit, free, largest):
     def measure(size):
+        if size > 64:
+            raise UserError("The data is too short.")
         held = 400 + 10 * size
         return {"ours": 100, "units_per_step": size, "peak_memory_mb": held, "free_memory_mb": free - held}
 
@@ -261,6 +265,7 @@ def test_a_trained_module_is_timed_on_its_own_steps(cli, machine):
         (["batch_sizes=all"], "unless it is auto"),
         (["max_memory_mb=lots"], "max_memory_mb must be"),
         (["output=result.csv"], ".json or .png"),
+        (["batch_sizes=auto", "global_batch_size=64"], "Leave one out"),
         (["resume=run"], "init_from="),
     ],
 )
