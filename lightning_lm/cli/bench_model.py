@@ -27,7 +27,7 @@ def run(request: Request, baseline: Baseline) -> None:
         typed = {key.split(".")[1] for key in request.typed if key.startswith(f"{node}.")}
         job[node] = {key: value for key, value in config[node].items() if key in typed}
     model = open_checkpoint(job)
-    subject = f"checkpoint= of {model.card.model_class or model.card.family}"
+    subject = f"checkpoint of {model.card.model_class or model.card.family}"
     baseline.check(subject)
     rows = _time_steps(request, baseline, job) if runs_own_steps(job, model) else _time_predictor(config, job)
     del model  # the measuring processes read their own
