@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from time import perf_counter
-from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.profilers import Profiler
@@ -43,14 +42,14 @@ class PhaseClock(Profiler):
     def __init__(self, trainer: Trainer, wait: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self.seconds: dict[str, float] = defaultdict(float)
-        self._trainer: Any = trainer
-        self._inner, self._wait = self._trainer.profiler, wait
+        self._trainer, self._wait = trainer, wait
+        self._inner: Profiler = trainer.profiler  # type: ignore[attr-defined]
         self._open: list[str] = []
         self._mark = 0.0
-        self._trainer.profiler = self
+        trainer.profiler = self  # type: ignore[attr-defined]
 
     def close(self) -> None:
-        self._trainer.profiler = self._inner
+        self._trainer.profiler = self._inner  # type: ignore[attr-defined]
 
     def start(self, action_name: str) -> None:
         self._inner.start(action_name)
