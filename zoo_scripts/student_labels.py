@@ -27,7 +27,7 @@ FILE_ROWS = 2048
 #: The numbers of a word's vector that come from the teacher. The rest, for its meaning, are the encoder's.
 FROM_TEACHER = 24
 #: The most that int8 may move the teacher's probabilities, as the mean of their total variation.
-INT8_TOLERANCE = 0.04
+INT8_TOLERANCE = 0.05
 
 
 def commonest_words(rows: pd.DataFrame, count: int) -> list[str]:

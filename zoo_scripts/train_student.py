@@ -141,11 +141,9 @@ def main(rows: Path, labels: Path, run: Path, word_steps: int, mlstm_steps: int)
     fit(UnitDistillation(mlstm), Batches(train, mlstm_steps, 8_000, LONG_BYTES), run / "mlstm", every=200)
 
     added = {"word_rows": int(WORD_ROWS), "word_vectors": len(words.network.keys), "long_bytes": LONG_BYTES}
-    student = MLSTMClassifier.from_pretrained(START, **added).eval()
+    student = MLSTMClassifier.from_stored(mlstm.stored(), **added).eval()
     network = student.network
-    network.load_state_dict(
-        mlstm.network.state_dict() | words.network.state_dict(prefix="word_network."), strict=False
-    )
+    network.word_network = words.network.eval()
     with torch.no_grad():
         network.embedding.weight[ord("A") : ord("Z") + 1] = network.embedding.weight[ord("a") : ord("z") + 1]
         fit_bag(network, train)
@@ -157,6 +155,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for folder in ("rows", "labels", "run"):
         parser.add_argument(folder, type=Path)
-    parser.add_argument("--word-steps", type=int, default=30_000)
+    parser.add_argument("--word-steps", type=int, default=40_000)
     parser.add_argument("--mlstm-steps", type=int, default=7_000)
     main(**vars(parser.parse_args()))

@@ -74,7 +74,7 @@ def _word_keys(g: Nodes) -> str:
 
 
 def _word_logits(g: Nodes, words: word_network.WordNetwork) -> str:
-    """`WordNetwork.forward`, in one window."""
+    """`WordNetwork.forward`, with a padded row for each text."""
 
     def linear(x: str, layer: Any) -> str:
         return g.Add(g.MatMul(x, layer.weight.t()), layer.bias)

@@ -1,4 +1,7 @@
-"""Gated convolutions over word vectors, beside an mLSTM. B texts, T bytes, W words; a sign is a word too."""
+"""Gated convolutions over word vectors, beside an mLSTM. A sign is a word too.
+
+B texts have at most W words each, and N in all.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -21,8 +24,8 @@ FOLDED = [0] * 33 + list(bytes(range(33, 256)).lower())
 KINDS = [0 if n <= 32 or 128 <= n < 192 else 1 if bytes([n]).isalnum() else 2 for n in range(256)]
 #: Added to the sum of a text's weights, so that one whose words all weigh little has features near 0.
 WEIGHT_FLOOR = 0.1
-#: The most words, over all texts, that pass the layers at once.
-WINDOW_WORDS = 1 << 16
+#: The words of a batch pass the layers in one row, so many at a time, which bounds memory.
+WINDOW_WORDS = 8192
 
 
 def word_keys(values: Tensor, lengths: Tensor) -> Tensor:
@@ -69,26 +72,29 @@ class WordNetwork(nn.Module):
         rows = torch.searchsorted(self.keys, keys.int(), right=True)
         return rows * (self.keys[rows - 1] == keys)
 
-    def states(self, keys: Tensor) -> Tensor:
-        """Each word in its context [B, W, WIDTH], at least 0, and 0 at the padding."""
-        live, words = (keys > 0)[..., None], keys.shape[1]
-        x = self.widen(self.dropout(self.vectors(self.rows(keys))))
+    def states(self, rows: Tensor, texts: Tensor) -> Tensor:
+        """Each word in its context [N, WIDTH], at least 0. `texts` [N] tells which text a word is of."""
+        x = self.widen(self.dropout(self.vectors(rows)))
         for norm, layer, step in zip(self.norms, self.layers, DILATIONS, strict=False):
-            padded = F.pad(norm(x) * live, (0, 0, step, step))
-            x = x + F.glu(layer(torch.cat([padded[:, n * step :][:, :words] for n in range(3)], 2)))
-        return self.norms[-1](x).relu() * live
+            normed, owners = norm(x), F.pad(texts, (step, step), value=-1)
+            before = normed.roll(step, 0) * (owners[: len(x)] == texts)[:, None]
+            after = normed.roll(-step, 0) * (owners[-len(x) :] == texts)[:, None]
+            x = x + F.glu(layer(torch.cat([before, normed, after], 1)))
+        return self.norms[-1](x).relu()
 
     def forward(self, values: Tensor, lengths: Tensor) -> Tensor:
         """[B, outputs], from a weighted mean of the words' states and from their maximum."""
-        keys, reach, span = word_keys(values, lengths), sum(DILATIONS), max(256, WINDOW_WORDS // len(values))
-        sums, weights, largest = [], [], []
-        for start in range(0, keys.shape[1], span):
-            before = min(start, reach)
-            states = self.states(keys[:, start - before : start + span + reach])[:, before : before + span]
-            weight = self.weigh(states).float().sigmoid() * (keys[:, start : start + span, None] > 0)
-            sums.append((weight * states).sum(1))
-            weights.append(weight.sum(1))
-            largest.append(states.amax(1))
-        mean = torch.stack(sums).sum(0) / (torch.stack(weights).sum(0) + WEIGHT_FLOOR)
-        features = torch.cat([mean.to(states.dtype), torch.stack(largest).amax(0)], 1)
+        keys, reach = word_keys(values, lengths), sum(DILATIONS)
+        texts, places = keys.nonzero().unbind(1)
+        rows = self.rows(keys[texts, places])
+        like = self.output.bias.new_zeros((), dtype=torch.promote_types(self.output.bias.dtype, torch.float))
+        sums, largest, weights = (like.new_zeros(len(values), width) for width in (WIDTH, WIDTH, 1))
+        for start in range(0, len(rows), WINDOW_WORDS):
+            first, stop = max(0, start - reach), start + WINDOW_WORDS
+            states = self.states(rows[first : stop + reach], texts[first : stop + reach])
+            states, owners = states[start - first : stop - first], texts[start:stop]
+            weight, states = self.weigh(states).to(like).sigmoid(), states.to(like)
+            sums, weights = sums.index_add(0, owners, weight * states), weights.index_add(0, owners, weight)
+            largest = largest.scatter_reduce(0, owners[:, None].expand_as(states), states, "amax")
+        features = torch.cat([sums / (weights + WEIGHT_FLOOR), largest], 1).to(self.output.bias.dtype)
         return self.output(self.hidden(features).relu())

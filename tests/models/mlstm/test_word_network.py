@@ -63,7 +63,7 @@ def test_the_commonest_words_get_rows_and_the_others_row_0(room):
     assert d == 0 and (a == 0) == (room == 2) and len({0, b, c}) == 3
 
 
-def test_padded_windows_give_what_convolutions_give_for_each_text_alone(module, monkeypatch):
+def test_packed_windows_give_what_convolutions_give_for_each_text_alone(module, monkeypatch):
     words, expected = module.network.word_network.double(), []
     for text in ("good", TEXTS[0], TEXTS[5]):
         x = words.widen(words.vectors(words.rows(word_keys(*batch_of([text]).values()))[0, 1:]))
@@ -74,10 +74,9 @@ def test_padded_windows_give_what_convolutions_give_for_each_text_alone(module, 
         weights = words.weigh(x).sigmoid()
         features = torch.cat([(weights * x).sum(0) / (weights.sum() + WEIGHT_FLOOR), x.amax(0)])
         expected.append(words.output(words.hidden(features).relu()))
-    monkeypatch.setattr(word_network, "WINDOW_WORDS", 1)
-    assert len(split(TEXTS[0])) > 256
+    monkeypatch.setattr(word_network, "WINDOW_WORDS", 50)
     got = words(*batch_of(["good", TEXTS[0], TEXTS[5]]).values())
-    torch.testing.assert_close(got, torch.stack(expected), atol=1e-6, rtol=0)
+    torch.testing.assert_close(got, torch.stack(expected), atol=1e-12, rtol=0)
 
 
 def test_the_bag_replaces_the_mlstm_beyond_long_bytes_but_embed_reads_on(module):
