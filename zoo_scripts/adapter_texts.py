@@ -8,6 +8,7 @@ import html
 import random
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,7 @@ from sentiment_texts import CHECKS, HELD_OUT, Row, balanced, read, short, words
 #: Banking77's intents that ask for a fact, and those that report a failure.
 ASKS = "age_limit|_support|acceptance|_limits|change_pin|edit_|^get|order_|supported|visa_|timing|receiving"
 FAILS = "not_working|declined|failed|twice|wrong_|not_showing|not_received|swallowed|unable_"
+CASES: list[Callable[[str], str]] = [str, str.lower, str.upper, str.title]
 OPENINGS = ("Hello,", "Hi team,", "Dear support,", "Good morning.", "To whom it may concern:", "Update:")
 DETAILS = (
     *("The order number is {}.", "Reference: {}.", "My account number ends in {}.", "Ticket #{}"),
@@ -44,7 +46,7 @@ def as_written(text: str) -> str:
 def restyled(text: str, rng: random.Random) -> str:
     """Case says nothing about the side. A long text in capitals would cost twice the tokens."""
     weights = (82, 8, 8, 2) if len(text) < 300 else (92, 7, 1, 0)
-    (case,) = rng.choices([str, str.lower, str.upper, str.title], weights)
+    (case,) = rng.choices(CASES, weights)
     return case(text)
 
 

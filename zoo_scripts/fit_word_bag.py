@@ -5,6 +5,8 @@ minute the whole reviews that would take the mLSTM an hour. ROWS is the folder o
 """
 
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ WORD_ROWS = "330017"  # what 4 MB leave room for, in half precision
 C = 15.0  # the inverse of the penalty
 
 
-def bag_matrix(bag: WordBag, texts: list[str]) -> sparse.csr_array:
+def bag_matrix(bag: WordBag, texts: Sequence[Any]) -> sparse.csr_array:
     """X [texts, rows], such that the bag gives X @ table."""
     batches, parts = by_length([len(text) for text in texts], 256), []
     for batch in batches:
@@ -65,6 +67,7 @@ def main(student: str, teacher: str, folder: str, output: str, word_rows: str = 
     distinct = dict(zip(data.rows["train"].texts, data.rows["train"].targets, strict=True))
     module = lightning_lm.MLSTMClassifier.from_pretrained(student, word_rows=int(word_rows))
     bag, head = module.network.words, module.network.head[-1]
+    assert bag is not None
     table = fit_table(bag_matrix(bag, list(distinct)), np.stack(list(distinct.values())))
 
     val = lightning_lm.TextClassificationData(val=f"{folder}/val.jsonl")

@@ -10,13 +10,14 @@ import random
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
 from sentiment_rules import with_emoji, with_rating
 
 Row = tuple[str, str]  # a text, and its label or ""
+CASES: list[Callable[[str], str]] = [str, str.capitalize, str.lower, str.upper, str.title]
 HELD_OUT = (
     *("imdb/test", "amazon/test", "amazon/val", "tweets/test", "tweets/val", "cebab/test", "cebab/val"),
     *("sst/test.csv", "sst/val.csv", "dynasent/r1_test", "dynasent/r2_test"),
@@ -94,7 +95,7 @@ def negated(text: str, rng: random.Random) -> str:
 
 def restyled(text: str, rng: random.Random) -> str:
     """Case and a last full stop say nothing about the side."""
-    (case,) = rng.choices([str, str.capitalize, str.lower, str.upper, str.title], weights=(64, 20, 10, 4, 2))
+    (case,) = rng.choices(CASES, weights=(64, 20, 10, 4, 2))
     if text[-1].isalpha() and rng.random() < 0.45:
         text += "."
     elif rng.random() < 0.15:

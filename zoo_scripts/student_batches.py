@@ -72,7 +72,7 @@ class Variants:
         self.clear: dict[tuple[str, int], list[Row]] = defaultdict(list)
         for row in rows:
             if row.target.max() > 0.8 and row.kind not in FRAGMENTS and len(row.text) <= 300:
-                self.clear[row.kind, row.target.argmax()].append(row)
+                self.clear[row.kind, int(row.target.argmax())].append(row)
         neutral = [row for (_, side), group in self.clear.items() if side == 1 for row in group]
         self.neutral = [
             row.text for row in neutral if row.kind not in ("tweets", "diners", "contrasts", "rules")
@@ -91,7 +91,7 @@ class Variants:
             )
             yield row._replace(text=" ".join([text, *name]), kind="filler")
         if rng.random() < JOINED_SHARE and row.target.max() > 0.8:
-            group = [row, *rng.choices(self.clear[row.kind, row.target.argmax()], k=rng.randint(1, 10))]
+            group = [row, *rng.choices(self.clear[row.kind, int(row.target.argmax())], k=rng.randint(1, 10))]
             texts = [each.text for each in group] + rng.choices(self.neutral, k=rng.randint(0, len(group)))
             rng.shuffle(texts)
             yield Row(" ".join(texts), "joined", np.mean([each.target for each in group], axis=0))
