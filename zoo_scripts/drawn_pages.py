@@ -5,6 +5,7 @@ A kind is a layout and a finish. Marks are in reading order.
 
 import io
 import random
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -156,9 +157,9 @@ def screen(page: Page) -> None:
 
 
 def dotted(image: Image.Image, size: int, rng: random.Random) -> Image.Image:
-    """Struck by pins, ten to the em."""
-    pitch = size // 10
-    struck = np.asarray(image.convert("L").reduce(pitch)) < 165
+    """Struck by pins, twelve to the em."""
+    pitch = size // 12
+    struck = np.asarray(image.convert("L").reduce(pitch)) < 150
     pin = np.hypot(*(np.indices((pitch, pitch)) - (pitch - 1) / 2)) <= pitch * 0.45
     return Image.fromarray((245 - rng.randint(150, 230) * np.kron(struck, pin)).astype(np.uint8))
 
@@ -208,7 +209,7 @@ KINDS: dict[str, tuple[tuple[Layout, ...], tuple[int, int], tuple[tuple[str, str
     "screens": ((screen,), (12, 18), LIGHT + DARK + DARK),
     "equal_brightness": ((table, plain_list, menu), (18, 26), EQUAL),
     "thermal_receipts": ((receipt,), (17, 28), LIGHT[:1]),
-    "dot_matrix_receipts": ((receipt,), (30, 34), LIGHT[:1]),
+    "dot_matrix_receipts": ((receipt,), (36, 38), LIGHT[:1]),
     "photographed": ((receipt, table, columns), (18, 26), LIGHT),
 }
 
@@ -220,7 +221,7 @@ def draw_page(
     rng = random.Random(seed := f"{seed} {kind} {number}")
     fonts = [font for font in fonts if not any(style in font.name for style in ("Thin", "Extra", "Black"))]
     if "receipts" in kind:  # Tills print upright, and most have letters of one width.
-        upright = [font for font in fonts if "Italic" not in font.name and "Light" not in font.name]
+        upright = [font for font in fonts if not re.search("Italic|Light|Bold", font.name)]
         faces = {font: ImageFont.truetype(font, 20) for font in upright}
         fixed = [font for font, face in faces.items() if face.getlength("i") == face.getlength("m")]
         fonts = fixed if fixed and number % 3 else upright

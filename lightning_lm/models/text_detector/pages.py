@@ -200,5 +200,5 @@ def draw_page(text: SyntheticText, size: tuple[int, int], rng: random.Random, hi
     ground = colour(rng, rng.choice((255, 255, 245, rng.uniform(200, 255), rng.uniform(0, 50))))
     ink, ground = colours_of_equal_brightness(rng) if rng.random() < 0.06 else (ink_for(ground, rng), ground)
     page = Page(text, Image.new("RGB", size, ground), rng, hinted)
-    page.layout((0, 0, *size), ground, ink, round(9 * 4.2 ** rng.random() ** 1.2))
+    page.layout((0, 0, *size), ground, ink, round(8.4 * 4.5 ** rng.random() ** 1.2))
     return page

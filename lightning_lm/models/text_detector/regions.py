@@ -66,6 +66,8 @@ class Finder:
                 continue
             origin, zoom = np.array([columns.start, rows.start]), (image.width / width, image.height / height)
             box = box_around(_outline(core) + origin)
+            if core.size < 1.12 * math.prod(size_of(box)):  # A short core's round corners suggest a slant.
+                box = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], float) * core.shape[::-1] + origin
             band = _band(core, box - origin)
             box = grown(box, self.margin(box, int(core.sum())))
             regions.append(Region(box * zoom, score, None if band is None else (band + origin) * zoom))

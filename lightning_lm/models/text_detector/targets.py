@@ -36,13 +36,14 @@ def _painted(size: tuple[int, int], ground: float, shapes: Iterable, values: Ite
 
 def target_maps(marks: Sequence[Mark], size: tuple[int, int]) -> Tensor:
     """[3, H/2, W/2]: each pixel's share in a core, its weight, and its threshold (0 far from text)."""
-    shapes = np.array([polygon(mark.points - 0.5) for mark in marks], object)  # Pillow counts from middles.
+    shapes = np.array([polygon(mark.points) for mark in marks], object)
     thick = np.array([thickness(shape) for shape in shapes])
     known = np.array([bool(mark.text) for mark in marks], bool) & (thick >= THINNEST) & (thick <= THICKEST)
     shapes, unknown, thick = shapes[known], shapes[~known], thick[known]
     around = shapely.buffer(shapes, SHRINK * thick, join_style="mitre", mitre_limit=2)
     shares = np.sqrt(24 / thick).clip(max=1)  # or large text would outweigh the rest
-    core = _painted(size, 0, shapely.buffer(shapes, -SHRINK * thick - 0.25, join_style="mitre"), thick > 0)
+    # Pillow paints every pixel that an outline passes through, which adds half a pixel on each side.
+    core = _painted(size, 0, shapely.buffer(shapes, -SHRINK * thick - 0.5, join_style="mitre"), thick > 0)
     weight = _painted(size, 1, [*around, *unknown], [*shares, *[0] * len(unknown)])
     band, inside = _painted(size, 0, around, SHRINK * thick), _painted(size, 0, shapes, thick > 0)
     # The threshold rises from 0.3 to 0.7 at the outline, over the distance by which that was shrunk.

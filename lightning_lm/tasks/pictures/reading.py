@@ -15,7 +15,7 @@ MAX_PIXELS = 4_200_000  # how many the detector sees at once
 MARGIN = 0.1  # of a line's height, on each side of its crop
 CROP_HEIGHT = 64  # at most
 MIN_CONFIDENCE = 0.6  # A region whose characters are less sure than this on average is taken for no text.
-UPRIGHT = 0.85  # A line that ranks below this may be upside down, and is if it then ranks above.
+UPRIGHT = 0.85  # A line that is less sure than this may be upside down, and is if it then ranks above.
 SURE = 0.92  # A page whose longest lines rank above this as they lie is upright.
 VOTERS = 8  # how many regions are read to find a page's orientation
 
@@ -103,6 +103,12 @@ def _directions(box: np.ndarray) -> tuple[int, int]:
     return (1, 3) if height > 1.3 * width else (0, 2)
 
 
+def _may_be_upside_down(reading: Prediction) -> bool:
+    """A table's short cells rank low however sure they are, and a square box holds no word."""
+    width, height = size_of(np.array(reading.box))
+    return width > 1.3 * height and bool(np.mean(reading.character_confidences or rank(reading)) < UPRIGHT)
+
+
 def _read_regions(image: Image.Image, regions: Sequence[Region], read: Read) -> list[Prediction]:
     """As they lie. Bent text is also read straightened."""
     best = list(_readings(image, [region.box for region in regions], read))
@@ -117,7 +123,7 @@ def _tried_turned(image: Image.Image, readings: Iterable[Prediction], read: Read
     best = list(readings)
     boxes = [np.array(reading.box) for reading in best]
     tried = [(n, turn) for n, box in enumerate(boxes) for turn in _directions(box) if turn]
-    tried = [(n, turn) for n, turn in tried if turn != 2 or rank(best[n]) < UPRIGHT]
+    tried = [(n, turn) for n, turn in tried if turn != 2 or _may_be_upside_down(best[n])]
     turned = _readings(image, [np.roll(boxes[n], turn, axis=0) for n, turn in tried], read)
     for (n, turn), reading in zip(tried, turned, strict=True):
         # A character or two look like others when they are turned.

@@ -173,3 +173,11 @@ def test_a_lone_digit_has_a_core_to_learn():
     canvas.write("1", canvas.typeset("1", font, 9), 9, 30, 30, (255, 255, 255))
     core, weight, _ = target_maps(canvas.marks, (64, 64))
     assert (core * weight).sum() > 3
+
+
+def test_the_cores_of_small_print_are_neither_thicker_nor_shifted():
+    """An error in a core's thickness is doubled in its box."""
+    ys = 30 + np.arange(10) / 10
+    rows = np.array([target_maps([Mark("a", box(32, y, 50, 9))], (64, 64))[0, :, 16] for y in ys]) * 2
+    assert rows.sum(1).mean() == pytest.approx(4.5, abs=0.15)
+    assert (rows @ np.arange(1, 64, 2) / rows.sum(1) - ys).mean() == pytest.approx(0, abs=0.15)
