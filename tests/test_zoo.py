@@ -45,7 +45,7 @@ def test_the_cards_are_complete_and_the_weights_small():
         assert all(
             (card.description, card.license, card.data_credit, card.command, card.training_time, card.notes)
         )
-        assert card.scores and all(re.search(f"[ =]{name} ", entry["command"]) for entry in card.scores)
+        assert card.scores and all(re.search(f"[ =]{name}( |$)", entry["command"]) for entry in card.scores)
 
 
 @pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])

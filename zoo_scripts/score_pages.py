@@ -5,6 +5,7 @@ FOLDER is pages/ from drawn_text.py. In place of the two checkpoints, `rapidocr`
 A step of the order is right if the line of the next mark is the next line, or the same one.
 """
 
+import logging
 import re
 import sys
 import time
@@ -59,6 +60,7 @@ def main(folder: Path, read: Callable[[bytes], list[Prediction]]) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)
     pages, reader, *finder = sys.argv[1:]
     main(
         Path(pages), RapidOcr() if reader == "rapidocr" else partial(load(reader).predict, detector=finder[0])

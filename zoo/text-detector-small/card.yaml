@@ -20,19 +20,18 @@ scores:
   pictures: 38
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/ic03_test.parquet
 - data: Total-Text photographs
-  detection_f1: 0.609
-  word_f1: 0.6193
-  word_precision: 0.7938
-  word_recall: 0.5077
+  detection_f1: 0.5996
+  word_f1: 0.6601
+  word_precision: 0.7978
+  word_recall: 0.5629
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
-- data: Drawn pages and screens
-  detection_f1: 0.9959
-  word_f1: 0.9773
-  word_precision: 0.979
-  word_recall: 0.9755
-  pictures: 30
-  command: lightning-lm evaluate checkpoint=text-detector-small data.test=drawn/pages
+- data: Drawn pages of eleven kinds
+  word_f1: 0.926
+  lone_digits: 0.393
+  amounts: 0.875
+  pictures: 66
+  command: python zoo_scripts/score_pages.py drawn/pages scene-text-base text-detector-small
 license: Apache-2.0; the data has its own terms
 data_credit: 559 training photographs of Total-Text. Total-Text (Ch'ng and Chan, 2017) is under BSD-3, and its authors
   ask to be contacted about commercial use. Many of them seem to be from the web, and their terms are unchecked.
@@ -44,8 +43,7 @@ command: lightning-lm train recipe=text_detector hardware=cpu hardware.threads=1
 training_time: 31 minutes of one core of an AMD EPYC (Zen 5)
 notes:
 - The word scores are end to end, with scene-text-base. Neither F1 is that of the ICDAR competitions.
-- Read end to end, about half of the words in the Total-Text photographs are missed. Its boxes are straight, so
-  a strongly curved line is cut out with its bend.
+- Read end to end, over 40% of the words in the Total-Text photographs are missed.
 - It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high, and a thin
   character that stands alone, such as a 1 in a table, can be missed.
 - The weights are those of step 5,000 of 5,500, which scored best on the held-out photographs.
