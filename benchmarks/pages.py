@@ -2,7 +2,7 @@
 
 The peer runs PP-OCRv6 small in OpenVINO, with no upscaling and no angle classifier. It needs the packages
 `rapidocr` and `openvino`. Ours takes the precision that OpenVINO picks for the CPU. `data.train` names marked
-pictures, and both sides' `word_f1` on them stands beside the ratio.
+pictures, and both sides' `word_f1` on them is the second case.
 """
 
 import io
@@ -69,9 +69,9 @@ def run(settings: Settings) -> Iterator[Result]:
 
     work = {"ours": partial(read_all, "ours", ours), "peer": partial(read_all, "peer", peer)}
     seconds = median_seconds(work, 1 if settings.quick else 3)
-    scores = {f"{name}_word_f1": round(_word_f1(pages, pictures), 3) for name, pages in lines.items()}
     speeds = len(files) / seconds["ours"], len(files) / seconds["peer"]
-    yield result("read_pages", *speeds, "pages/s", precision=str(peer.dtype), **scores)
+    yield result("read_pages", *speeds, "pages/s", precision=str(peer.dtype))
+    yield result("info_word_f1", _word_f1(lines["ours"], pictures), _word_f1(lines["peer"], pictures), "F1")
 
 
 def _word_f1(pages: list[list[Prediction]], pictures: list[MarkedPicture]) -> float:

@@ -228,7 +228,8 @@ def draw_page(
     page = Page(rng.choice(fonts), rng.randint(*sizes), rng.choice(colours), words, seed)
     layouts[number % len(layouts)](page)
     boxes = np.array(page.boxes)
-    image = page.image.crop((0, 0, *(boxes.max((0, 1)) + 2 * page.size).clip(0, page.image.size).tolist()))
+    right, bottom = (boxes.max((0, 1)) + 2 * page.size).clip(0, page.image.size).tolist()
+    image = page.image.crop((0, 0, right, bottom))
     if "receipts" in kind:
         image = (faded if "thermal" in kind else dotted)(image, page.size, rng).convert("RGB")
     if kind == "photographed" or "receipts" in kind or (kind in ("forms", "columns") and number % 2):

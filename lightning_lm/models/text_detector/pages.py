@@ -101,7 +101,8 @@ class Page(Canvas):
         spacing = rng.triangular(1, 2.2, 1.15) if close else rng.triangular(1.3, 2.6, 1.5)
         pad = size * (rng.uniform(0.25, 0.9) if style == "grid" else rng.uniform(0.65, 1.6))
         rule, stripe = _mixed(ink, ground, rng.choice((0, 0, 0.7))), _mixed(ink, ground, 0.85)
-        columns, left, limit = [], area[0] + 0.0, rng.choice((1, 2, 9, 9, 9))
+        columns: list[tuple[float, float, float, Callable[[], str]]] = []
+        left, limit = area[0] + 0.0, rng.choice((1, 2, 9, 9, 9))
         while len(columns) < limit and area[2] - left > size + 2 * pad:
             ems, cell = self._column(font)
             right = min(left + ems * size * rng.choice((1, 1, 1.6)) + 2 * pad, area[2])
