@@ -24,7 +24,7 @@ def unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest match."""
     if str(name) in REMOVED:
         return UserError(f"The {kind} {name} was removed. {REMOVED[str(name)]}")
-    names = sorted(map(str, choices))
+    names = sorted(set(map(str, choices)))
     by_lower_case = {choice.lower(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.6)
     if nearest:

@@ -28,6 +28,8 @@ def keywords(target: Callable[..., Any]) -> set[str] | None:
         names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         names -= {"self"}
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            if "settings" in names and (declared := getattr(target, "Settings", None)):  # a family's module
+                names |= set(declared.model_fields)
             return None if names == users else names
         if not str(getattr(function, "__module__", "")).startswith(("lightning.", "lightning_lm.")):
             users = set(names)

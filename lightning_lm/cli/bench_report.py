@@ -46,6 +46,9 @@ def conclude(entries: list[Entry], output: str | None, plot: str | None = None) 
     ranked = sorted(entries, key=lambda entry: _place(entry[1]))
     _print_tables(ranked)
     measured = [entry for entry in ranked if "error" not in entry[1]]
+    for settings, row in measured:
+        if "machine" in row and (waited := 1 - row["machine"]["running"] - row["machine"]["idle"]) > 0.1:
+            log.warning("%s waited for a core %.0f%% of the time.", _label(settings, row), 100 * waited)
     if output and output.lower().endswith(".png"):
         plot = output
     elif output and measured:

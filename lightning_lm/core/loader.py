@@ -128,9 +128,11 @@ def batch_values(batch: object, *keys: str) -> list[Any]:
 
 
 def count_rows(batch: object) -> int:
-    """The length of the first tensor in a batch, or 0."""
+    """The length of the first tensor or list of texts in a batch, or 0."""
     if isinstance(batch, Tensor):
         return len(batch) if batch.ndim else 0
+    if isinstance(batch, list | tuple) and all(isinstance(row, str) for row in batch):
+        return len(batch)
     if isinstance(batch, Mapping):
         batch = list(batch.values())
     if isinstance(batch, list | tuple):

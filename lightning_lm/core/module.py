@@ -304,9 +304,8 @@ class BaseModule(LightningModule):
 
     def evaluation_step(self, batch: Any) -> None:
         """Add one validation or test batch to the metrics."""
-        raise UserError(
-            f"{type(self).__name__} cannot score a batch. Give it a validation_step and a test_step."
-        )
+        step = "test_step" if self.trainer.testing else "validation_step"
+        raise UserError(f"{type(self).__name__} cannot score a batch. Give it a {step}.")
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         """The metrics over all processes, as plain data. It is empty if no batch was added to them."""

@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 
+from lightning_lm.core.plain import with_hook_state
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import set_aside
@@ -64,6 +65,7 @@ class BestModel(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.sanity_checking:
             return
+        card = with_hook_state(self.card, module)
         logged = {k: v for k, v in trainer.callback_metrics.items() if v is not self._logged_before.get(k)}
         scores = stage_scores(module, "val", logged)
         if not scores:
@@ -83,7 +85,7 @@ class BestModel(Callback):
         self.best, self.is_latest = {"step": trainer.global_step, "scores": scores}, True
         if trainer.is_global_zero:
             with _weights_as_validated(trainer, module):
-                model = Trainable(module, self.card).stored()
+                model = Trainable(module, card).stored()
                 model.card.scores = [{"split": "val", "step": trainer.global_step, **scores}]
                 write_folder(self.run.model, model)
 

@@ -1,15 +1,17 @@
 """One training run from start to finish: the run folder, the fit, the best weights and their scores."""
 
 import logging
+import os
 import time
 from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from lightning_lm.core.arguments import made_plain
 from lightning_lm.core.data import BaseData
+from lightning_lm.core.plain import with_hook_state
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import describe
@@ -21,7 +23,7 @@ from lightning_lm.run.curves import CurveLogger
 from lightning_lm.run.lr_scaling import scale_lr_to_rows
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
-from lightning_lm.run.objects import described
+from lightning_lm.run.objects import described, moved
 from lightning_lm.run.scores import can_score, evaluate
 from lightning_lm.run.settings import RunSettings
 from lightning_lm.run.signals import shield_workers
@@ -82,6 +84,9 @@ class RunWriter(Callback):
             vars(self.run).update(trainer.strategy.broadcast(vars(self.run)))
             self.settings = self.settings.replace(output_dir=self.run.folder)
             set_default_root_dir(trainer, self.run.folder)
+            for saver in trainer.checkpoint_callbacks if self.run.replacement else ():
+                if isinstance(saver, ModelCheckpoint) and saver.dirpath:  # or it would write last-v1.ckpt
+                    saver.dirpath = moved(os.fspath(saver.dirpath), self.run.folder, self.run.path())
             wrap_loaders(trainer, shield_workers)
             profiler = trainer.profiler  # type: ignore[attr-defined]
             if self.settings.trainer.get("profiler") and profiler.filename is None:
@@ -167,6 +172,7 @@ class RunWriter(Callback):
             results["test"] = evaluate(trainer, module, data, "test")
         elif went_back:
             evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
+        own.card = with_hook_state(self.card, module)
         if trainer.is_global_zero:
             self._write_results(own, data, results, seconds)
 

@@ -9,10 +9,11 @@ from lightning.pytorch import LightningDataModule, LightningModule
 from lightning_lm.core.arguments import made_plain
 from lightning_lm.core.loader import count_rows
 from lightning_lm.core.module import BaseModule
-from lightning_lm.core.weights import set_weights, stored_model
+from lightning_lm.core.plain import load_state
+from lightning_lm.core.weights import stored_model
 from lightning_lm.errors import UserError
 from lightning_lm.run.objects import described
-from lightning_lm.store.card import Card
+from lightning_lm.store.card import Card, withheld
 from lightning_lm.store.families import PLAIN_FAMILY, resolve_class
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.store.runs import card_of_node
@@ -33,7 +34,7 @@ def plain_card(node: dict[str, Any]) -> Card:
     """For the `model` node of a module that makes no card. Its defaults are there too, as code may change."""
     parameters = inspect.signature(resolve_class(node["_target_"])).parameters.values()
     defaults = {p.name: p.default for p in parameters if type(p.default) in (bool, int, float, str)}
-    return card_of_node(made_plain(defaults | described(node, "model")))
+    return card_of_node(withheld(made_plain(defaults | described(node, "model"))))
 
 
 class Trainable:
@@ -84,7 +85,7 @@ class Trainable:
         return stored_model(self.module, replace(self.card, scores=[]))
 
     def restore(self, model: StoredModel) -> None:
-        set_weights(self.module, model.weights)
+        load_state(self.module, model, trust_code=True)
 
     def figures(self) -> dict[str, "Figure"]:
         return {}

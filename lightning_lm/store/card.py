@@ -1,5 +1,6 @@
 """The card: everything about a model but its weights, as plain data."""
 
+import os
 import re
 import shlex
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -16,6 +17,31 @@ WEIGHTS = "model.safetensors"
 _PATH = re.compile(
     r"""(?<![^\s=,:('"\[])(?:\w+://|~?/(?=\S)|[A-Za-z]:[/\\]|\\\\)[^,?]*[/\\]([^,?/\\]+)(?:\?\w+=[^,\]]*)?"""
 )
+_SECRET = re.compile(
+    r"(?i)(^|\.|(api|access|auth|hf|hub)_?)token$|(api|access|private)_?key$|secret|password"
+)
+#: Stands in a card for a value that is its maker's alone.
+PRIVATE = "<private>"
+
+
+def withheld(value: Any, name: str = "") -> Any:
+    """A user's arguments without absolute paths, URLs, credentials and what came from the environment."""
+    if isinstance(value, dict):
+        return {key: withheld(item, str(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [withheld(item, name) for item in value]
+    if not isinstance(value, str) or name == "_target_":
+        return value
+    from_environment = len(value) >= 12 and value in os.environ.values()
+    return PRIVATE if from_environment or _SECRET.search(name) or _PATH.match(value) else value
+
+
+def _shareable(word: str) -> str:
+    """Of a command."""
+    key, equals, _ = word.partition("=")
+    if equals and _SECRET.search(key):
+        return f"{key}={PRIVATE}"
+    return word if re.match(r"card\.|\S*charset=", word) else shorten_paths(word)
 
 
 def shorten_paths(text: object) -> str:
@@ -60,7 +86,7 @@ class Card:
             words = shlex.split(self.command or "")
         except ValueError:  # prose, with an apostrophe
             words = str(self.command).split()
-        short = [word if re.match(r"card\.|\S*charset=", word) else shorten_paths(word) for word in words]
+        short = list(map(_shareable, words))
         return replace(
             self,
             command=self.command if short == words else shlex.join(short),

@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -50,6 +51,8 @@ class StoredModel:
     #: Of an adapter that has been joined to its base, the digest and the names of its own tensors.
     digest: str = ""
     own_names: frozenset[str] = frozenset()
+    #: The whole of the `.ckpt` that held a plain LightningModule, for its `on_load_checkpoint`.
+    checkpoint: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.weights = {uncompiled(name): tensor for name, tensor in self.weights.items()}

@@ -57,8 +57,12 @@ def _open_location(location: str, options: dict[str, Any], trust_code: bool = Fa
     if isinstance(source.pickled, dict) and CARD_KEY in source.pickled:
         if source.pickled.get(UNFINISHED_KEY):
             raise UserError(f"{location} holds no usable model yet. Finish its run with: train resume=RUN")
-        return _in_checkpoint(source.pickled, location)
-    return convert_foreign(source, **options)
+        model = _in_checkpoint(source.pickled, location)
+    else:
+        model = convert_foreign(source, **options)
+    if is_plain_family(model.card.family) and isinstance(source.pickled, dict):
+        model.checkpoint = source.pickled
+    return model
 
 
 def from_checkpoint(checkpoint: dict[str, Any], where: str) -> StoredModel:

@@ -161,6 +161,77 @@ def test_any_checkpoint_of_lightnings_loads(run, tmp_path):
     torch.testing.assert_close(loaded.state_dict(), module.state_dict(), atol=0, rtol=0)
 
 
+EXTRAS = """
+import gpt
+
+class Scaled(gpt.GPT):
+    scale = 1.0
+
+    def __init__(self, net, optimizer, **others):
+        super().__init__(net, optimizer)
+
+    def forward(self, tokens):
+        return super().forward(tokens) * self.scale
+
+    def on_validation_start(self):
+        self.scale = 3 if self.global_step <= 2 else -900
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["scale"] = self.scale
+
+    def on_load_checkpoint(self, checkpoint):
+        self.scale = checkpoint["scale"]
+"""
+SCALED = [*JOB, "model._target_=extras.Scaled"]
+
+
+@pytest.fixture
+def extras():
+    Path("extras.py").write_text(EXTRAS)
+    importlib.invalidate_caches()
+    yield
+    sys.modules.pop("extras", None)
+
+
+def test_a_model_keeps_what_its_checkpoint_hooks_do(cli, extras):
+    cli("train", *SCALED, "output_dir=scaled")
+    run = Run("scaled")
+    assert run.metrics["best_step"] == 2  # the second validation's logits are far out
+    assert lightning_lm.load(run, trust_code=True).scale == 3
+    assert lightning_lm.load(run.checkpoint_path(4), trust_code=True).scale == -900
+    scores = cli("evaluate", "checkpoint=scaled", "trust_code=true").json
+    assert scores["loss"] == pytest.approx(run.metrics["test_loss"])
+
+
+def test_a_model_and_its_export_hold_no_secret_and_no_path(cli, extras, monkeypatch):
+    monkeypatch.setenv("MY_LOGIN", "from-the-environment")
+    private = ["model.login=${oc.env:MY_LOGIN}", "model.api_key=typed-key", "model.pad_token=PAD"]
+    cli("train", *SCALED, *private, "model.samples=${hydra:runtime.output_dir}/samples", "output_dir=secret")
+    cli("export", "checkpoint=secret", "trust_code=true", "format=onnx", "output=secret.onnx")
+    shared = Path(shutil.copytree("secret/model", "shared"))
+    content = b"".join(path.read_bytes() for path in (*shared.iterdir(), Path("secret.onnx")))
+    assert not [
+        text for text in ("from-the-environment", "typed-key", os.getcwd()) if text.encode() in content
+    ]
+    assert b"PAD" in content
+    with pytest.raises(UserError, match=r"does not hold model\.login"):
+        lightning_lm.load(shared, trust_code=True)
+    assert lightning_lm.load(shared, trust_code=True, login="", api_key="", samples=".").scale == 3
+
+
+def test_a_replaced_run_has_its_own_checkpoints_under_their_names(cli, run):
+    shutil.copytree(run.folder, "again")
+    cli("train", *JOB, "trainer.max_steps=2", "output_dir=again", "overwrite=true")
+    assert sorted(os.listdir("again/checkpoints")) == ["best.ckpt", "step-00000002.ckpt"]
+    assert torch.load("again/checkpoints/best.ckpt", weights_only=False)["global_step"] == 2
+
+
+def test_bench_passes_over_callbacks_that_need_a_score(cli, same_process):
+    stopping = ["_target_=lightning.pytorch.callbacks.EarlyStopping", "monitor=val/loss"]
+    keys = [key for key in JOB if not key.startswith("trainer.")] + [f"callbacks.stop.{k}" for k in stopping]
+    assert cli("bench", *keys, "trainer.limit_train_batches=2", "steps=3", "repeats=1").json["ours"] > 0
+
+
 def test_an_export_takes_other_sizes_than_its_example(cli, run):
     onnxruntime = pytest.importorskip("onnxruntime")
     module, rows = by_hand(run)

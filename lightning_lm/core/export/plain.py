@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def write_module_onnx(module: LightningModule, card: Card, output: storage.Locat
     model = trace(
         module, forward, inputs, axes, [f"output_{name}" if name in inputs else name for name in wanted]
     )
-    onnx.helper.set_model_props(model, card_metadata(card))
+    onnx.helper.set_model_props(model, card_metadata(replace(card, arguments={})))
     graph = Graph(model.SerializeToString(), "The export")
     try:
         found = graph.session.run(None, {name: inputs[name].numpy() for name in graph.inputs})

@@ -8,7 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_lm.errors import UserError
-from lightning_lm.plugins.lightning_internals import wrap_loaders
+from lightning_lm.plugins.lightning_internals import allow_positional_batch_size, wrap_loaders
 from lightning_lm.run.hardware import gpu_settings
 from lightning_lm.run.launch import launching
 from lightning_lm.run.predicting import on_one_device
@@ -69,6 +69,7 @@ def time_steps(keys: dict[str, Any], timer: dict[str, Any]) -> dict[str, Any]:
     with launching(), gpu_settings(settings.hardware), suppress(_Timed):
         module, data = module_and_data(settings, open_model(settings.checkpoint))
         trainer = make_trainer(settings, callbacks=[_InferenceTimer(**timer)])
+        allow_positional_batch_size(trainer)
         has_loader = any(is_overridden("predict_dataloader", source) for source in (module, data))
         if has_loader and any(is_overridden(name, module) for name in ("predict_step", "forward")):
             step = "predict_step"

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from lightning_utilities import apply_to_collection
 from torch.profiler import profile
 from torch.utils.data import DataLoader
@@ -51,6 +52,11 @@ class StepTimer(Callback):
         self.figures: dict[str, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        # Nothing is validated, so nothing may stop, save or slow the run by a score.
+        unscored = [each for each in trainer.callbacks if not isinstance(each, Checkpoint | EarlyStopping)]  # type: ignore[attr-defined]
+        trainer.callbacks = unscored  # type: ignore[attr-defined]
+        for scheduler in trainer.lr_scheduler_configs:
+            scheduler.strict = False
         self._one_pass = not (module.automatic_optimization or Trainable(module).uses_gradients)
         script = self._time_the_pass() if self._one_pass else self._measure()
         self._begin(trainer, module, trainer.train_dataloader, script)

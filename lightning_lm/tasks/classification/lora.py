@@ -23,6 +23,8 @@ from lightning_lm.tasks.classification.settings import TransformerSettings
 
 #: LoRA's alpha, as a multiple of its rank.
 SCALE = 2
+#: Where a checkpoint has weights. The second is Lightning's `WeightAveraging`'s.
+_WEIGHTS = {"state_dict", "current_model_state"}
 
 
 class LoraModule(ClassificationModule):
@@ -121,7 +123,8 @@ class LoraModule(ClassificationModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         if self._adapter and not own_methods(self, "on_load_checkpoint"):  # which may not put the base back
-            checkpoint["state_dict"] = self._trained(checkpoint["state_dict"])
+            for key in checkpoint.keys() & _WEIGHTS:
+                checkpoint[key] = self._trained(checkpoint[key])
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -135,7 +138,8 @@ class LoraModule(ClassificationModule):
             state = {name: model.weights.get(plain_name(name)) for name in state}
         self._from_base -= set(map(plain_name, checkpoint["state_dict"]))
         frozen = {name: value for name, value in state.items() if plain_name(name) in self._from_base}
-        checkpoint["state_dict"] = frozen | checkpoint["state_dict"]
+        for key in checkpoint.keys() & _WEIGHTS:
+            checkpoint[key] = frozen | checkpoint[key]
 
     # Predicting
 

@@ -114,6 +114,8 @@ def test_each_precision_and_an_average_store_an_adapter_and_resume(key, value, r
     stored = read_folder(run.model).weights
     assert not any("embedding" in name for name in stored)
     assert all(value.dtype == torch.float32 for value in stored.values())
+    checkpoint = torch.load(run.checkpoints()[-1])
+    assert not any("embedding" in name for name in checkpoint.get("current_model_state", {}))
 
 
 @pytest.mark.slow
