@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.core.options import checked
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.storage import Location
 from lightning_lm.models.mlstm import onnx_export
 from lightning_lm.models.mlstm.cleaning import CLEANINGS
@@ -80,23 +82,21 @@ class LanguageModelPredictor(Predictor):
         return unit, polarity
 
     @torch.no_grad()
+    @checked()
     def generate(
         self,
         prompt: str = "",
         *,
-        length: int = 300,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        seed: int | None = None,
+        length: NonNegativeInt = 300,
+        temperature: NonNegativeFloat = 1.0,
+        top_k: NonNegativeInt | None = None,
+        seed: NonNegativeInt | None = None,
         unit: int | None = None,
         value: float | None = None,
     ) -> str:
         """The prompt and `length` more bytes. To steer them, hold the sentiment unit at a `value`."""
-        check_at_least(0, length=length, top_k=top_k or 0, seed=seed or 0)
-        check_at_least(0.0, temperature=temperature)
         held = None
         if value is not None:
-            check_at_least(-1e6, value=value)
             unit, polarity = self._unit(unit)
             held = unit, value * polarity
         elif unit is not None:

@@ -12,6 +12,8 @@ import numpy as np
 
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches
+from lightning_lm.core.options import checked
+from lightning_lm.core.settings import Probability
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io.sources import Source, expand, expand_paths
 from lightning_lm.models.scene_text.collator import ImageCollator
@@ -60,6 +62,7 @@ class SceneTextData(BaseData[ImageCollator]):
         case_sensitive: Score exact texts, not only their letters and digits in either case.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
@@ -67,7 +70,7 @@ class SceneTextData(BaseData[ImageCollator]):
         test: Source | None = None,
         *,
         ratios: Sequence[float] | None = None,
-        synthetic: float | None = None,
+        synthetic: Probability | None = None,
         fonts: Source | None = None,
         words: Source | None = None,
         styles: Mapping[str, float] | None = None,
@@ -78,12 +81,8 @@ class SceneTextData(BaseData[ImageCollator]):
     ) -> None:
         super().__init__(train, val, test, **options)
         self.synthetic = float(train is None) if synthetic is None else synthetic
-        if type(self.synthetic) not in (int, float) or not 0 <= self.synthetic <= 1:
-            raise UserError(f"data.synthetic must be a share from 0 to 1, not {synthetic!r}.")
         if train is None and self.synthetic < 1:
             raise UserError(f"data.synthetic={synthetic} leaves room for real images. Give data.train too.")
-        check_choice("value of data.augment", augment, (True, False))
-        check_choice("value of data.case_sensitive", case_sensitive, (True, False))
         self.ratios, self.fonts, self.words = ratios, fonts, words
         self.styles, self.backgrounds = _shares(styles), backgrounds
         self.augment, self.case_sensitive = augment, case_sensitive

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from PIL import Image
+from pydantic import NonNegativeFloat, PositiveInt
 
 from lightning_lm.core.export.exportable import int8_graph, write_onnx
 from lightning_lm.core.loading import load
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource, read_image
 from lightning_lm.io.memory import Data
@@ -111,11 +113,12 @@ class RecognizerPredictor(Predictor):
             fields.insert(-1, "unreadable")
         return tuple(fields)
 
+    @checked()
     def predict(
         self,
         images: ImageSource | Iterable[ImageSource] | Data,
         *,
-        batch_size: int = 32,
+        batch_size: PositiveInt = 32,
         allow: str | None = None,
         rotations: Sequence[int] = (),
         int8: bool = False,
@@ -123,7 +126,7 @@ class RecognizerPredictor(Predictor):
         detect: bool = False,
         detector: storage.Location | Detector | None = None,
         max_pixels: int = MAX_PIXELS,
-        min_confidence: float = MIN_CONFIDENCE,
+        min_confidence: NonNegativeFloat = MIN_CONFIDENCE,
     ) -> list[Prediction]:
         """One result for each image. An image that cannot be read gets its `error`, and no text.
 
@@ -143,8 +146,6 @@ class RecognizerPredictor(Predictor):
             min_confidence: A region whose characters are less sure than this on average is not text.
                 Without `detect`, an image that is as unsure and looks like a whole picture gets an `error`.
         """
-        check_choice("value of detect", detect, (True, False))
-        check_at_least(0.0, min_confidence=min_confidence)
         read = self.reader(batch_size, allow, rotations, int8, second_look)
         if detect or detector is not None:
             read = self.reader(batch_size, allow, (), int8, second_look)  # It finds each line's own turn.
@@ -170,18 +171,16 @@ class RecognizerPredictor(Predictor):
                 if self._is_squeezed(image):
                     warn_once(self._too_narrow())
 
+    @checked()
     def reader(
         self,
-        batch_size: int = 32,
+        batch_size: PositiveInt = 32,
         allow: str | None = None,
         rotations: Sequence[int] = (),
         int8: bool = False,
         second_look: bool | None = None,
     ) -> Read:
         """A function from a list of crops to their readings, with the options of `predict`."""
-        check_at_least(1, batch_size=batch_size)
-        check_choice("value of int8", int8, (True, False))
-        check_choice("value of second_look", second_look, (True, False, None))
         if second_look is None:
             second_look = self.decoder.search is not None
         bias = self.decoder.bias(allow)
@@ -194,7 +193,6 @@ class RecognizerPredictor(Predictor):
     def _line_reader(
         self, read: Read, detector: storage.Location | Detector | None, max_pixels: int, min_confidence: float
     ) -> FindLines:
-        check_at_least(0.0, min_confidence=min_confidence)
         if not isinstance(detector, Detector):
             name = os.fspath(detector or DETECTOR)
             if name not in self._detectors:
@@ -221,21 +219,22 @@ class RecognizerPredictor(Predictor):
         shape = self.preprocess
         return not shape.any_width and image.width / image.height > 3 * shape.width / shape.height
 
+    @checked()
     def explain(
         self,
         output: storage.Location,
         *,
         input: Source | None = None,
         data: dict[str, Any] | None = None,
-        limit: int | None = None,
+        limit: PositiveInt | None = None,
         case_sensitive: bool = True,
-        batch_size: int = 32,
+        batch_size: PositiveInt = 32,
         allow: str | None = None,
         int8: bool = False,
         detect: bool = False,
         detector: storage.Location | Detector | None = None,
         max_pixels: int = MAX_PIXELS,
-        min_confidence: float = MIN_CONFIDENCE,
+        min_confidence: NonNegativeFloat = MIN_CONFIDENCE,
     ) -> None:
         """Draw a contact sheet of the 60 worst readings of `input`: errors, then the least sure.
 
@@ -246,7 +245,6 @@ class RecognizerPredictor(Predictor):
         detect = detect or detector is not None
         if limit is None:
             limit = 12 if detect else 60
-        check_at_least(1, limit=limit)
         if input is None:
             raise UserError("Say which images to show: input= an image, a folder or a gt.txt.")
         if detect:

@@ -6,14 +6,17 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from lightning_lm.core.data import BaseData
 from lightning_lm.core.loader import Batches
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.core.options import checked
+from lightning_lm.core.settings import Probability
+from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, expand_paths
 from lightning_lm.models.text_detector.crops import Crop, real_crop, synthetic_crop
 from lightning_lm.models.text_detector.pages import draw_page
@@ -50,27 +53,23 @@ class TextDetectorData(BaseData[Any]):
         crop_size: The side of the square crops that training takes from the pictures.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
         val: Source | None = None,
         test: Source | None = None,
         *,
-        synthetic: float | None = None,
+        synthetic: Probability | None = None,
         fonts: Source | None = None,
         words: Source | None = None,
-        crop_size: int = CROP_SIZE,
+        crop_size: Annotated[int, Field(ge=2 * STRIDE, multiple_of=STRIDE)] = CROP_SIZE,
         **options: Any,
     ) -> None:
         super().__init__(train, val, test, **options)
         self.synthetic = float(train is None) if synthetic is None else synthetic
-        if type(self.synthetic) not in (int, float) or not 0 <= self.synthetic <= 1:
-            raise UserError(f"data.synthetic must be a share from 0 to 1, not {synthetic!r}.")
         if train is None and self.synthetic < 1:
             raise UserError(f"data.synthetic={synthetic} leaves room for real pictures. Give data.train too.")
-        check_at_least(2 * STRIDE, **{"data.crop_size": crop_size})
-        if crop_size % STRIDE:
-            raise UserError(f"data.crop_size must be a multiple of {STRIDE}, not {crop_size}.")
         self.fonts, self.words, self.crop_size = fonts, words, crop_size
 
     def has(self, stage: str) -> bool:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from PIL import Image
+from pydantic import PositiveInt
 
 from lightning_lm.core.export.exportable import int8_graph, write_onnx
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import Inputs, Prediction
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_at_least
 from lightning_lm.io import storage
 from lightning_lm.io.images import ImageSource
 from lightning_lm.io.memory import Data
@@ -66,6 +68,7 @@ class DetectorPredictor(Predictor):
             lines.append(Prediction("", min(regions[n].score for n in line), box=box.tolist()))
         return in_reading_order(lines, image)
 
+    @checked()
     def predict(
         self,
         images: ImageSource | Iterable[ImageSource] | Data,
@@ -79,21 +82,20 @@ class DetectorPredictor(Predictor):
             max_pixels: How many the network sees at once. A larger image is scaled down, or cut into tiles.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
         """
-        check_choice("value of int8", int8, (True, False))
         model = self._in_int8 if int8 else self
         return lines_of_pictures(images, partial(model._lines, max_pixels=max_pixels))
 
+    @checked()
     def explain(
         self,
         output: storage.Location,
         *,
         input: Source | None = None,
         data: dict[str, Any] | None = None,
-        limit: int = 12,
+        limit: PositiveInt = 12,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
         """Draw the boxes on the first `limit` pictures of `input`."""
-        check_at_least(1, limit=limit)
         if input is None:
             raise UserError("Say which pictures to show: input= a picture or a folder.")
         find = partial(self._lines, max_pixels=max_pixels)

@@ -12,9 +12,10 @@ import numpy as np
 from lightning_lm.core.export.exportable import int8_graph, write_onnx
 from lightning_lm.core.export.int8 import with_int8_products
 from lightning_lm.core.export.nodes import Nodes
+from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import Inputs, Prediction, text_inputs
 from lightning_lm.core.predictor import Predictor
-from lightning_lm.errors import UserError, check_choice
+from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source
 from lightning_lm.io.storage import Location
 from lightning_lm.io.tables.options import ReadOptions
@@ -108,6 +109,7 @@ class ClassifierPredictor(Predictor):
             return self.encoder.run(self.runner, texts, batch_size).astype(np.float64)
         return self.labels.probabilities(self.logits(texts, batch_size=batch_size, quiet=False)).numpy()
 
+    @checked()
     def predict(
         self, texts: Any, *, batch_size: int | None = None, int8: bool = False, any_language: bool = False
     ) -> list[Prediction]:
@@ -117,8 +119,6 @@ class ClassifierPredictor(Predictor):
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
             any_language: Answer even where a text seems to be in a language that the card does not list.
         """
-        check_choice("value of int8", int8, (True, False))
-        check_choice("value of any_language", any_language, (True, False))
         texts, settings = as_texts(texts, pairs=self.pairs), self.settings
         errors = [_unreadable(text, [] if any_language else self.card.languages) for text in texts]
         readable = [text for text, error in zip(texts, errors, strict=True) if not error]

@@ -4,13 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.loader import Batches
+from lightning_lm.core.options import checked
+from lightning_lm.core.settings import Probability
 from lightning_lm.errors import UserError
 from lightning_lm.io.sources import Source, describe, expand
 from lightning_lm.io.storage import Location
@@ -55,6 +58,7 @@ class TeacherData(TextClassificationData):
         teacher_accelerator: With `teacher_precision`, where and how the teacher runs, as in a hardware file.
     """
 
+    @checked("data.")
     def __init__(
         self,
         train: Source | None = None,
@@ -62,11 +66,11 @@ class TeacherData(TextClassificationData):
         test: Source | None = None,
         *,
         teacher: Location | None = None,
-        learn: str | None = None,
-        label_weight: float = 0.5,
+        learn: Literal["labels", "embeddings"] | None = None,
+        label_weight: Probability = 0.5,
         teacher_accelerator: str = "cpu",
         teacher_precision: str = "fp32",
-        teacher_batch_size: int = 64,
+        teacher_batch_size: PositiveInt = 64,
         **common: Any,
     ) -> None:
         super().__init__(train, val, test, **common)
@@ -74,8 +78,6 @@ class TeacherData(TextClassificationData):
             raise UserError("Distillation needs a teacher. Set teacher= to a classifier or an encoder.")
         if self.sources["train"] is None:
             raise UserError("Distillation needs texts. Set data.train to a file of them, labelled or not.")
-        if not (isinstance(label_weight, int | float) and 0 <= label_weight <= 1):
-            raise UserError(f"data.label_weight must be from 0 to 1, not {label_weight!r}.")
         self.teacher = Teacher(teacher, learn, teacher_accelerator, teacher_precision, teacher_batch_size)
         self.label_weight = 0.0 if self.teacher.labels is None else label_weight
         self.rows: dict[str, TaughtRows] = {}

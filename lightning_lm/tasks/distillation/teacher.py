@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_lm.core.batching import by_length
-from lightning_lm.errors import UserError, check_at_least, check_choice
+from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.progress import progress_bar
 from lightning_lm.io.storage import Location
@@ -49,7 +49,6 @@ class Teacher:
         precision: str = "fp32",
         batch_size: int = 64,
     ) -> None:
-        check_at_least(1, **{"data.teacher_batch_size": batch_size})
         model = open_model(checkpoint)
         if model.card.model_class:  # `model._target_` would name the student
             raise UserError(
@@ -71,7 +70,6 @@ class Teacher:
         classifies = "labels" in self.card.arguments
         if learn is None:
             learn = "labels" if classifies else "embeddings"
-        check_choice("data.learn", learn, ("labels", "embeddings"))
         if learn == "labels" and not classifies:
             raise UserError(f"teacher={checkpoint} has no labels to teach. Set data.learn=embeddings.")
         #: None where the student learns embeddings.
