@@ -119,8 +119,11 @@ def _check_figures(keys: list[str]) -> None:
 
 
 def _check_baseline(keys: list[str], rounds: int, folder: Path) -> None:
-    """Each unchanged run is the baseline of every other run. A slowed one has 13 layers for 10."""
-    keys = [*keys, "model.width=512", "data.width=512", "data.batch_size=128"]
+    """Each unchanged run is the baseline of every other run. A slowed one has 13 layers for 10.
+
+    The batch is large, or a step's fixed costs would make that far less than 30% more time.
+    """
+    keys = [*keys, "model.width=512", "data.width=512", "data.batch_size=512"]
     rows = {}
     for number, layers in enumerate([10, 13, 10] * rounds):
         path = folder / f"{number}.json"

@@ -112,7 +112,7 @@ def test_a_stated_share_of_documents_is_kept_to():
     assert set(TopicModel.for_data(data).vocabulary.words) == {"half", "one", "two", "three", "four"}
     with pytest.raises(UserError, match="max_document_share to null"):
         TopicModel.for_data(TopicData.from_texts(texts, min_count=1, max_document_share=0.1))
-    with pytest.raises(UserError, match="at most 1"):
+    with pytest.raises(UserError, match="less than or equal to 1"):
         TopicData.from_texts(texts, max_document_share=50)
 
 

@@ -162,7 +162,7 @@ def test_a_unit_is_taught_beside_the_classes(distill, classifier, tmp_path):
         (["teacher=mlstm-reviews", "data.learn=labels"], "no labels to teach"),
         (["teacher=mlstm-reviews", "model=mlstm_lm"], "a text classifier as the student"),
         (["teacher=mlstm-sentiment", *MLSTM, "model.labels=[a,b]"], "must be the teacher's"),
-        (["teacher=mlstm-sentiment", "data.label_weight=2"], "from 0 to 1"),
+        (["teacher=mlstm-sentiment", "data.label_weight=2"], "less than or equal to 1"),
     ],
 )
 def test_mistakes_are_named(distill, settings, message):
