@@ -30,23 +30,23 @@ files:
     size: 695448
 scores:
 - data: IIIT5K
-  word_accuracy: 0.892
-  exact_accuracy: 0.8407
+  word_accuracy: 0.8933
+  exact_accuracy: 0.8423
   images: 3000
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words/iiit5k_test
 - data: SVT
-  word_accuracy: 0.8362
-  exact_accuracy: 0.8022
+  word_accuracy: 0.8393
+  exact_accuracy: 0.8053
   images: 647
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words/svt_test
 - data: IC15
-  word_accuracy: 0.7332
+  word_accuracy: 0.7361
   exact_accuracy: 0.6845
   images: 2073
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words_more/ic15_test.parquet
 - data: Total-Text
-  word_accuracy: 0.7495
-  exact_accuracy: 0.6797
+  word_accuracy: 0.7514
+  exact_accuracy: 0.682
   images: 2192
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words_more/totaltext_test.parquet
 - data: Drawn lines of 40 characters
