@@ -136,6 +136,12 @@ def uncounted_operators() -> dict[str, list[Any]]:
     }
 
 
+def clear_cublas_workspaces() -> None:
+    """cuBLAS keeps one for each thread and stream, and allocates it again at its next product."""
+    if torch.backends.cuda.is_built():
+        torch._C._cuda_clearCublasWorkspaces()
+
+
 def broadcast_buffers(model: DistributedDataParallel) -> None:
     """Give every rank the first one's buffers, as DDP does before a forward pass."""
     if hasattr(model, "_sync_buffers"):

@@ -12,6 +12,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from lightning_lm.torch_internals import clear_cublas_workspaces
+
 log = logging.getLogger(__name__)
 Tensors = dict[str, Tensor]
 _one_capture_at_a_time = threading.Lock()
@@ -53,7 +55,9 @@ class Replayed(Eager):
         key = (loop, settings, *((name, len(value)) for name, value in everything.items()))
         if key not in self.graphs and not Graphs.failed:
             _copy(given, statics, given)
-            if (graph := _record(partial(loop, settings, **everything), self.device)) is not None:
+            if (
+                graph := _record(partial(loop, settings, **everything), self.device, self._pool())
+            ) is not None:
                 self.graphs[key] = graph, set(everything)
         if key not in self.graphs:
             super().run(loop, settings, given, results)
@@ -61,6 +65,12 @@ class Replayed(Eager):
         _copy(given, statics, given)
         self.graphs[key][0].replay()
         _copy(statics, results, results)
+
+    def _pool(self) -> Any:
+        """The graphs never run at once and keep nothing in their memory, so they share it."""
+        return next(
+            (graph.pool() for graph, _ in self.graphs.values() if torch.backends.cuda.is_built()), None
+        )
 
     def _static(self, name: str, like: Tensor) -> Tensor:
         if name not in self.statics or len(self.statics[name]) < len(like):
@@ -100,23 +110,26 @@ class Graphs:
 
 @cache
 def _side_stream(device: torch.device, beside: object) -> torch.cuda.Stream:
-    """cuBLAS keeps a workspace for every stream that it has seen."""
+    """One for each stream that replays, since a pool's memory is reused only on the stream that freed it."""
     return torch.cuda.Stream(device)
 
 
-def _record(work: Callable[[], None], device: torch.device) -> Any:
+def _record(work: Callable[[], None], device: torch.device, pool: Any) -> Any:
     """A graph of `work`, or None. `device` is the current one."""
     stream, graph = _side_stream(device, torch.cuda.current_stream(device)), torch.cuda.CUDAGraph()
     # If a capture fails, `torch.cuda.graph` does not go back to the stream that it came from. This does.
     # What torch allocates for its generator in inference mode, a later capture could not write to.
     with _one_capture_at_a_time, torch.cuda.stream(stream), torch.inference_mode(False), torch.no_grad():
         torch.cuda.synchronize(device)
-        work()  # kernels are compiled and workspaces allocated outside the capture
+        work()  # kernels are compiled outside the capture
+        # A graph records the address of cuBLAS's workspace. Lightning frees those at each setup and teardown,
+        # and so does the end of any graph in some releases of torch. So it must be made in the graph's pool.
+        clear_cublas_workspaces()
         collecting = gc.isenabled()
         gc.disable()  # freeing another model's graph would spoil this capture
         try:
             # "thread_local", since data loaders and NCCL call CUDA from their own threads meanwhile.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, pool, stream=stream, capture_error_mode="thread_local"):
                 work()
         except RuntimeError as error:
             log.warning("The mLSTM runs without CUDA graphs: %s", str(error).partition("\n")[0])
@@ -125,6 +138,7 @@ def _record(work: Callable[[], None], device: torch.device) -> Any:
             for generator in torch.cuda.default_generators[device.index : device.index + 1]:
                 generator.graphsafe_set_state(generator.clone_state())
         finally:
+            clear_cublas_workspaces()  # or the next capture would take this one
             if collecting:
                 gc.enable()
         torch.cuda.synchronize(device)

@@ -22,6 +22,7 @@ from lightning_lm.models.mlstm import cuda_gates, cuda_recurrence, graphs, netwo
 from lightning_lm.models.mlstm.network import ByteNetwork, pad_bytes
 from lightning_lm.models.mlstm.settings import MLSTMSettings
 from lightning_lm.models.mlstm.words import WordBag
+from lightning_lm.torch_internals import clear_cublas_workspaces
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)
@@ -129,6 +130,40 @@ def test_every_model_of_a_sweep_has_graphs_and_takes_them_with_it():
             del layer
         gc.collect(0)
         assert graph() is None
+
+
+def test_each_capture_makes_its_own_cublas_workspace(monkeypatch):
+    events, capture, clear = [], torch.cuda.graph, graphs.clear_cublas_workspaces
+    steps = cuda_recurrence._forward_steps
+    monkeypatch.setattr(torch.cuda, "graph", lambda *a, **k: events.append("capture") or capture(*a, **k))
+    monkeypatch.setattr(graphs, "clear_cublas_workspaces", lambda: events.append("clear") or clear())
+    monkeypatch.setattr(
+        cuda_recurrence, "_forward_steps", lambda *a, **k: events.append("run") or steps(*a, **k)
+    )
+    check_answer(MLSTM(3, 4).to(GPU), torch.randn(16, 2, 3))
+    assert events == ["run", "clear", "capture", "run", "clear"]
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_a_replay_writes_to_no_memory_that_was_freed(half):
+    if "fakecuda" in sys.modules:
+        pytest.skip("needs cuBLAS")
+    layer, x = (
+        MLSTM(64, 2048).to(GPU),
+        torch.randn(32, 8, 64, device=GPU),
+    )  # so few rows make it split the sums
+
+    def gradients():
+        with torch.autocast("cuda", enabled=half):
+            return torch.autograd.grad(layer(x)[0].square().sum(), list(layer.parameters()))
+
+    before = gradients()
+    clear_cublas_workspaces()  # as Lightning does at each setup and teardown
+    with torch.cuda.stream(graphs._side_stream(GPU, torch.cuda.current_stream(GPU))):
+        others = [torch.ones(1 << 20, dtype=torch.uint8, device=GPU).repeat(n) for n in (32, 8, 4, 1) * 6]
+    torch.cuda.synchronize()
+    torch.testing.assert_close(gradients(), before, rtol=0, atol=0)
+    assert recorded(layer) and all(other.eq(1).all() for other in others)
 
 
 def test_the_second_gpu_is_current_while_it_is_captured(monkeypatch):
