@@ -1,5 +1,6 @@
 import copy
 import csv
+import sys
 from functools import partial
 from itertools import permutations
 
@@ -297,6 +298,40 @@ def test_common_layers_train_and_evaluate_unchanged(mode):
         return result
 
     assert loss(ScaledPrecision(mode)) == pytest.approx(loss(None), rel=0.03)
+
+
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", ["bf16", "bf16_true"])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_in_bf16_a_recurrent_layer_keeps_gradients_that_fp16_would_lose(kind, mode, accelerator):
+    if kind is nn.GRU and accelerator == "cuda" and "fakecuda" in sys.modules:
+        pytest.skip("the simulated device has no GRU")
+
+    class Faint(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.first, self.rnn = nn.Linear(8, 8), kind(8, 16)
+
+        def training_step(self, batch):
+            packed = nn.utils.rnn.pack_sequence(list(self.first(batch)))
+            return (
+                1e-9 * self.rnn(packed)[0].data.float().square().sum()
+                + 1e-9 * self.rnn(self.first(batch))[0].float().sum()
+            )
+
+        def on_before_optimizer_step(self, optimizer):
+            self.seen = torch.cat([param.grad.flatten().cpu().double() for param in self.parameters()])
+            self.twin = copy.deepcopy(self.rnn)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0)
+
+    full, half, data = Faint(), Faint(), DataLoader(torch.randn(4, 5, 8), 4)
+    fit(full, steps=1, data=data)
+    fit(half, ScaledPrecision(mode), steps=1, data=data, accelerator=accelerator, devices=1)
+    assert (half.seen - full.seen).norm() < 0.02 * full.seen.norm()
+    assert "forward" not in vars(half.rnn) and half.twin.forward.args == (half.twin,)
 
 
 class LowRankUpdate(nn.Module):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from lightning_lm.plugins.precision.bf16_weights import BFloat16Weights, check_s
 from lightning_lm.plugins.precision.fabric_updates import FabricUpdates
 from lightning_lm.plugins.precision.loss_scaler import LossScaler
 from lightning_lm.plugins.precision.masters import MasterWeights
+from lightning_lm.plugins.precision.recurrent import guard_recurrent_layers
 from lightning_lm.plugins.precision.trainer_updates import TrainerUpdates
 from lightning_lm.plugins.precision.updates import params_of
 from lightning_lm.torch_internals import gathered, is_sharded
@@ -57,7 +57,7 @@ class ScaledPrecision(Precision):
             LossScaler() if self._dtype == torch.float16 else LossScaler(1, dynamic=False)
         )
         self._root_device = torch.device("cpu")
-        self._has_lstm = False
+        self._recurrent: list[nn.RNNBase] = []
         self._weights: MasterWeights | BFloat16Weights | None = None
         self._updates: TrainerUpdates | FabricUpdates | None = None
 
@@ -94,7 +94,7 @@ class ScaledPrecision(Precision):
                 raise UserError(
                     f"ScaledPrecision trains from fp32 weights, but {name} is fp16. Call .float() first."
                 )
-        self._has_lstm |= any(isinstance(layer, nn.LSTM) for layer in module.modules())
+        self._recurrent += guard_recurrent_layers(module)
         if self.mode == "fp16_master" and trainer is not None:
             self._weights = MasterWeights(module)
         elif self.mode == "bf16_true" and (training or any(map(is_sharded, module.parameters()))):
@@ -134,6 +134,8 @@ class ScaledPrecision(Precision):
         if self._weights is not None:
             self._weights.restore()
         self._updates = self._weights = None
+        while self._recurrent:
+            del self._recurrent.pop().forward
 
     @property
     def _device(self) -> torch.device:
@@ -144,7 +146,7 @@ class ScaledPrecision(Precision):
         if isinstance(self._updates, FabricUpdates):
             self._updates.before_forward()
         # Cached casts would go stale when manual optimization steps in the middle of `training_step`.
-        with torch.autocast(self._device.type, self._dtype, cache_enabled=False), self._kernels():
+        with torch.autocast(self._device.type, self._dtype, cache_enabled=False):
             yield
 
     @contextmanager
@@ -165,7 +167,7 @@ class ScaledPrecision(Precision):
         return super().post_backward(tensor, module) if isinstance(self._updates, TrainerUpdates) else tensor
 
     def backward(self, tensor: Tensor, model: Any, *args: Any, **kwargs: Any) -> None:
-        with self._outside_autocast(), self._kernels():  # activation checkpoints run forward again
+        with self._outside_autocast():
             if isinstance(self._updates, TrainerUpdates):  # which passes its optimizer first
                 self._updates.backward(tensor, lambda loss: model.backward(loss, *args[1:], **kwargs))
             else:
@@ -191,10 +193,6 @@ class ScaledPrecision(Precision):
 
     def clip_grad_by_norm(self, optimizer: Optimizer, clip_val: float) -> None:
         gradients.unscale_and_clip(gradients.gradients_of(params_of(optimizer)), 1.0, clip_val, self._device)
-
-    def _kernels(self) -> Any:
-        avoid = self._has_lstm and self._device.type == "cpu" and not _onednn_runs_lstm(self._dtype)
-        return _without_onednn() if avoid else nullcontext()
 
     def _outside_autocast(self) -> Any:
         """Manual optimization runs the backward pass and the optimizer from within `training_step`."""
@@ -225,24 +223,3 @@ def _plugin_of(module: LightningModule) -> Precision | None:
         return None if module.fabric else module.trainer.precision_plugin
     except RuntimeError:  # it has no Trainer
         return None
-
-
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    before = torch.backends.mkldnn.enabled
-    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        torch.backends.mkldnn.enabled = before
-
-
-@cache
-def _onednn_runs_lstm(dtype: torch.dtype) -> bool:
-    """On CPUs that lack the instructions, autocast sends `nn.LSTM` to a kernel that then refuses it."""
-    try:
-        with torch.random.fork_rng([]), torch.enable_grad(), torch.autocast("cpu", dtype):
-            nn.LSTM(1, 1)(torch.zeros(1, 1, 1))
-    except RuntimeError:
-        return False
-    return True
