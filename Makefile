@@ -47,7 +47,7 @@ test-simulated: $(VENV)/.installed-dev
 
 # Triton (1 GB) stays out of the environment, where torch would find it. It needs no GPU for these.
 test-triton: $(VENV)/.installed-dev build/triton/triton
-	TRITON_INTERPRET=1 PYTHONPATH=$(CURDIR)/build/triton $(BIN)/pytest tests/models/mlstm/test_triton.py
+	TRITON_INTERPRET=1 PYTHONPATH=$(CURDIR)/build/triton $(BIN)/pytest tests/models/mlstm/test_triton.py tests/plugins/test_triton_adam.py
 
 build/triton/triton:
 	$(BIN)/pip install --quiet --no-compile --no-deps --target build/triton triton

@@ -1,9 +1,10 @@
 """Adam on the fastest kernel at hand, with one state layout for all of them."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from itertools import compress
 from typing import Any, ParamSpec
 
@@ -208,6 +209,15 @@ class FusedAdam(Optimizer):
         rows = self._rows(params, device if fused else _HOST)
         grads, weights, means, squares, steps = zip(*rows, strict=True)
         add_to_each(steps, 1)
+        # The kernel takes the learning rate from the host, so no graph could follow a schedule.
+        in_one_pass = means[0].dtype == torch.bfloat16 and not self.capturable and device.type == "cuda"
+        if (
+            in_one_pass
+            and all(map(laid_out_alike, weights, grads, means))
+            and (kernel := bf16_kernel(device))
+        ):
+            kernel(Operands(grads, weights, means, squares, steps), group, self.adam_w_mode)
+            return
         targets = tuple(map(self._master, params)) if self.master_weights else weights
         bits = rounding_bits(steps[0], device) if means[0].dtype == torch.bfloat16 else None
         rows = list(zip(grads, targets, means, squares, strict=True))
@@ -248,6 +258,26 @@ class FusedAdam(Optimizer):
             state["master_param"] = param.float()
         master, weight = local_shard(state["master_param"]), local_shard(param)
         return torch.where(master.to(weight.dtype) == weight, master, weight, out=master)
+
+
+@cache
+def bf16_kernel(device: torch.device) -> Callable[[Operands, dict[str, Any], bool], None] | None:
+    """Triton's update, if it can be built for this GPU and takes Adam's first step, which is -lr."""
+    if os.environ.get("LIGHTNING_LM_TRITON") == "0":
+        return None
+    try:
+        from lightning_lm.plugins.optim import triton_adam
+
+        values = torch.tensor([[1.0], [2.0], [0.0], [0.0]], dtype=torch.bfloat16, device=device).repeat(1, 8)
+        group = {"lr": 1.0, "betas": (0.5, 0.5), "eps": 0.0, "weight_decay": 0.0, "bias_correction": True}
+        step = torch.ones(1, dtype=torch.float32, device=device)
+        triton_adam.adam_update(Operands._make([each] for each in (*values, step)), group, True)
+        torch.testing.assert_close(values[1], values[0])
+    except Exception as error:  # Triton may be absent, or lack a compiler or support for the GPU.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        log.warning("FusedAdam updates bf16 weights without Triton, and so more slowly: %s.", reason)
+        return None
+    return triton_adam.adam_update
 
 
 def _choose_backend(wanted: str, device: torch.device) -> str:

@@ -14,8 +14,9 @@ from torch.optim import Optimizer
 
 from lightning_lm.torch_internals import copy_each, is_sharded
 
-_PERIOD = 4096  # neighbours in memory get different bits, which repeat after so many values
-_GOLDEN_STRIDE = 40503  # 2^16 / 1.618, whose multiples fill the range evenly over any stretch of steps
+PERIOD = 4096  # neighbours in memory get different bits, which repeat after so many values
+GOLDEN_STRIDE = 40503  # 2^16 / 1.618, whose multiples fill the range evenly over any stretch of steps
+PHASE_STRIDE = 1003 * 2**16 // PERIOD
 _QUIET_NAN = 0x7FC00000
 _LARGEST_ON_CPU = 2**18  # values in a part, so that its four fp32 copies stay in the cache
 
@@ -23,12 +24,12 @@ _LARGEST_ON_CPU = 2**18  # values in a part, so that its four fp32 copies stay i
 def rounding_bits(step: Tensor | int, device: torch.device) -> Tensor:
     """They depend on the step alone, so every rank and a resumed run round alike, with no generator."""
     count = step.long() if isinstance(step, Tensor) else step
-    return (_phases(device) + count * _GOLDEN_STRIDE % 2**16).bitwise_and_(0xFFFF)
+    return (_phases(device) + count * GOLDEN_STRIDE % 2**16).bitwise_and_(0xFFFF)
 
 
 @cache
 def _phases(device: torch.device) -> Tensor:
-    return torch.arange(_PERIOD, dtype=torch.int32, device=device) * (1003 * 2**16 // _PERIOD)
+    return torch.arange(PERIOD, dtype=torch.int32, device=device) * PHASE_STRIDE
 
 
 @contextmanager
@@ -38,15 +39,15 @@ def fp32_copies(
     """Copies of `read` and `written`. The latter go back, rounded with `bits` or else to nearest."""
     tensors = [*written, *read]
     sizes = [tensor.numel() for tensor in tensors]
-    total, periods = sum(sizes), -(-sum(sizes[: len(written)]) // _PERIOD)
-    if buffer is None or len(buffer) < total + _PERIOD:
-        buffer = torch.empty(total + _PERIOD, dtype=torch.float32, device=tensors[0].device)
+    total, periods = sum(sizes), -(-sum(sizes[: len(written)]) // PERIOD)
+    if buffer is None or len(buffer) < total + PERIOD:
+        buffer = torch.empty(total + PERIOD, dtype=torch.float32, device=tensors[0].device)
     pieces = zip(buffer[:total].split_with_sizes(sizes), tensors, strict=True)
     copies = [piece if tensor.ndim == 1 else piece.view_as(tensor) for piece, tensor in pieces]
     copy_each(copies, tensors)
     yield copies[len(written) :] + copies[: len(written)]
     if bits is not None:
-        patterns = buffer[: periods * _PERIOD].view(torch.int32).view(periods, _PERIOD)
+        patterns = buffer[: periods * PERIOD].view(torch.int32).view(periods, PERIOD)
         if not patterns.is_cpu:  # a GPU's NaN is all ones, and would carry over into -0
             patterns.clamp_(max=_QUIET_NAN)
         patterns.add_(bits).bitwise_and_(-(2**16))
@@ -57,7 +58,7 @@ def part_size(optimizer: Optimizer, device: torch.device) -> int:
     """A 32nd of this rank's values, so that four fp32 copies of a part cost half a byte a parameter."""
     params = [param for group in optimizer.param_groups for param in group["params"]]
     values = sum(p.numel() // p.device_mesh.size() if is_sharded(p) else p.numel() for p in params)
-    size = max(values // 32 // _PERIOD, 1) * _PERIOD
+    size = max(values // 32 // PERIOD, 1) * PERIOD
     return min(size, _LARGEST_ON_CPU) if device.type == "cpu" else size
 
 
@@ -68,7 +69,7 @@ def parts_in_fp32(
 
     Yields fp32 copies of about `size` values of each column, and the row that each piece is from.
     """
-    buffer = torch.empty(len(rows[0]) * size + _PERIOD, dtype=torch.float32, device=rows[0][0].device)
+    buffer = torch.empty(len(rows[0]) * size + PERIOD, dtype=torch.float32, device=rows[0][0].device)
     for part in _parts(rows, size):
         owners, grads, *columns = map(list, zip(*part, strict=True))
         with fp32_copies(grads, [piece for column in columns for piece in column], bits, buffer) as copies:
