@@ -33,17 +33,21 @@ class Settings:
 
 
 def median_seconds(
-    work: Mapping[str, Callable[[], Any]], rounds: int = 5, warm_up: int = 1
+    work: Mapping[str, Callable[[], Any]], rounds: int = 5, warm_up: int = 1, calls: int = 1
 ) -> dict[str, float]:
-    """Each contender's median time. They take turns, and swap places from round to round."""
+    """Each contender's median time. They take turns of so many `calls`, and swap places from round to round.
+
+    On a GPU, a turn needs several calls, or a contender would gain nothing from running ahead of the device.
+    """
     times: dict[str, list[float]] = {name: [] for name in work}
     for number in range(warm_up + rounds):
         for name in list(work)[:: -1 if number % 2 else 1]:
             start = time.perf_counter()
-            work[name]()
+            for _ in range(calls):
+                work[name]()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            times[name].append(time.perf_counter() - start)
+            times[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(values[warm_up:]) for name, values in times.items()}
 
 
@@ -73,6 +77,16 @@ def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:
         held += event.nbytes()
         peak = max(peak, held)
     return peak / 1e6
+
+
+def reserved_megabytes(work: Callable[[], Any]) -> float:
+    """The most that `work` takes from the GPU. Unlike the tensors' peak, it counts the pools of graphs."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    work()
+    return (torch.cuda.max_memory_reserved() - before) / 1e6
 
 
 def result(

@@ -1,5 +1,6 @@
 """`bench suite=mlstm`: training against a per-step baseline, and the zoo's classifier against its export."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +22,15 @@ from lightning_lm.run.timing.flops import peak_flops
 from lightning_lm.store.card import Card
 
 from . import mlstm_baseline as baseline
-from .harness import Result, Settings, median_seconds, peak_megabytes, result, stock_session
+from .harness import (
+    Result,
+    Settings,
+    median_seconds,
+    peak_megabytes,
+    reserved_megabytes,
+    result,
+    stock_session,
+)
 from .mlstm_launches import launches_per_step
 
 log = logging.getLogger("lightning_lm.benchmarks")
@@ -36,8 +45,10 @@ def run(settings: Settings) -> Iterator[Result]:
     for size in (32,) if settings.quick else sizes:
         torch.manual_seed(0)
         network = ByteNetwork(MLSTMSettings(hidden_size=size)).to(device)
-        values = torch.randint(256, (9 if settings.quick else 129, BATCH), device=device)
-        yield from _training(settings, network, values)
+        values = torch.randint(
+            256, (9 if settings.quick else 129, BATCH if device == "cpu" else 128), device=device
+        )
+        yield from (_training if device == "cpu" else _training_on_gpu)(settings, network, values)
         if settings.wants(f"featurize_h{size}"):
             yield _featurizing(network, texts)
     if device == "cpu" and settings.wants("predict_one", "predict_batch", "info_predict_int8"):
@@ -64,40 +75,61 @@ def _step(
     model.zero_grad()
 
 
+def _steps(network: ByteNetwork, values: Tensor) -> dict[str, Any]:
+    """Ours, the baseline's, and that of torch's LSTM of the same size."""
+    size = network.rnn.hidden_size
+    parts = nn.ModuleList([nn.Embedding(256, 64), nn.LSTM(64, size), nn.Linear(size, 256)]).to(values.device)
+    return {
+        "ours": partial(_step, network, lambda window: network(window)[0], values),
+        "peer": partial(_step, network, partial(baseline.logits, network), values),
+        "lstm": partial(_step, parts, lambda window: parts[2](parts[1](parts[0](window))[0]), values),
+    }
+
+
 def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Iterator[Result]:
-    size, count, device = network.rnn.hidden_size, values[1:].numel(), values.device
-    ours = partial(_step, network, lambda window: network(window)[0], values)
-    peer = partial(_step, network, partial(baseline.logits, network), values)
-    cases = ["train", "info_lstm", "info_peak_share"]
-    if device.type == "cuda":
-        cases += ["cudnn", "cudnn_fp16", "info_fp16_over_fp32", "info_bf16_over_fp32"]
-        cases.remove("info_lstm")
-    if settings.wants(*(f"{case}_h{size}" for case in cases)):
-        parts = nn.ModuleList([nn.Embedding(256, 64), nn.LSTM(64, size), nn.Linear(size, 256)]).to(device)
-        lstm = partial(_step, parts, lambda window: parts[2](parts[1](parts[0](window))[0]), values)
-        work: dict[str, Any] = {"ours": ours, "peer": peer, "lstm": lstm}
-        if device.type == "cuda":
-            work |= {"fp16": partial(ours, torch.float16), "lstm_fp16": partial(lstm, torch.float16)}
-            if torch.cuda.is_bf16_supported(including_emulation=False):
-                work["bf16"] = partial(ours, torch.bfloat16)
-        # By default cuDNN rounds fp32 to TF32 and cuBLAS does not. Here both do as cuBLAS is told.
-        with torch.backends.cudnn.flags(True, allow_tf32=torch.backends.cuda.matmul.allow_tf32):
-            seconds = median_seconds(work, rounds=7, warm_up=2 if device.type == "cuda" else 1)
-        rate = {name: count / time for name, time in seconds.items()}
+    size, work = network.rnn.hidden_size, _steps(network, values)
+    if settings.wants(*(f"{case}_h{size}" for case in ("train", "info_lstm", "info_peak_share"))):
+        rate = {name: values[1:].numel() / time for name, time in median_seconds(work, rounds=7).items()}
         yield result(f"train_h{size}", rate["ours"], rate["peer"], "bytes/s")
-        if device.type == "cuda":
-            yield result(f"cudnn_h{size}", rate["ours"], rate["lstm"], "bytes/s")
-            yield result(f"cudnn_fp16_h{size}", rate["fp16"], rate["lstm_fp16"], "bytes/s")
-        else:
-            yield result(f"info_lstm_h{size}", rate["ours"], rate["lstm"], "bytes/s")
+        yield result(f"info_lstm_h{size}", rate["ours"], rate["lstm"], "bytes/s")
         flops = 6 * (5 * size + 256) * size  # a byte, forward and backward
-        if peak := peak_flops(device, "32-true"):
+        if peak := peak_flops(values.device, "32-true"):
             yield result(f"info_peak_share_h{size}", flops * rate["ours"] / 1e9, peak / 1e9, "GFLOP/s")
-        for half in sorted(rate.keys() & {"fp16", "bf16"}):
-            yield result(f"info_{half}_over_fp32_h{size}", rate[half], rate["ours"], "bytes/s")
     if settings.wants(f"memory_h{size}"):
-        peaks = [peak_megabytes(step, device.type) for step in (ours, peer)]
+        peaks = [peak_megabytes(work[name]) for name in ("ours", "peer")]
         yield result(f"memory_h{size}", peaks[0], peaks[1], "MB", lower_wins=True)
+
+
+def _training_on_gpu(settings: Settings, network: ByteNetwork, values: Tensor) -> Iterator[Result]:
+    """In fp16, since autocast gives cuDNN no other half precision."""
+    size, count = network.rnn.hidden_size, values[1:].numel()
+    steps = {name: partial(step, torch.float16) for name, step in _steps(network, values).items()}
+    if settings.wants(f"memory_h{size}"):  # first, so that our graphs and their buffers are made within it
+        peer, ours = (reserved_megabytes(steps[name]) for name in ("peer", "ours"))
+        yield result(f"memory_h{size}", ours, peer, "MB", lower_wins=True)
+    cases = {f"train_h{size}": "tuned", f"info_train_eager_h{size}": "peer", f"cudnn_h{size}": "lstm"}
+    if settings.wants(*cases):
+        twin, cell = (
+            copy.deepcopy(network),
+            baseline.cell if settings.quick else torch.compile(baseline.cell, dynamic=False),
+        )
+        steps["tuned"] = _replayed(
+            partial(_step, twin, partial(baseline.logits, twin, cell=cell), values, torch.float16)
+        )
+        seconds = median_seconds(steps, rounds=1 if settings.quick else 7, calls=3)
+        for case, peer_name in cases.items():
+            yield result(case, count / seconds["ours"], count / seconds[peer_name], "bytes/s")
+
+
+def _replayed(step: Callable[[], None]) -> Callable[[], None]:
+    """A whole step as one CUDA graph, which suits only windows of one shape."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
 
 
 def _sentences(settings: Settings) -> list[str]:

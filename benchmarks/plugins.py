@@ -68,7 +68,7 @@ def _half_speed(settings: Settings) -> Iterator[Result]:
             )
             for side, plugin in {"ours": ScaledPrecision(mode), "fp32": None}.items()
         }
-        times = step_milliseconds(fits, rounds=9, warm_up=4)
+        times = step_milliseconds(fits, rounds=5, warm_up=2, calls=3)
         yield result(f"info_gpu_mlstm_{mode}", times["ours"], times["fp32"], "ms/step", lower_wins=True)
 
 

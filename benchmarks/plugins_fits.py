@@ -70,7 +70,9 @@ def stepwise(module: LightningModule, data: Any, **options: Any) -> Iterator[Cal
         thread.join()
 
 
-def step_milliseconds(fits: dict[str, Any], rounds: int, warm_up: int) -> dict[str, float]:
+def step_milliseconds(fits: dict[str, Any], rounds: int, warm_up: int, calls: int = 1) -> dict[str, float]:
     with ExitStack() as stack:
         steps = {name: stack.enter_context(fit) for name, fit in fits.items()}
-        return {name: 1e3 * seconds for name, seconds in median_seconds(steps, rounds, warm_up).items()}
+        return {
+            name: 1e3 * seconds for name, seconds in median_seconds(steps, rounds, warm_up, calls).items()
+        }

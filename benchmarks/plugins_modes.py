@@ -46,15 +46,19 @@ class _Layers(LightningModule):
 
 
 class ByteGPT(LightningModule):
-    """Two blocks, with the embedding tied to the output, and a learning rate that falls to zero."""
+    """Its embedding is tied to the output, and its learning rate falls to zero."""
 
-    def __init__(self, optimizer: MakeOptimizer, width: int = 64, length: int = 32, seed: int = 0) -> None:
+    def __init__(
+        self, optimizer: MakeOptimizer, width: int = 64, length: int = 32, depth: int = 2, seed: int = 0
+    ) -> None:
         super().__init__()
         torch.manual_seed(seed)
         self.optimizer = optimizer
         self.embed, self.position = nn.Embedding(256, width), nn.Embedding(length, width)
-        block = partial(nn.TransformerEncoderLayer, width, 2, 4 * width, 0, batch_first=True, norm_first=True)
-        self.blocks = nn.ModuleList([block(), block()])
+        sizes = width, max(2, width // 64), 4 * width
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(*sizes, 0, batch_first=True, norm_first=True) for _ in range(depth)
+        )
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 256, bias=False)
         self.head.weight = self.embed.weight
         for weight in (self.embed.weight, self.position.weight):
@@ -82,7 +86,8 @@ def _windows(length: int) -> Tensor:
 
 def memory(settings: Settings) -> Iterator[Result]:
     """The most tensor memory in building 32 linear layers and fitting them for three steps of one row."""
-    width, device = 64 if settings.quick else 512, torch.device(settings.device).type
+    device = torch.device(settings.device).type
+    width = 64 if settings.quick else 512 if device == "cpu" else 2048  # to outweigh cuBLAS's workspaces
 
     def bytes_a_parameter(optimizer: MakeOptimizer, plugin: Precision) -> float:
         def fit() -> None:
@@ -103,17 +108,18 @@ def memory(settings: Settings) -> Iterator[Result]:
 def step_times(settings: Settings) -> Iterator[Result]:
     """A whole Trainer step of the GPT. Neither side clips, as stock Lightning could not."""
     device = torch.device(settings.device).type
-    width, length, rows = (8, 8, 2) if settings.quick else (64, 32, 8) if device == "cpu" else (2048, 512, 16)
+    *sizes, rows = (
+        (8, 8, 2, 2) if settings.quick else (64, 32, 2, 8) if device == "cpu" else (1024, 512, 12, 16)
+    )
+    rounds, calls = (2, 1) if settings.quick else (31, 1) if device == "cpu" else (7, 5)
     for mode, stock in STOCK.items():
         if settings.wants(case := f"info_step_{mode}"):
             fits = {}
             for name in (mode, stock):
                 optimizer, plugin = _side(name, device)
-                data: Any = DataLoader(_windows(length), rows)  # type: ignore[arg-type]
-                fits[name] = stepwise(
-                    ByteGPT(optimizer, width, length), data, accelerator=device, plugins=plugin
-                )
-            times = step_milliseconds(fits, 2 if settings.quick else 31, warm_up=2)
+                data: Any = DataLoader(_windows(sizes[1]), rows, pin_memory=device == "cuda")  # type: ignore[arg-type]
+                fits[name] = stepwise(ByteGPT(optimizer, *sizes), data, accelerator=device, plugins=plugin)
+            times = step_milliseconds(fits, rounds, warm_up=2, calls=calls)
             yield result(case, times[mode], times[stock], "ms/step", lower_wins=True, against=stock)
 
 

@@ -112,7 +112,7 @@ def bf16_update(settings: Settings, device: str) -> Iterator[Result]:
         }
         fits = {
             side: stepwise(
-                _OnlyUpdates(8 if settings.quick else 256, optimizer),
+                _OnlyUpdates(8 if settings.quick else 256 if device == "cpu" else 1024, optimizer),
                 DataLoader(range(10**4)),  # type: ignore[arg-type]
                 accelerator=device,
                 plugins=plugin,

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -51,13 +52,16 @@ def run(settings: Settings) -> Iterator[Result]:
     ours = XLNet(XLNetSettings(hidden_size=width, num_layers=layers, num_heads=heads)).to(device)
     ours.load_state_dict(from_transformers(peer.model.state_dict(), layers))
 
+    if device != "cpu":
+        yield from _on_gpu(settings, ours, peer)
+        return
     for length in (64, 128):
         if settings.wants(f"infer_{length}"):
             batch = _batch(BATCH, length, device)
             work: list[Any] = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
             torch.testing.assert_close(work[0](), work[1](), rtol=0, atol=1e-4)  # which is also the warm-up
             yield _timed(f"infer_{length}", work, BATCH, rounds=5, warm_up=0)
-    if device == "cpu" and settings.wants("int8_64", "int8_128"):
+    if settings.wants("int8_64", "int8_128"):
         yield from _int8(settings, ours.eval(), peer.eval())
     if settings.wants("train_128"):
         work = [partial(_step, model.train(), _batch(BATCH, 128, device)) for model in (ours, peer)]
@@ -66,6 +70,34 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from _memory(ours.train(), peer.train(), _batch(1, 512, device))
     if settings.wants("info_padding_128"):
         yield _padding(ours.eval(), _sentences(settings))
+
+
+def _on_gpu(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
+    """Under autocast: eagerly, and then with every layer of both sides compiled."""
+    rounds = {"rounds": 1, "warm_up": 0} if settings.quick else {"rounds": 7, "warm_up": 1, "calls": 5}
+    half = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    rows = 2 if settings.quick else 32
+    if settings.wants("memory_512", "info_memory_no_checkpointing_512"):
+        with torch.autocast("cuda", half, cache_enabled=False):
+            memory = list(_memory(ours.train(), peer.train(), _batch(rows, 512, settings.device)))
+        yield from memory
+
+    def in_half(function: Callable[..., Any], model: nn.Module, batch: Batch) -> None:
+        with torch.autocast("cuda", half):
+            function(model, batch)
+
+    for way in ("info_eager_", ""):
+        if not (way or settings.quick):
+            for layer in (*ours.layers, *peer.model.transformer.layer):
+                layer.compile(dynamic=False)
+        for (job, function), length in product({"infer": _infer, "train": _step}.items(), (128, 512)):
+            if settings.wants(case := f"{way}{job}_{length}"):
+                torch.compiler.reset()  # or the cases would share the limit on recompiling
+                batch = _batch(rows, length, settings.device)
+                work = [
+                    partial(in_half, function, model.train(job == "train"), batch) for model in (ours, peer)
+                ]
+                yield _timed(case, work, rows, **rounds)
 
 
 def _int8(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
