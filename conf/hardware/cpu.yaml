@@ -1,3 +1,4 @@
 defaults: [auto, _self_]
 
 accelerator: cpu
+precision: fp32

@@ -1,5 +1,4 @@
 # Two processes on this machine, over gloo.
-defaults: [auto, _self_]
+defaults: [cpu, _self_]
 
-accelerator: cpu
 devices: 2

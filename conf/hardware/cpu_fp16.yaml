@@ -1,5 +1,4 @@
 # Real fp16, overflows included. It is slow on most CPUs: use it to try out a run that is meant for a GPU.
-defaults: [auto, _self_]
+defaults: [cpu, _self_]
 
-accelerator: cpu
 precision: fp16

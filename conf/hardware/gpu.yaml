@@ -1,3 +1,4 @@
 defaults: [auto, _self_]
 
 accelerator: gpu
+precision: fp32

@@ -1,4 +1,3 @@
-defaults: [auto, _self_]
+defaults: [gpu, _self_]
 
-accelerator: gpu
 precision: fp16

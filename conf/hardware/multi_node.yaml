@@ -4,3 +4,4 @@ defaults: [auto, _self_]
 
 devices: all
 num_nodes: 2
+precision: fp32

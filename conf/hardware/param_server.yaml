@@ -1,7 +1,6 @@
 # Workers and shards on a private Ray, which stays on this machine. Needs the `cluster` extra.
-defaults: [auto, _self_]
+defaults: [cpu, _self_]
 
-accelerator: cpu
 devices: 2         # workers
 strategy:
   _target_: lightning_lm.plugins.ParameterServerStrategy

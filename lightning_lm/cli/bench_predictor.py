@@ -51,7 +51,9 @@ def latencies(job: Job, seconds: float) -> tuple[Any, dict[str, float], dict[str
     times = list(_calls(predict, cycle(values), 1, seconds))
     figures = dict(zip(("median", "p95"), 1e3 * np.percentile(times, [50, 95]), strict=True))
     hardware = job["hardware"]
-    conditions = environment(predictor.device, hardware["precision"], hardware["threads"])
+    conditions = environment(
+        predictor.device, hardware["precision"].replace("auto", "fp32"), hardware["threads"]
+    )
     return answered[0], figures, {"calls": len(times), "environment": conditions}
 
 

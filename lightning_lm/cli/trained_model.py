@@ -42,7 +42,11 @@ def load_predictor(config: dict[str, Any], model: "Graph | StoredModel | None" =
     """`model` is the checkpoint, if it is open already."""
     model, where = model or open_checkpoint(config), config["checkpoint"]
     if isinstance(model, Graph):
-        if config["model"] or config["model_class"] or config["hardware"]["precision"] != "fp32":
+        if (
+            config["model"]
+            or config["model_class"]
+            or config["hardware"]["precision"] not in ("auto", "fp32")
+        ):
             raise UserError(f"{where} is an export, which runs as it is. {TO_CHANGE_IT}")
         return load_export(model)
     if is_plain_family(model.card.family):

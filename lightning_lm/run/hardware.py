@@ -21,6 +21,7 @@ from lightning_lm.torch_internals import cpu_converts_bf16, cpu_supports
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 PRECISIONS = {
+    "auto": None,  # but see `for_training`
     "fp32": None,
     "fp16": torch.float16,
     "fp16_master": torch.float16,
@@ -30,13 +31,19 @@ PRECISIONS = {
 
 
 def find_accelerator(hardware: Hardware) -> str:
-    """The kind of device that this machine will use: "cpu", "cuda" or "tpu"."""
+    """The kind of device that this machine will use: "cpu", "cuda", "mps" or "tpu"."""
     accelerator = hardware.accelerator
     if hardware.threads is not None:
         torch.set_num_threads(hardware.threads)
     if accelerator == "tpu":
         _tpu_cores(hardware)
         return "tpu"
+    if accelerator == "mps":
+        if not torch.backends.mps.is_available():
+            raise UserError("hardware=mps needs an Apple GPU, and torch finds none. Use hardware=cpu.")
+        if hardware.devices not in (1, "all", "auto", -1) or hardware.num_nodes != 1:
+            raise UserError("hardware=mps uses one GPU. Set hardware.devices=1 and hardware.num_nodes=1.")
+        return "mps"
     if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
         return "cpu"
     if not torch.cuda.is_available():
@@ -50,6 +57,24 @@ def find_accelerator(hardware: Hardware) -> str:
     if hardware.precision.startswith("bf16") and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise UserError("This GPU has no bf16. Use hardware=gpu_fp16.")
     return "cuda"
+
+
+def for_training(hardware: Hardware, overrides: Arguments) -> Hardware:
+    """What `auto` means where a GPU trains by gradients. Anywhere else it means plain fp32."""
+    if find_accelerator(hardware) != "cuda":
+        return hardware
+    # Any of these keys of the `trainer` node may bring a precision of its own.
+    free = hardware.precision == "auto" and not overrides.keys() & {"precision", "plugins", "strategy"}
+    if free and torch.cuda.is_bf16_supported(including_emulation=False):
+        log.info("Training in bf16, which this GPU has. For full precision, set hardware.precision=fp32.")
+        hardware = hardware.replace(precision="bf16")
+    elif (
+        hardware.tf32 == "auto"
+        and not PRECISIONS[hardware.precision]
+        and torch.cuda.get_device_capability()[0] >= 8
+    ):
+        log.info("Training in fp32 with TF32 products. For exact ones, set hardware.tf32=false.")
+    return hardware.replace(tf32=True) if hardware.tf32 == "auto" else hardware
 
 
 def cpu_computes_in(precision: str) -> bool:
@@ -84,7 +109,7 @@ def inference_device(hardware: Hardware) -> tuple[str, torch.dtype | None]:
 def _set_up_gpu(hardware: Hardware) -> None:
     if isinstance(devices := hardware.devices, list):  # for what runs before the Trainer, like a teacher
         torch.cuda.set_device(devices[local_rank() % len(devices)])
-    if (allowed := hardware.tf32) is not None:
+    if isinstance(allowed := hardware.tf32, bool):
         torch.set_float32_matmul_precision("high" if allowed else "highest")
         torch.backends.cudnn.allow_tf32 = allowed
 
@@ -93,7 +118,7 @@ def _set_up_gpu(hardware: Hardware) -> None:
 def gpu_settings(hardware: Hardware) -> Iterator[None]:
     """Surrounds a job. `hardware.tf32` does not outlast it."""
     on_gpu, before = find_accelerator(hardware) == "cuda", None
-    if on_gpu and hardware.tf32 is not None:
+    if on_gpu and isinstance(hardware.tf32, bool):
         before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
     if on_gpu:
         _set_up_gpu(hardware)
@@ -141,7 +166,7 @@ def trainer_arguments(hardware: Hardware, overrides: Arguments) -> dict[str, Any
     arguments: Arguments = {"accelerator": accelerator, "devices": devices, "num_nodes": hardware.num_nodes}
     arguments |= build(overrides, "trainer")
     plugins = [*as_list(arguments.get("plugins")), AtomicCheckpointIO()]
-    if hardware.precision != "fp32" and "precision" not in overrides:
+    if PRECISIONS[hardware.precision] and "precision" not in overrides:
         check_keywords(LossScaler, hardware.loss_scale or {}, "hardware.loss_scale.")
         scaler = LossScaler(**hardware.loss_scale) if hardware.loss_scale else None
         plugins.append(ScaledPrecision(hardware.precision, scaler))
@@ -190,7 +215,7 @@ def on_devices(hardware: Hardware, work: Callable[[], Result]) -> Result | None:
 def _tpu_cores(hardware: Hardware) -> int:
     from lightning_lm.plugins.xla import count_cores
 
-    if hardware.precision not in ("bf16", "fp32"):
+    if hardware.precision not in ("auto", "bf16", "fp32"):
         raise UserError(f"A TPU has no {hardware.precision}. Set hardware.precision=bf16 or fp32.")
     if hardware.num_nodes != 1:
         raise UserError("hardware=tpu uses the cores of one host. Set hardware.num_nodes=1.")

@@ -24,7 +24,13 @@ from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
 from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
 from lightning_lm.run.compile_and_ema import add_compile_and_ema
 from lightning_lm.run.components import build_data, build_module, choose_workers
-from lightning_lm.run.hardware import find_accelerator, gpu_settings, on_devices, warn_of_emulation
+from lightning_lm.run.hardware import (
+    find_accelerator,
+    for_training,
+    gpu_settings,
+    on_devices,
+    warn_of_emulation,
+)
 from lightning_lm.run.launch import launching
 from lightning_lm.run.loggers import open_loggers
 from lightning_lm.run.memory import memory_advice, reset_peak_memory
@@ -122,8 +128,11 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         callbacks = [*writer.callbacks(), *filter(None, build(settings.callbacks, "callbacks").values())]
         if settings.min_steps is not None:
             callbacks.insert(0, MinSteps(settings.min_steps))
+        hardware = settings.hardware  # the run keeps `auto`, as it may resume on another machine
+        if Trainable(module).uses_gradients:
+            hardware = for_training(hardware, settings.trainer)
         trainer = make_trainer(
-            settings,
+            settings.replace(hardware=hardware),
             callbacks=callbacks,
             logger=[writer.curves, *loggers],
             accumulate_grad_batches=settings.derived.accumulation,
@@ -140,7 +149,7 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         with _way_on(writer.run), memory_advice(smaller, Trainable(module).memory_remedies(training=True)):
             if settings.seeded_setup and not isinstance(data, BaseData):
                 seed_everything(settings.seed, verbose=False)
-            with isolate_rng(include_cuda=False):
+            with isolate_rng(include_cuda=False), gpu_settings(hardware):
                 trainer.fit(module, datamodule=data, ckpt_path=path)
             writer.finish(trainer, module, data)
         return Run(writer.run.folder)

@@ -40,13 +40,13 @@ class Node(Settings):
 class Hardware(Node):
     prefix = "hardware."
 
-    accelerator: Literal["auto", "cpu", "gpu", "tpu"]
+    accelerator: Literal["auto", "cpu", "gpu", "mps", "tpu"]
     devices: PositiveInt | list[NonNegativeInt] | Literal["all", "auto", -1]
     num_nodes: PositiveInt
-    precision: Literal["fp32", "fp16", "fp16_master", "bf16", "bf16_true"]
+    precision: Literal["auto", "fp32", "fp16", "fp16_master", "bf16", "bf16_true"]
     loss_scale: Arguments | None
     threads: PositiveInt | None
-    tf32: bool | None
+    tf32: bool | Literal["auto"] | None
     workers: NonNegativeInt
     strategy: Arguments | None
 

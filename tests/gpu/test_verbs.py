@@ -8,7 +8,8 @@ import lightning as L
 import pytest
 import torch
 import torch.distributed as dist
-from tiny_recipes import STORED, train
+from lightning.pytorch.callbacks import LambdaCallback
+from tiny_recipes import STORED, Regression, train
 from torch.overrides import TorchFunctionMode
 
 import lightning_lm
@@ -58,7 +59,7 @@ def test_prediction_makes_no_float64_on_the_device(family):
     assert results.seen and torch.float64 not in {dtype for _, dtype in results.seen}
 
 
-@pytest.mark.parametrize(("suite", "case"), [("mlstm", "memory"), ("xlnet", "infer_64")])
+@pytest.mark.parametrize(("suite", "case"), [("mlstm", "train"), ("xlnet", "infer_128")])
 def test_a_suite_takes_the_gpu_only_if_the_hardware_has_one(cli, suite, case):
     if suite == "xlnet":
         pytest.importorskip("transformers")
@@ -85,9 +86,43 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
         train("mlstm_lm", {**overrides, "callbacks.witness": witness})
         return witness.seen
 
-    assert seen(**{"hardware.tf32": True}) == (4, True, "high")
-    assert seen(**{"data.num_workers": 0}) == (0, True, "highest")
+    assert seen() == (4, True, "high")
+    assert seen(**{"data.num_workers": 0, "hardware.tf32": False}) == (0, True, "highest")
     assert seen(hardware="cpu") == (0, False, "highest")
+
+
+@pytest.mark.parametrize(
+    ("keys", "has_bf16", "precision", "said"),
+    [
+        ([], True, "bf16-mixed", "Training in bf16"),
+        ([], False, "32-true", ""),
+        (["hardware=gpu"], True, "32-true", ""),
+        (["trainer.precision=32"], True, "32-true", ""),
+    ],
+)
+def test_auto_trains_in_bf16_where_the_gpu_has_it(cli, monkeypatch, keys, has_bf16, precision, said):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: has_bf16)
+    seen = []
+    monkeypatch.setattr(Regression, "on_train_start", lambda module: seen.append(module.trainer.precision))
+    job = ["train", "recipe=custom", "model._target_=tiny_recipes.Regression", "trainer.max_steps=1"]
+    told = cli(*job, *keys, "output_dir=run").err
+    assert seen == [precision] and said in told and ("in bf16" in told) == bool(said)
+    assert "precision: bf16" not in Path("run/config.yaml").read_text()  # it may resume on another machine
+
+
+@pytest.mark.parametrize(("recipe", "keys"), [("word2vec", ["data.min_count=1"]), ("tfidf", [])])
+def test_auto_keeps_fp32_where_no_network_is_trained(cli, reviews, recipe, keys):
+    assert "Training in" not in cli("train", f"recipe={recipe}", f"data.train={reviews}", *keys).err
+
+
+def test_a_transformers_batches_come_in_a_few_lengths(reviews):
+    lengths = set()
+    note = LambdaCallback(
+        on_train_batch_start=lambda t, m, batch, n: lengths.add(batch["inputs"]["ids"].shape[1])
+    )
+    keys = {"data.train": str(reviews), "model.hidden_size": 8, "model.vocab_size": 60, "data.batch_size": 2}
+    train("xlnet_small", {**keys, "trainer.max_steps": 6, "hardware.workers": 0, "callbacks.note": note})
+    assert lengths == {32}
 
 
 def test_a_run_of_the_release_resumes_on_a_gpu_without_workers():

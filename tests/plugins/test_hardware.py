@@ -16,7 +16,9 @@ from lightning_lm import LanguageModelData, MLSTMLanguageModel
 from lightning_lm.cli.composition import compose
 from lightning_lm.cli.main import group_options
 from lightning_lm.plugins import ScaledPrecision
+from lightning_lm.run.hardware import inference_device, trainer_arguments
 from lightning_lm.run.process import is_first_rank, local_rank
+from lightning_lm.run.settings import Hardware
 
 TINY = ["model.hidden_size=16", "model.embedding_size=8", "data.batch_size=4", "data.seq_length=8"]
 TINY += ["data.split=[0.999,0.001]", "trainer.enable_progress_bar=false"]
@@ -45,6 +47,7 @@ def test_every_recipe_composes_with_every_hardware_and_neither_sets_the_others_k
     "hardware, variables, advice",
     [
         *[(name, {}, "needs a GPU") for name in GPU_HARDWARE],
+        ("mps", {}, "needs an Apple GPU"),
         ("multi_node", {"MASTER_ADDR": "127.0.0.1"}, "with MASTER_PORT, NODE_RANK set"),
         ("cpu", {"WORLD_SIZE": "2"}, "2 processes were launched, but the hardware has 1"),
         (
@@ -56,12 +59,23 @@ def test_every_recipe_composes_with_every_hardware_and_neither_sets_the_others_k
 )
 def test_hardware_that_is_absent_gets_one_line(cli, monkeypatch, tmp_path, hardware, variables, advice):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     for name in ("MASTER_PORT", "NODE_RANK"):
         monkeypatch.delenv(name, raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     (line,) = cli("train", f"hardware={hardware}", expect=2).err.splitlines()
     assert advice in line and not list(tmp_path.iterdir())
+
+
+def test_an_apple_gpu_is_used_only_when_it_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    auto, mps = (
+        Hardware(**compose("train", [f"hardware={name}"]).config["hardware"]) for name in ("auto", "mps")
+    )
+    assert (inference_device(auto), inference_device(mps)) == (("cpu", None), ("mps", None))
+    assert trainer_arguments(mps, {}).items() >= {"accelerator": "mps", "devices": 1}.items()
 
 
 @pytest.mark.gpu

@@ -55,7 +55,10 @@ class CTCHead(SceneTextHead):
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         log_probabilities = logits.float().log_softmax(2).transpose(0, 1)  # The recursion needs fp32.
         frames = torch.full((len(logits),), logits.shape[1])
-        return F.ctc_loss(log_probabilities, labels + self.reserved, frames, (labels >= 0).sum(1))
+        labels, lengths = labels + self.reserved, (labels >= 0).sum(1)
+        if logits.device.type == "mps":  # which has no kernel for it
+            return F.ctc_loss(log_probabilities.cpu(), labels.cpu(), frames, lengths.cpu()).to(logits.device)
+        return F.ctc_loss(log_probabilities, labels, frames, lengths)
 
     def decode(self, logits: Tensor) -> Decoded:
         return greedy.collapse_ctc(*_likeliest(logits), self.reserved)

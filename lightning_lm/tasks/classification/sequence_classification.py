@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule, Trainer
-from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.accelerators import CUDAAccelerator, XLAAccelerator
 
 from lightning_lm.core.callbacks import ModuleCallback
 from lightning_lm.core.metrics import RowMetric
@@ -53,7 +53,10 @@ class TransformerModule(LoraModule):
         return super().arguments_from_data(data, arguments, start)
 
     def encoder(self) -> Encoder:
-        bucketed = self.has_trainer() and isinstance(self.trainer.accelerator, XLAAccelerator)
+        # XLA compiles a program for each shape, and cuDNN's attention builds a plan.
+        bucketed = self.has_trainer() and isinstance(
+            self.trainer.accelerator, XLAAccelerator | CUDAAccelerator
+        )
         return partial(self.tokenizer.encode, bucketed=bucketed)
 
     def required_callbacks(self) -> list[ModuleCallback[Any]]:
