@@ -17,17 +17,19 @@ def by_svd(matrix):
 
 
 @pytest.mark.parametrize("shape", [(20, 50), (50, 20), (16, 4, 2, 2)])
-def test_a_matrix_follows_the_equations(shape):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_matrix_follows_the_equations_beside_others_of_its_shape(shape, device):
     torch.manual_seed(0)
-    weight = torch.randn(shape)
-    expected, mean, optimizer = weight.double(), 0, Muon([weight], lr=0.1, weight_decay=0.1)
+    weights = [torch.randn(shape).to(device) for _ in range(3)]
+    expected, mean, optimizer = weights[1].cpu().double(), 0, Muon(weights, lr=0.1, weight_decay=0.1)
     for _ in range(3):
-        weight.grad = torch.randn(shape)
+        for number, weight in enumerate(weights):
+            weight.grad = 10**number * torch.randn(shape).to(device)
         optimizer.step()
-        mean = 0.95 * mean + 0.05 * weight.grad
-        direction = by_svd((0.05 * weight.grad + 0.95 * mean).flatten(1))
+        mean = 0.95 * mean + 0.05 * (grad := weights[1].grad.cpu())
+        direction = by_svd((0.05 * grad + 0.95 * mean).flatten(1))
         expected = 0.99 * expected - 0.1 * 0.2 * max(direction.shape) ** 0.5 * direction.view(shape)
-    assert_close(weight.double(), expected, rtol=0, atol=1e-4)
+    assert_close(weights[1].cpu().double(), expected, rtol=0, atol=1e-4)
 
 
 def test_a_vector_gets_adamw():
@@ -44,7 +46,7 @@ class TF32(TorchDispatchMode):
     """The factors of a matrix product keep 10 bits of their mantissa."""
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+        if operator in (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default):
             rounded = [((x.view(torch.int32) + 2**12) & -(2**13)).view(torch.float32) for x in args[-2:]]
             args = (*args[:-2], *rounded)
         return operator(*args, **(kwargs or {}))
@@ -56,7 +58,7 @@ def test_singular_values_stay_bounded_in_tf32(rank):
     torch.manual_seed(0)
     matrix = torch.randn(64, rank) / torch.arange(1, rank + 1) ** 2 @ torch.randn(rank, 256)
     with TF32():
-        update = orthogonalized(matrix)
+        (update,) = orthogonalized(matrix[None])
     assert 0.6 < torch.linalg.matrix_norm(update, 2) < 1.25
 
 

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024) for matrices and Adam for everything else, as one optimizer."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -8,30 +9,41 @@ import torch
 from torch import Tensor
 
 from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.plugins.optim.adam_kernels import Operands, adam_update
 from lightning_lm.plugins.optim.fused_adam import check_betas
 from lightning_lm.plugins.optim.rounding import fp32_copies, rounding_bits
-from lightning_lm.torch_internals import gathered_like, local_shard, shard_like
+from lightning_lm.torch_internals import (
+    add_to_each,
+    gathered_like,
+    layout_of,
+    local_shard,
+    multiply_each,
+    shard_like,
+)
+
+#: On a GPU, so many values of like matrices are updated at once, since a small product costs only its launch.
+_BATCHED_VALUES = 2**23
 
 
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """About U Vᵀ, for matrix = U S Vᵀ: five Newton-Schulz steps take each singular value to near 1.
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """About U Vᵀ for each U S Vᵀ in [B, M, N]: five Newton-Schulz steps take each singular value to near 1.
 
     Torch's own Muon works in bf16, which most CPUs only emulate.
     """
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix).float()
-    x = x / (x.norm() + 1e-12)
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = (matrices.mT if tall else matrices).float()
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
     # TF32's rounding gives x xᵀ negative eigenvalues, which each step multiplies by 12. A restart drops them.
     x = _newton_schulz(_newton_schulz(x, steps=2), steps=3)
-    return (x.T if tall else x).to(matrix.dtype)
+    return (x.mT if tall else x).to(matrices.dtype)
 
 
 def _newton_schulz(x: Tensor, steps: int) -> Tensor:
     """Each step is x ← P x with P a polynomial in x xᵀ, so the steps need only the small side."""
-    gram, eye = x @ x.T, torch.eye(len(x), dtype=x.dtype, device=x.device)
+    gram, eye = x @ x.mT, torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
     total = eye
     for step in range(steps):
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(eye, alpha=3.4445)
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(eye, alpha=3.4445)
         total = factor @ total if step else factor
         if step < steps - 1:
             gram = factor @ gram @ factor
@@ -71,48 +83,76 @@ class Muon(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
+            alike = defaultdict(list)
             for param in group["params"]:
                 if param.grad is not None:
-                    self._update(param, param.grad, group)
+                    shape = param.shape if _is_matrix(param) else None
+                    alike[shape, self._count_step(param), param.dtype, layout_of(param)].append(param)
+            for (shape, step, _, (device, _)), params in alike.items():
+                count = len(params)
+                if shape is not None:
+                    count = 1 if device.type == "cpu" else max(1, _BATCHED_VALUES // shape.numel())
+                for start in range(0, len(params), count):
+                    self._update(params[start : start + count], step, group)
         return loss
 
-    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
-        if grad.is_sparse:
+    def _count_step(self, param: Any) -> int:
+        if param.grad.is_sparse:
             raise UserError("Muon needs dense gradients. Give sparse ones to torch.optim.SparseAdam.")
         if param.dtype == torch.float16:
             raise UserError("Muon's moments would underflow in fp16. Use ScaledPrecision('fp16_master').")
-        is_matrix = param.ndim > 1 and min(param.shape[0], param.shape[1:].numel()) >= 16
-        names, state = ("exp_avg",) if is_matrix else ("exp_avg", "exp_avg_sq"), self.state[param]
-        if not state:
-            state.update({name: torch.zeros_like(param) for name in names})
-        step = state["step"] = state.get("step", 0) + 1
-        read, written = (
-            [shard_like(grad, param)],
-            [local_shard(param), *(local_shard(state[n]) for n in names)],
-        )
+        if not (state := self.state[param]):
+            state.update({name: torch.zeros_like(param) for name in _moments(param)})
+        state["step"] = state.get("step", 0) + 1
+        return state["step"]
+
+    def _update(self, params: list[Tensor], step: int, group: dict[str, Any]) -> None:
+        """Matrices of one shape, or vectors."""
+        first, count = params[0], len(params)
+        read = [shard_like(param.grad, param) for param in params]
+        moments = (self.state[param][name] for name in _moments(first) for param in params)
+        written = list(map(local_shard, (*params, *moments)))
         with (
-            fp32_copies(read, written, rounding_bits(step, param.device))
-            if param.dtype == torch.bfloat16
+            fp32_copies(read, written, rounding_bits(step, first.device))
+            if first.dtype == torch.bfloat16
             else nullcontext(read + written)
-        ) as (grad, weight, mean, *square):
-            if is_matrix:
-                update = _muon(param, grad, mean, group["momentum"])
+        ) as tensors:
+            grads, weights, means, squares = (tensors[n * count : (n + 1) * count] for n in range(4))
+            if group["weight_decay"]:
+                multiply_each(weights, 1 - group["lr"] * group["weight_decay"])
+            if squares:
+                _adam(grads, weights, means, squares, step, group)
             else:
-                update = _adam(grad, mean, square[0], step, group)
-            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+                add_to_each(weights, _muon(first, grads, means, group["momentum"]), alpha=-group["lr"])
 
 
-def _muon(param: Tensor, grad: Tensor, mean: Tensor, momentum: float) -> Tensor:
+def _is_matrix(param: Tensor) -> bool:
+    return param.ndim > 1 and min(param.shape[0], param.shape[1:].numel()) >= 16
+
+
+def _moments(param: Tensor) -> tuple[str, ...]:
+    return ("exp_avg",) if _is_matrix(param) else ("exp_avg", "exp_avg_sq")
+
+
+def _muon(like: Tensor, grads: list[Tensor], means: list[Tensor], momentum: float) -> list[Tensor]:
     """Of a sharded matrix, every rank orthogonalizes the whole and keeps its own part."""
-    mean.lerp_(grad, 1 - momentum)
-    matrix = gathered_like(grad.lerp(mean, momentum), param).flatten(1)
-    with torch.autocast(grad.device.type, enabled=False):
-        update = orthogonalized(matrix).reshape(param.shape) * (0.2 * max(matrix.shape) ** 0.5)
-    return shard_like(update, param)
+    ahead = (
+        grad.lerp(mean.lerp_(grad, 1 - momentum), momentum) for grad, mean in zip(grads, means, strict=True)
+    )
+    matrices = torch.stack([gathered_like(each, like) for each in ahead]).flatten(2)
+    with torch.autocast(like.device.type, enabled=False):
+        updates = orthogonalized(matrices) * (0.2 * max(matrices.shape[1:]) ** 0.5)
+    return [shard_like(update.reshape(like.shape), like) for update in updates]
 
 
-def _adam(grad: Tensor, mean: Tensor, square: Tensor, step: int, group: dict[str, Any]) -> Tensor:
-    first, second = group["betas"]
-    mean.lerp_(grad, 1 - first)
-    square.lerp_(grad * grad, 1 - second)
-    return mean / (1 - first**step) / ((square / (1 - second**step)).sqrt() + group["eps"])
+def _adam(
+    grads: list[Tensor],
+    weights: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    step: int,
+    group: dict[str, Any],
+) -> None:
+    steps = [torch.tensor(float(step), device="cpu")] * len(grads)
+    settings = {**group, "bias_correction": True, "weight_decay": 0.0}
+    adam_update(Operands(grads, weights, means, squares, steps), settings, decoupled=True, fused=False)
