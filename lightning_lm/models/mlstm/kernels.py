@@ -64,7 +64,7 @@ def _advance(gates: Any, c_before: Any, c: Any, h: Any) -> None:
 
 
 @cached_njit(**_OPTIONS)
-def forward_step(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, h: Any) -> None:
+def _forward(z: Any, table: Any, index: Any, c_before: Any, gates: Any, c: Any, h: Any) -> None:
     units = c.shape[1]
     for row in range(len(c)):
         for block in range(4):
@@ -100,7 +100,7 @@ def _backward(gates: Any, c_before: Any, c: Any, dh: Any, dc: Any) -> None:
 
 
 @cached_njit(**_OPTIONS)
-def mix_step(u: Any, table: Any, index: Any, m: Any) -> None:
+def _mix(u: Any, table: Any, index: Any, m: Any) -> None:
     for row in range(len(u)):
         u_row, factor, m_row = u[row], table[index[row]], m[row]
         for j in range(len(u_row)):
@@ -129,6 +129,4 @@ def _on_tensors(kernel: Any) -> Callable[..., None]:
     return lambda *tensors: kernel(*map(Tensor.numpy, tensors))
 
 
-mix, forward, advance, backward, unmix = map(
-    _on_tensors, (mix_step, forward_step, _advance, _backward, _unmix)
-)
+mix, forward, advance, backward, unmix = map(_on_tensors, (_mix, _forward, _advance, _backward, _unmix))

@@ -3,74 +3,131 @@
 `ByteNetwork.read` is the plain twin. Threads share the texts out, and never wait for each other in a step.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from llvmlite import ir
 from torch import Tensor
 
-from lightning_lm.io.kernel_cache import cached_njit
-from lightning_lm.models.mlstm.kernels import forward_step, mix_step
 from lightning_lm.models.mlstm.layer import MLSTM
-from lightning_lm.models.mlstm.tiles import packed, product
+from lightning_lm.models.mlstm.tiles import ROWS, aligned, packed, write_product
+from lightning_lm.models.mlstm.vector_code import FEATURES, FLOAT, HALF, INT, INT32, Function, Value, compiled
 
+LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 #: The bytes that a thread reads in one call. Between calls, Python sees Ctrl-C and shows progress.
 BYTES_PER_CALL = 1 << 15
-_prepared: WeakKeyDictionary[Any, tuple[list[int], tuple[Any, ...]]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[Any, tuple[bytes, list[np.ndarray], int]] = WeakKeyDictionary()
 
 
-@cached_njit(nogil=True)
-def _checksum(bits: Any) -> int:
-    total = np.uint64(0)
-    for place in range(len(bits)):
-        total += np.uint64(bits[place]) * np.uint64(np.uint32(2 * place + 1))
-    return total  # type: ignore[return-value]
+def _exp(x: Value) -> Value:
+    """As `kernels._exp`: 2^n exp(r), where the lowest bits of `shifted` are the exponent field of 2^n."""
+    x = x.bounded(">", -60).bounded("<", 60)
+    shifted = x * 1.4426950408889634 + 12583039
+    n = shifted - 12583039
+    r, series = x - n * 0.693359375 + n * 2.1219444005469057e-4, x.code.vector(1 / 5040)
+    for power in reversed(range(7)):
+        series = series * r + 1 / math.factorial(power)
+    return series * (shifted.cast("bitcast", INT32) * (1 << 23)).cast("bitcast", FLOAT)
 
 
-def _weights(rnn: MLSTM, embedding: Tensor) -> tuple[Any, ...]:
-    """Packed once. A checksum finds a change, since an optimizer may write where autograd does not see it."""
-    layer = rnn.layers[0]
-    sums = [_checksum(p.detach().numpy().ravel().view(np.uint32)) for p in (embedding, *layer.parameters())]
-    known = _prepared.get(layer)
-    if known is None or known[0] != sums:
-        cell = rnn.bind(embedding).first
+def _sigmoid(x: Value) -> Value:
+    return x.code.vector(1) / (_exp(x * -1) + 1)
+
+
+def _tanh(x: Value) -> Value:
+    e = _exp(x * -2)
+    return (x.code.vector(1) - e) / (e + 1)
+
+
+def _write_read(module: ir.Module, units: int, lanes: int) -> None:
+    """Step t reads the bytes `ids[t]` of the first `lives[t]` texts. See `features` for the arguments."""
+    wide, narrow = (write_product(module, lanes, units, stored) for stored in (FLOAT, HALF))
+    arrays = [FLOAT, FLOAT, FLOAT, HALF] * 2 + [INT, INT, FLOAT, FLOAT, FLOAT]
+    with Function(module, "read", lanes, arrays, 4) as code:
+        factor_table, *to_factor = code.arguments[:4]
+        gate_table, *to_gates = code.arguments[4:8]
+        ids, lives, totals, m, z, steps, texts, narrow_rows, pooled_state = code.arguments[8:]
+        h, c, total, largest, least = (totals + texts * (part * units) for part in range(5))
+
+        def product(x: Value, weight: list[Value], out: Value, columns: int) -> None:
+            scale, in_fp32, in_fp16 = weight
+            few_rows = code.builder.icmp_signed("<=", live.raw, narrow_rows.raw)
+            with code.builder.if_else(few_rows) as (few, many):
+                with few:
+                    code.call(narrow, x, in_fp16, scale, out, live, columns, backwards[0])
+                with many:
+                    code.call(wide, x, in_fp32, scale, out, live, columns, backwards[0])
+
+        backwards = [code.number(0)]
+        with code.loop(0, steps, 1, backwards) as step:
+            live, now = (lives + step).first(), ids + step * texts
+            product(h, to_factor, m, units)
+            with code.loop(0, live) as row:
+                factor = factor_table + (now + row).first() * units
+                with code.loop(0, units, lanes) as j:
+                    m[row * units + j] *= factor[j]
+            product(m, to_gates, z, 4 * units)
+            with code.loop(0, live) as row:
+                own, looked_up = z + row * (4 * units), gate_table + (now + row).first() * (4 * units)
+                with code.loop(0, units, lanes) as j:
+                    i, f, g = (own[j + gate * units] + looked_up[j + gate * units] for gate in range(3))
+                    c[row * units + j] = _sigmoid(f) * c[row * units + j] + _sigmoid(i) * _tanh(g)
+                with code.loop(0, units, lanes) as j:
+                    o, place = own[j + 3 * units] + looked_up[j + 3 * units], row * units + j
+                    h[place] = _sigmoid(o) * _tanh(c[place])
+                    state = totals[pooled_state * texts * units + place]
+                    total[place] += state
+                    largest[place] = largest[place].bounded(">", state)
+                    least[place] = least[place].bounded("<", state)
+            backwards[0] = code.number(1) - backwards[0]
+
+
+def _write_checksum(module: ir.Module, lanes: int) -> None:
+    """Adds an array's bits to Fletcher's two sums, lane by lane."""
+    with Function(module, "checksum", lanes, [INT32, INT], 1) as code:
+        bits, out, count = code.arguments
+        sums = [out[0], out[lanes]]
+        with code.loop(0, count, lanes, sums) as place:
+            sums[0] += bits[place].cast("zext", INT)
+            sums[1] += sums[0]
+        out[0], out[lanes] = sums
+
+
+@cache
+def _kernels(units: int, lanes: int) -> Callable[..., None]:
+    assert units % (2 * lanes) == 0
+    module = ir.Module()
+    _write_read(module, units, lanes)
+    _write_checksum(module, lanes)
+    return compiled(module)
+
+
+def _weights(rnn: MLSTM, embedding: Tensor) -> tuple[list[np.ndarray], int]:
+    """Packed once. A checksum finds a change, since an optimizer may write where autograd does not see it.
+
+    Also gives the most rows that take the weights in fp16, if that loses nothing: few rows wait for memory.
+    """
+    layer, sums, run = rnn.layers[0], np.zeros(2 * LANES, np.int64), _kernels(rnn.hidden_size, LANES)
+    for weight in map(Tensor.contiguous, layer.parameters()):  # Each has a side of H, and so is whole vectors.
+        run("checksum", weight.data_ptr(), sums, weight.nbytes // 4)
+    key, known = sums.tobytes() + embedding.detach().numpy().tobytes(), _prepared.get(layer)
+    if known is None or known[0] != key:
+        cell, arrays, exact = rnn.bind(embedding).first, [], "+f16c" in FEATURES
         assert cell is not None
-        # Weight norm stays apart as a scale, so that weights that were stored in fp16 are still exact in it.
-        matrices = [
-            (*packed(matrix.detach().numpy()), layer.scale(name).numpy())
-            for name, matrix in (("w_mhh", layer.w_mhh), ("w_hh", layer.w_hh))
-        ]
-        known = _prepared[layer] = sums, (cell.factor_table.numpy(), cell.gate_table.numpy(), *matrices)
-    return known[1]
-
-
-@cached_njit(nogil=True)
-def _read(weights: Any, ids: Any, lengths: Any, totals: Any, pools_c: bool) -> None:
-    """`ids` [steps, B], with the longest text first. `totals` [5, B, H] are h, c, and a sum, max and min."""
-    factor_table, gate_table, to_factor, to_gates = weights
-    live, units = len(lengths), totals.shape[2]
-    u, z = np.empty((live, units), np.float32), np.empty((live, 4 * units), np.float32)
-    m, gates, before = np.empty_like(u), np.empty_like(z), np.empty_like(u)
-    for step in range(len(ids)):
-        while lengths[live - 1] <= step:
-            live -= 1
-        h, c = totals[0][:live], totals[1][:live]
-        product(h, to_factor, u, step % 2 == 1)
-        mix_step(u[:live], factor_table, ids[step], m)
-        product(m[:live], to_gates, z, step % 2 == 1)
-        for row in range(live):  # one at a time, so that its gates stay in the first cache
-            for j in range(units):
-                before[0, j] = c[row, j]
-            forward_step(z[row:], gate_table, ids[step][row:], before, gates, c[row : row + 1], h[row:])
-            state = c[row] if pools_c else h[row]
-            total, largest, least = totals[2, row], totals[3, row], totals[4, row]
-            for j in range(units):
-                total[j] += state[j]
-                largest[j] = state[j] if state[j] > largest[j] else largest[j]
-                least[j] = state[j] if state[j] < least[j] else least[j]
+        for table, name in ((cell.factor_table, "w_mhh"), (cell.gate_table, "w_hh")):
+            # Weight norm stays apart as a scale, so that weights that were stored in fp16 are still exact.
+            matrix = getattr(layer, name).detach().float()
+            exact = exact and torch.equal(matrix.half().float(), matrix)
+            arrays += [aligned(each.float().numpy()) for each in (table, layer.scale(name))]
+            arrays += [packed(each.numpy(), LANES) for each in (matrix, matrix.half())]
+        known = _prepared[layer] = key, arrays, ROWS[LANES] if exact else 0
+    return known[1:]
 
 
 def features(
@@ -83,20 +140,23 @@ def features(
     progress: Callable[[int], object],
 ) -> Tensor:
     """[B, H * poolings] of padded bytes [B, T]. `progress` hears how far the longest text has advanced."""
-    weights, texts, sizes = _weights(rnn, embedding), values.numpy(), lengths.numpy()
+    (weights, narrow_rows), texts, sizes = _weights(rnn, embedding), values.numpy(), lengths.numpy()
     if texts.min() < 0 or texts.max() > 255:  # The kernel checks no index.
         raise IndexError("A byte is from 0 to 255.")
     order, threads = np.argsort(-sizes, kind="stable"), min(torch.get_num_threads(), len(sizes))
     result = np.zeros((len(sizes), len(pooling), rnn.hidden_size), np.float32)
+    run = _kernels(rnn.hidden_size, LANES)
     shares = [order[first::threads] for first in range(threads)]
-    totals = [np.zeros((5, len(rows), rnn.hidden_size), np.float32) for rows in shares]
-    for own in totals:
-        own[3], own[4] = -np.inf, np.inf
+    # For each share, h, c, and a sum, a maximum and a minimum; then room for m, and for the four gates.
+    starts = np.array([0, 0, 0, -np.inf, np.inf, 0, 0, 0, 0, 0], np.float32)[:, None, None]
+    totals = [aligned(np.broadcast_to(starts, (len(starts), len(rows), rnn.hidden_size))) for rows in shares]
 
     def read(share: int, start: int, stop: int) -> None:
-        rows = shares[share]
+        rows, own = shares[share], totals[share]
         ids = texts[rows, start : min(stop, sizes[rows[0]])].T.astype(np.int64, order="C")
-        _read(weights, ids + (len(embedding) - 256), sizes[rows] - start, totals[share], state == "c")
+        ids += len(embedding) - 256
+        lives = (np.arange(start, start + len(ids))[:, None] < sizes[rows]).sum(1, dtype=np.int64)
+        run("read", *weights, ids, lives, own, own[5], own[6:], *ids.shape, narrow_rows, int(state == "c"))
 
     longest, span = int(sizes.max()), max(1, BYTES_PER_CALL // len(shares[0]))
     with ThreadPoolExecutor(threads) as pool:
@@ -106,7 +166,7 @@ def features(
             for other in others:
                 other.result()
             progress(min(span, longest - start))
-    for rows, (h, c, total, largest, least) in zip(shares, totals, strict=True):
+    for rows, (h, c, total, largest, least, *_) in zip(shares, totals, strict=True):
         mean = total / np.maximum(sizes[rows, None], 1)
         pools = {"last": c if state == "c" else h, "mean": mean, "max": largest, "min": least}
         result[rows] = np.stack([pools[name] for name in pooling], 1)
