@@ -2,6 +2,9 @@
 
 import copy
 import logging
+import statistics
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -35,6 +38,14 @@ from .mlstm_launches import launches_per_step
 
 log = logging.getLogger("lightning_lm.benchmarks")
 BATCH = 32
+FIRST_ANSWER = """
+import os, tempfile, time, torch
+imported = time.process_time()
+with tempfile.TemporaryDirectory() as os.environ["LIGHTNING_LM_CACHE"]:
+    import lightning_lm
+    lightning_lm.load("mlstm-sentiment-general").predict("Worth every minute.")
+    print(time.process_time(), imported)
+"""
 
 
 def run(settings: Settings) -> Iterator[Result]:
@@ -53,6 +64,17 @@ def run(settings: Settings) -> Iterator[Result]:
             yield _featurizing(network, texts)
     if device == "cpu" and settings.wants("predict_one", "predict_batch", "info_predict_int8"):
         yield from _predicting(settings, texts)
+    if device == "cpu" and settings.wants("first_answer"):
+        yield _first_answer(1 if settings.quick else 5)
+
+
+def _first_answer(rounds: int) -> Result:
+    """The CPU time of a new process with an empty cache, against the target of 1.6 times `import torch`."""
+    runs = [subprocess.check_output([sys.executable, "-c", FIRST_ANSWER]).split() for _ in range(rounds)]
+    ours, imported = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
+    return result(
+        "first_answer", ours, 1.6 * imported, "s", lower_wins=True, over_import=round(ours / imported, 2)
+    )
 
 
 def _launches(device: torch.device) -> Iterator[Result]:
