@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from pydantic import PositiveInt
+from torch import Tensor
 
 from lightning_lm.core.batching import by_length
 from lightning_lm.core.loader import Batches
@@ -19,7 +20,7 @@ from lightning_lm.io.sources import Source, describe, expand
 from lightning_lm.io.storage import Location
 from lightning_lm.io.texts import Texts, read_texts
 from lightning_lm.tasks.classification.collator import Encoder
-from lightning_lm.tasks.classification.data import TextClassificationData
+from lightning_lm.tasks.classification.data import Examples, TextClassificationData
 from lightning_lm.tasks.classification.labels import Labels, key_of, relabelled, unlabelled_marks
 from lightning_lm.tasks.classification.texts import Text, text_length
 from lightning_lm.tasks.distillation.projection import Projection
@@ -34,6 +35,8 @@ MOST_JUDGED, LEAST_JUDGED = 256, 20
 class TaughtRows:
     """The rows of one stage."""
 
+    #: Their numbers in their file.
+    numbers: np.ndarray
     texts: list[Text]
     #: [rows, outputs]: a 1 for each class that a row is labelled with, or its value. NaN without a label.
     labels: np.ndarray
@@ -41,7 +44,9 @@ class TaughtRows:
     targets: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "TaughtRows":
-        return TaughtRows([self.texts[row] for row in rows], self.labels[rows], self.targets[rows])
+        return TaughtRows(
+            self.numbers[rows], [self.texts[row] for row in rows], self.labels[rows], self.targets[rows]
+        )
 
     def lengths(self) -> np.ndarray:
         return np.array([text_length(text) for text in self.texts])
@@ -109,7 +114,12 @@ class TeacherData(TextClassificationData):
             whole = whole[self.rows_outside(whole.texts, barred)]
         rows |= {name: whole[part] for name, part in self.split_texts(whole.texts).items()}
         for name, part in rows.items():
-            labelled = np.count_nonzero(~np.isnan(part.labels[:, 0]))
+            file = self.file("train" if self.sources[name] is None else name, None)
+            known, targets = known_targets(self.find_labels(), torch.from_numpy(part.labels))
+            labelled = len(known)
+            self.examples[name] = Examples(
+                file, part.numbers[known.numpy()], targets.numpy(), len(part.texts) - labelled
+            )
             log.info("%s: %s rows, %s with a label", name, f"{len(part.texts):,}", f"{labelled:,}")
         self.rows = {name: self._taught(part, training=name == "train") for name, part in rows.items()}
 
@@ -128,7 +138,7 @@ class TeacherData(TextClassificationData):
             if names.task in ("binary", "multiclass"):
                 targets = targets[:, None] == np.arange(len(names.names))
             labels[rows] = targets.reshape(-1, len(names.names))
-        return TaughtRows(_texts_of(file), labels, labels)
+        return TaughtRows(np.arange(len(file)), _texts_of(file), labels, labels)
 
     def _marks(self, stage: str) -> set[str]:
         """What stands for no label. Beside 0 and 1, -1 is either that, as in IMDB, or the negative class."""
@@ -196,8 +206,19 @@ class TeacherData(TextClassificationData):
 
     def stage_loader(self, stage: str) -> Batches:
         rows = self.rows[stage]
+        rows = replace(rows, numbers=np.cumsum(~np.isnan(rows.labels[:, 0])) - 1)  # among the `examples`
         keys = [(batch, 1.0) for batch in by_length(rows.lengths(), self.eval_batch_size)]
         return self.evaluation_loader(keys, partial(_batch, rows, self.collator.encode))
+
+
+def known_targets(labels: Labels, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """The numbers of the rows of `TaughtRows.labels` that have one, and those labels as a task's targets."""
+    (rows,) = torch.where(~truth[:, 0].isnan())
+    if labels.task == "multilabel":
+        return rows, truth[rows]
+    if labels.task == "regression":
+        return rows, truth[rows, 0]
+    return rows, truth[rows].argmax(1)
 
 
 def _keys(file: Texts) -> set[str]:
@@ -219,4 +240,5 @@ def _batch(rows: TaughtRows, encode: Encoder, key: tuple[np.ndarray, float]) -> 
         "labels": torch.from_numpy(chosen.labels),
         "inputs": encode(chosen.texts),
         "weight": weight,
+        "example_numbers": torch.from_numpy(chosen.numbers),
     }

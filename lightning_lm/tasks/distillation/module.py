@@ -19,14 +19,15 @@ from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
 from lightning_lm.tasks.classification.calibration import fit_temperature
 from lightning_lm.tasks.classification.collator import TextCollator
+from lightning_lm.tasks.classification.mistakes import Evaluation
 from lightning_lm.tasks.classification.module import ClassificationModule
+from lightning_lm.tasks.classification.page import report_page
 from lightning_lm.tasks.classification.report import Results
-from lightning_lm.tasks.distillation.data import TeacherData
+from lightning_lm.tasks.distillation.data import TeacherData, known_targets
 from lightning_lm.tasks.distillation.scores import (
     SpeedTest,
     agreement,
     baseline_scores,
-    known_targets,
     label_scores,
 )
 from lightning_lm.tasks.distillation.teacher import Teacher
@@ -86,6 +87,8 @@ class Distillation(BaseModule):
         outputs = len(student.labels.names)
         self.seen_losses = RowMetric()
         self.seen_outputs, self.seen_targets, self.seen_labels = (RowMetric(outputs) for _ in range(3))
+        self.seen_numbers = RowMetric(dtype=torch.int64)
+        self._latest: Evaluation | None = None
 
     @property
     def student(self) -> ClassificationModule:
@@ -201,6 +204,7 @@ class Distillation(BaseModule):
             self.seen_outputs.update(outputs)
             self.seen_targets.update(targets)
             self.seen_labels.update(batch["labels"])
+            self.seen_numbers.update(batch["example_numbers"])
 
     def evaluation_results(self, stage: str) -> dict[str, Any]:
         losses = self.seen_losses.gather(self)
@@ -223,16 +227,27 @@ class Distillation(BaseModule):
         logits = logits / self.student.settings.calibration_temperature
         thresholds = settings.thresholds, self._teacher_thresholds
         scores = {"agreement": agreement(labels, logits, taught, thresholds)}
+        numbers = self.seen_numbers.gather(self)[rows]
         if not len(rows):
             return scores
-        return scores | label_scores(labels, logits[rows], taught[rows], targets, stage, thresholds)
+        scored, own = label_scores(labels, logits[rows], taught[rows], targets, stage, thresholds)
+        self._latest = Evaluation(stage, scored, own, numbers, targets)
+        return scores | own
+
+    def report_page(self, name: str = "a classifier") -> bytes | None:
+        """Of the latest labelled rows, if there were any."""
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        return self._latest and report_page(name, self._latest, data, self.card(), self.predictor)
 
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
         if not isinstance(data, TeacherData):
             return {}
-        return baseline_scores(
+        extra = baseline_scores(
             self.student.labels, data.rows, results, bool(self.student.settings.thresholds)
         )
+        if self._latest is not None:
+            self._latest = replace(self._latest, scores=results[self._latest.stage])
+        return extra
 
     def card(self) -> Card:
         card = replace(self.student.card(), languages=self._languages)

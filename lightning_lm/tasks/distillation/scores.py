@@ -10,12 +10,12 @@ from torch import Tensor
 from lightning_lm.core.prediction import Embeds
 from lightning_lm.tasks.classification.baseline import Baseline, sample_rows
 from lightning_lm.tasks.classification.labels import Labels
-from lightning_lm.tasks.classification.metrics import MONITORS, Thresholds, class_scores, two_way
+from lightning_lm.tasks.classification.metrics import MONITORS, ScoredRows, Thresholds, class_scores, two_way
 from lightning_lm.tasks.classification.predictor import ClassifierPredictor
 from lightning_lm.tasks.classification.report import Results, add_baseline
 from lightning_lm.tasks.classification.texts import Text
 from lightning_lm.tasks.classification.thresholds import tuned_thresholds
-from lightning_lm.tasks.distillation.data import TaughtRows
+from lightning_lm.tasks.distillation.data import TaughtRows, known_targets
 from lightning_lm.tasks.distillation.teacher import Teacher
 
 
@@ -32,16 +32,6 @@ def agreement(
     return float((ours == theirs).reshape(len(ours), -1).all(1).mean())
 
 
-def known_targets(labels: Labels, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """The numbers of the rows of `TaughtRows.labels` that have one, and those labels as a task's targets."""
-    (rows,) = torch.where(~truth[:, 0].isnan())
-    if labels.task == "multilabel":
-        return rows, truth[rows]
-    if labels.task == "regression":
-        return rows, truth[rows, 0]
-    return rows, truth[rows].argmax(1)
-
-
 def label_scores(
     labels: Labels,
     logits: Tensor,
@@ -49,19 +39,19 @@ def label_scores(
     targets: Tensor,
     stage: str,
     thresholds: tuple[Thresholds, Thresholds],
-) -> dict[str, Any]:
-    """The student's scores on labelled rows, and the teacher's main one."""
+) -> tuple[ScoredRows, dict[str, Any]]:
+    """The student's labelled rows and its scores on them, with the teacher's main score."""
     teacher_logits = taught
     if labels.task == "multilabel":
         teacher_logits = taught.logit(1e-7)
     elif labels.task != "regression":
         teacher_logits = taught.clamp(min=1e-30).log()
     own, teachers = (
-        class_scores(*two_way(labels, each, targets, stage), cuts)
+        ScoredRows(*two_way(labels, each, targets, stage), cuts)
         for each, cuts in zip((logits, teacher_logits), thresholds, strict=True)
     )
     name = MONITORS[labels.task]
-    return {**own, f"teacher_{name}": teachers[name]}
+    return own, {**class_scores(*own), f"teacher_{name}": class_scores(*teachers)[name]}
 
 
 def baseline_scores(

@@ -1,6 +1,7 @@
 """`recipe=distill`, with the zoo's models and tiny ones as teachers."""
 
 import csv
+import re
 
 import numpy as np
 import pandas as pd
@@ -142,6 +143,18 @@ def test_labelled_rows_bring_a_baseline_and_the_start_names_the_student(
     scores = distill(*start, "trainer.max_steps=1").json
     assert scores["baseline_accuracy"] == scores["val_teacher_accuracy"] == 1
     assert lightning_lm.load(tmp_path / "run").card.family == "mlstm_classifier"
+
+
+def test_the_report_quotes_the_labelled_rows_that_the_student_gets_wrong(distill, classifier, tmp_path):
+    rows = [("It is a superb one, and long enough", ""), ("The film is awful", "neg"), ("good", "")]
+    rows += [("I found it very very great", "neg"), ("It is good", "pos"), ("I found it dull", "neg")]
+    with open(tmp_path / "test.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    start = [f"teacher={classifier.folder}", f"init_from={classifier.folder}", "trainer.max_steps=1"]
+    distill(*start, f"data.test={tmp_path / 'test.csv'}")
+    page = re.sub("<[^>]*>", "", (tmp_path / "run" / "report.html").read_text("utf-8"))
+    assert "test.csv, line 5" in page and rows[3][0] in page and rows[0][0] not in page
+    assert "have no label, and are left out: 2" in page
 
 
 def test_a_unit_is_taught_beside_the_classes(distill, classifier, tmp_path):
