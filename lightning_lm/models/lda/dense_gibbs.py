@@ -2,6 +2,10 @@
 
 The weights stand in rows of 16 lanes. Running sums down the rows, and then across the lanes' totals, order
 the topics lane by lane. The number of sums that a draw exceeds is the new topic's place in that order.
+
+A draw waits for the one before it, so two tokens of a word are drawn at once, from counts that lack both.
+Putting one back raises just one of the other's weights, by δ. The other then takes that topic with the
+probability δ / (total + δ), and else keeps its draw, which is exactly what it would have done in turn.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +32,7 @@ class Weights(NamedTuple):
     alpha: np.ndarray
     phi: np.ndarray
     inverse: np.ndarray  # 1 / (n_k + Vβ)
-    sums: np.ndarray
+    sums: np.ndarray  # for each of two tokens
 
 
 class DenseGibbsSampler:
@@ -43,7 +47,7 @@ class DenseGibbsSampler:
 
     def sample(self, rows: SparseRows, first: int, c: Counts, seed: int) -> int:
         """Visit the index's words from `first` on, one for each of `rows`. Gives the number of deltas."""
-        w = Weights(*_aligned(4 * self.width, np.float32).reshape(4, -1))
+        w = Weights(*np.split(_aligned(5 * self.width, np.float32), self.width * np.arange(1, 4)))
         w.alpha[: len(c.alpha)], w.inverse[: len(c.alpha)] = c.alpha, 1 / (c.totals + c.smoothing)
         return _sample(self.index, self.assignments, self.documents, self.order, rows, first, c, w, seed)
 
@@ -70,15 +74,17 @@ def _fill(starts: np.ndarray, assignments: np.ndarray, documents: np.ndarray, wi
 
 
 @intrinsic
-def _draw(typing: Any, counts: Any, start: Any, alpha: Any, phi: Any, sums: Any, draw: Any) -> Any:
-    """How many running sums of (counts[start:] + alpha) * phi are at most `draw` times their total.
+def _draw(typing: Any, counts: Any, starts: Any, alpha: Any, phi: Any, sums: Any, draws: Any) -> Any:
+    """For each of two starts: how many running sums of (counts[start:] + alpha) * phi are at most its draw
+    times their total, and that total.
 
     LLVM does not find this form in plain loops. It splits the vectors to fit the processor's.
     """
+    result = types.Tuple([types.uint32, types.float32])
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats, word = ir.VectorType(ir.FloatType(), _LANES), cgutils.int32_t
-        zeros = floats([0.0] * _LANES)
+        zeros, words = floats([0.0] * _LANES), ir.VectorType(word, _LANES)
 
         def row(argument: int, place: Any, kind: Any = floats) -> Any:
             array = signature.args[argument], values[argument]
@@ -86,34 +92,67 @@ def _draw(typing: Any, counts: Any, start: Any, alpha: Any, phi: Any, sums: Any,
 
         def lanes(vector: Any, chosen: list[int]) -> Any:
             """Lane 16 is zero."""
-            return builder.shuffle_vector(vector, zeros, ir.VectorType(word, _LANES)(chosen))
+            return builder.shuffle_vector(vector, zeros, words(chosen))
 
         def shifted(vector: Any, by: int) -> Any:
             return lanes(vector, [_LANES] * by + list(range(_LANES - by)))
 
+        def call(name: str, kind: Any, *operands: Any) -> Any:
+            declared = ir.FunctionType(kind, [operand.type for operand in operands])
+            return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), operands)
+
         width = context.make_array(signature.args[3])(context, builder, values[3]).nitems
-        places = builder, width.type(0), width, width.type(_LANES)
-        running, passed = (cgutils.alloca_once_value(builder, zero) for zero in (zeros, word(0)))
+        places, offsets = (builder, width.type(0), width, width.type(_LANES)), (width.type(0), width)
+        running = [cgutils.alloca_once_value(builder, zeros) for _ in offsets]
+        passed = [cgutils.alloca_once_value(builder, words([0] * _LANES)) for _ in offsets]
         with cgutils.for_range_slice(*places) as (place, _):
-            held = row(0, builder.add(values[1], place), ir.VectorType(ir.IntType(16), _LANES))
-            weight = builder.uitofp(builder.load(held, align=2), floats)
-            weight = builder.fadd(weight, builder.load(row(2, place), align=4))
-            weight = builder.fmul(weight, builder.load(row(3, place), align=4))
-            builder.store(builder.fadd(builder.load(running), weight), running)
-            builder.store(builder.load(running), row(4, place), align=4)
+            prior, factor = (builder.load(row(argument, place), align=4) for argument in (2, 3))
+            for n, offset in enumerate(offsets):
+                start = builder.add(builder.extract_value(values[1], n), place)
+                held = builder.load(row(0, start, ir.VectorType(ir.IntType(16), _LANES)), align=2)
+                held = builder.fadd(builder.uitofp(held, floats), prior)
+                so_far = call("llvm.fmuladd.v16f32", floats, held, factor, builder.load(running[n]))
+                builder.store(so_far, running[n])
+                builder.store(so_far, row(4, builder.add(place, offset)), align=4)
 
-        across = builder.load(running)
-        for by in (1, 2, 4, 8):
-            across = builder.fadd(across, shifted(across, by))
-        share = lanes(builder.insert_element(zeros, values[5], word(0)), [0] * _LANES)
-        target = builder.fsub(builder.fmul(share, lanes(across, [_LANES - 1] * _LANES)), shifted(across, 1))
+        targets, totals = [], []
+        for n, across in enumerate(map(builder.load, running)):
+            for by in (1, 2, 4, 8):
+                across = builder.fadd(across, shifted(across, by))
+            share = builder.insert_element(zeros, builder.extract_value(values[5], n), word(0))
+            drawn = builder.fmul(lanes(share, [0] * _LANES), lanes(across, [_LANES - 1] * _LANES))
+            targets.append(builder.fsub(drawn, shifted(across, 1)))
+            totals.append(builder.extract_element(across, word(_LANES - 1)))
         with cgutils.for_range_slice(*places) as (place, _):
-            below = builder.fcmp_ordered("<=", builder.load(row(4, place), align=4), target)
-            bits = builder.zext(builder.bitcast(below, ir.IntType(_LANES)), word)
-            builder.store(builder.add(builder.load(passed), builder.ctpop(bits)), passed)
-        return builder.load(passed)
+            for n, offset in enumerate(offsets):
+                below = builder.fcmp_ordered(
+                    "<=", builder.load(row(4, builder.add(place, offset)), align=4), targets[n]
+                )
+                builder.store(builder.sub(builder.load(passed[n]), builder.sext(below, words)), passed[n])
+        numbers = (call("llvm.vector.reduce.add.v16i32", word, builder.load(each)) for each in passed)
+        pairs = [context.make_tuple(builder, result, pair) for pair in zip(numbers, totals, strict=True)]
+        return context.make_tuple(builder, signature.return_type, pairs)
 
-    return types.uint32(counts, types.uint64, alpha, phi, sums, types.float32), generate
+    two = types.UniTuple
+    return two(result, 2)(counts, two(types.uint64, 2), alpha, phi, sums, two(types.float32, 2)), generate
+
+
+@inlined
+def _takes(
+    c: Counts, w: Weights, topic: int, held: int, same_document: bool, total: float, draw: float
+) -> bool:
+    """Whether a token follows the other one to `topic`, of which its document has `held`."""
+    one, before = np.float32(1), np.float32(held) + w.alpha[topic]
+    size = np.float32(c.totals[topic]) + np.float32(c.smoothing) + one  # both sides are multiplied by it
+    after = (before + np.float32(same_document)) * (np.float32(c.word[topic]) + np.float32(c.beta) + one)
+    gain = after - before * w.phi[topic] * size
+    return draw * total * size < (one - draw) * gain
+
+
+@inlined
+def _two_draws(seed: int, token: int) -> tuple[float, float]:
+    bits, unit = np.int64(uniform(seed, token) * 2.0**48), np.float32(2.0**-24)
+    return np.float32(bits >> 24) * unit, np.float32(bits & 0xFFFFFF) * unit
 
 
 @inlined
@@ -142,18 +181,35 @@ def _sample(
             c.word[np.uint32(columns[j])] = values[j]
         for topic in range(len(c.word)):
             w.phi[topic] = (np.float32(c.word[topic]) + np.float32(c.beta)) * w.inverse[topic]
-        for token in range(np.uint32(index.word_starts[first + row]), index.word_starts[first + row + 1]):
-            ahead = np.uint32(min(token + _AHEAD, len(index.places) - 1))
-            prefetch(assignments, index.places[ahead])
-            for line in range(np.uint64(0), width + np.uint64(_LANES), np.uint64(2 * _LANES)):
-                prefetch(documents, index.documents[ahead] * width + line)
-            start, old = index.documents[token] * width, assignments[index.places[token]]
-            documents[start + old] -= 1
-            _move(c, w, old, -1)
-            new = order[_draw(documents, start, w.alpha, w.phi, w.sums, np.float32(uniform(seed, token)))]
-            documents[start + new] += 1
-            _move(c, w, new, 1)
-            assignments[index.places[token]] = new
+        stop = np.uint64(index.word_starts[first + row + 1])
+        for a in range(np.uint64(index.word_starts[first + row]), stop, np.uint64(2)):
+            both = np.int32(a + np.uint64(1) < stop)  # a word's last token may be alone, and then b is a
+            b = a + np.uint64(both)
+            for token in (a, b):
+                ahead = np.uint32(min(token + _AHEAD, len(index.places) - 1))
+                prefetch(assignments, index.places[ahead])
+                for line in range(np.uint64(0), width + np.uint64(_LANES), np.uint64(2 * _LANES)):
+                    prefetch(documents, index.documents[ahead] * width + line)
+            of_a, old_a = index.documents[a] * width, assignments[index.places[a]]
+            of_b, old_b = index.documents[b] * width, assignments[index.places[b]]
+            documents[of_a + old_a] -= 1
+            documents[of_b + old_b] -= both
+            _move(c, w, old_a, -1)
+            _move(c, w, old_b, -both)
+            draws, (follow_a, follow_b) = _two_draws(seed, a), _two_draws(~seed, a)
+            (place_a, total_a), (place_b, total_b) = _draw(
+                documents, (of_a, of_b), w.alpha, w.phi, w.sums, draws
+            )
+            new_a, new_b = order[place_a], order[place_b]
+            if both & _takes(c, w, old_b, documents[of_a + old_b], of_a == of_b, total_a, follow_a):
+                new_a = old_b
+            if _takes(c, w, new_a, documents[of_b + new_a], of_a == of_b, total_b, follow_b):
+                new_b = new_a
+            documents[of_a + new_a] += 1
+            documents[of_b + new_b] += both
+            _move(c, w, new_a, 1)
+            _move(c, w, new_b, both)
+            assignments[index.places[b]], assignments[index.places[a]] = new_b, new_a
         deltas = write_deltas(c, index.words[first + row], deltas)
         for topic in range(len(c.word)):
             c.word[topic] = 0
