@@ -20,11 +20,11 @@ def _arrays(inner: TextEncoder | None, tfidf: Tfidf | None, texts: Sequence[Any]
     if inner is not None:
         arrays = {**inner.arrays(texts), FORM: form_features(texts)}
     if tfidf is not None:
-        rows = tfidf.transform(texts)
-        counts = np.diff(rows.indptr)
+        values, columns, starts = tfidf.rows(texts)
+        counts = np.diff(starts)
         filled = np.arange(max(1, counts.max())) < counts[:, None]
         terms, weights = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
-        terms[filled], weights[filled] = rows.indices, rows.data
+        terms[filled], weights[filled] = columns, values
         arrays |= {"terms": terms, "term_weights": weights}
     return arrays
 

@@ -18,7 +18,6 @@ from lightning_lm.io.images import ImageSource
 from lightning_lm.io.memory import Data
 from lightning_lm.io.sources import Source
 from lightning_lm.io.tables.options import ReadOptions
-from lightning_lm.models.text_detector.int8 import quantized
 from lightning_lm.models.text_detector.regions import Finder
 from lightning_lm.store.graphs import Graph
 from lightning_lm.tasks.pictures.boxes import box_around, join_into_lines
@@ -122,4 +121,6 @@ class DetectorPredictor(Predictor):
         return cast("DetectorRunner", self.runner).onnx_model(), {}
 
     def quantize(self, model: Any) -> Any:
+        from lightning_lm.models.text_detector.int8 import quantized  # Its drawn pages need SciPy.
+
         return quantized(model)

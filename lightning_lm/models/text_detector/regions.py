@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from lightning_lm.tasks.pictures.boxes import areas_of, box_around, grown, shared_areas, size_of
+from lightning_lm.tasks.pictures.components import blobs
 from lightning_lm.tasks.pictures.pixels import scaled_batch
 from lightning_lm.tasks.pictures.reading import MARGIN, MAX_PIXELS, Region
 
@@ -57,10 +57,8 @@ class Finder:
         canvas = Image.new("RGB", size, tuple(ground.astype(int).tolist()))
         canvas.paste(Image.fromarray(pixels))
         probabilities = self._in_tiles(np.asarray(canvas), max_pixels)[:height, :width]
-        labels, _ = ndimage.label(probabilities > self.edge)
         regions = []
-        for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
-            core = labels[rows, columns] == label
+        for rows, columns, core in blobs(probabilities > self.edge):
             score = float(probabilities[rows, columns][core].mean())
             if score < self.least_score or min(core.shape) < 3:
                 continue

@@ -4,17 +4,18 @@ import hashlib
 import json
 import re
 from array import array
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from lightning_lm.errors import UserError
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 #: Signs and emoji count as words.
 WORD = re.compile(r"\w+|[^\w\s]")
@@ -25,7 +26,6 @@ MAX_TERMS = 50_000
 MAX_WEIGHTS = 10_000_000
 #: Terms and their idf come from evenly spaced texts of at most this length in all.
 MAX_CHARACTERS = 8_000_000
-Columns = dict[Any, int]  # of each term
 
 
 @lru_cache(1 << 17)
@@ -50,44 +50,31 @@ def _spaced_words(text: str) -> list[str]:
     return text.lower().split() or [""]
 
 
-def _count(rows: Iterable[list[Any]], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
-    """How often each row holds each term. Without `columns`, every term gets one, in sorted order."""
-    counters: Iterable[Counter[Any]] = map(Counter, rows)
-    if columns is None:
-        counters = list(counters)
-        columns = _numbered(sorted(set().union(*counters)))
-    starts, places, counts = [0], array("i"), array("f")
-    for counter in counters:
-        known = [term for term in counter if term in columns]
-        places.extend(map(columns.__getitem__, known))
-        counts.extend(map(counter.__getitem__, known))
-        starts.append(len(places))
-    return sparse.csr_matrix(
-        (counts, places, starts), (len(starts) - 1, len(columns))
-    ).sorted_indices(), columns
+def _terms(
+    texts: Iterable[str], of_words: Callable[[list[int]], Any], of_characters: Callable[[list[int]], Any]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each text's two kinds of terms, as the functions number them. A word is cut into its terms once."""
+    of_word = lru_cache(1 << 17)(lambda word: np.array(of_characters(_character_terms(word)), np.int64))
+    for text in texts:
+        words = np.array(of_words(_word_terms(text)), np.int64)
+        yield words, np.concatenate(list(map(of_word, _spaced_words(text))))
 
 
-def _numbered(terms: list[Any]) -> Columns:
-    return dict(zip(terms, range(len(terms)), strict=True))
+def _numbering(terms: list[int], first: int) -> Callable[[list[int]], list[int]]:
+    """From any terms to the columns of those that are among these."""
+    columns = {term: column for column, term in enumerate(terms, first)}
+    return partial(_columns_of, columns)
 
 
-def _count_words(texts: Sequence[str], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
-    return _count(map(_word_terms, texts), columns)
+def _columns_of(columns: dict[int, int], terms: list[int]) -> list[int]:
+    return [column for column in map(columns.get, terms) if column is not None]
 
 
-def _count_characters(texts: Sequence[str], columns: Columns | None) -> tuple[sparse.csr_matrix, Columns]:
-    """[texts, words] @ [words, terms]: each distinct word is cut into its terms only once."""
-    occurrences, words = _count(map(_spaced_words, texts), None)
-    counts, columns = _count(map(_character_terms, words), columns)
-    return occurrences @ counts, columns
-
-
-def _commonest(counts: sparse.csr_matrix, columns: Columns, limit: int) -> tuple[list[int], np.ndarray]:
+def _commonest(rows: Sequence[np.ndarray], limit: int) -> tuple[list[int], np.ndarray]:
     """The terms that are in the most texts, and their idf: 1 + log((1 + texts) / (1 + texts with it))."""
-    terms = list(columns)
-    frequencies = np.bincount(counts.indices, minlength=len(terms))
+    terms, frequencies = np.unique(np.concatenate(rows), return_counts=True)
     kept = np.sort(np.argsort(-frequencies, kind="stable")[:limit])
-    return [terms[n] for n in kept], 1 + np.log((1 + counts.shape[0]) / (1 + frequencies[kept]))
+    return terms[kept].tolist(), 1 + np.log((1 + len(rows)) / (1 + frequencies[kept]))
 
 
 @dataclass(frozen=True)
@@ -105,22 +92,37 @@ class Tfidf:
     def fit(cls, texts: Sequence[str], outputs: int = 1) -> Self:
         texts = texts[:: 1 + sum(map(len, texts)) // MAX_CHARACTERS]
         limit = min(MAX_TERMS, MAX_WEIGHTS // outputs)
-        words, word_idf = _commonest(*_count_words(texts, None), limit)
-        characters, character_idf = _commonest(*_count_characters(texts, None), limit)
+        distinct = ([np.unique_counts(kind).values for kind in row] for row in _terms(texts, list, list))
+        (words, word_idf), (characters, character_idf) = (
+            _commonest(kind, limit) for kind in zip(*distinct, strict=True)
+        )
         return cls(words, characters, np.concatenate([word_idf, character_idf]).round(4))
 
     @cached_property
-    def _columns(self) -> tuple[Columns, Columns]:
-        return _numbered(self.words), _numbered(self.characters)
+    def _numberings(self) -> tuple[Any, Any]:
+        return _numbering(self.words, 0), _numbering(self.characters, len(self.words))
 
-    def transform(self, texts: Sequence[str]) -> sparse.csr_matrix:
+    def rows(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The weights of all the texts' terms, their columns, and where each text starts: a CSR matrix."""
+        counts, columns, starts = array("f"), array("i"), [0]
+        for kinds in _terms(texts, *self._numberings):
+            own, times = np.unique_counts(np.concatenate(kinds))
+            counts.frombytes(times.astype(np.float32).tobytes())
+            columns.frombytes(own.astype(np.int32).tobytes())
+            starts.append(len(columns))
+        terms = np.asarray(columns)
+        weights = (1 + np.log(counts)) * self.idf.astype(np.float32)[terms]
+        halves = np.repeat(2 * np.arange(len(texts), dtype=np.int32), np.diff(starts)) + (
+            terms >= len(self.words)
+        )
+        weights /= np.sqrt(2 * np.bincount(halves, weights**2)).astype(np.float32)[halves]
+        return weights, terms, np.array(starts)
+
+    def transform(self, texts: Sequence[str]) -> "sparse.csr_matrix":
         """[texts, terms]"""
-        halves = _count_words(texts, self._columns[0])[0], _count_characters(texts, self._columns[1])[0]
-        for half, idf in zip(halves, np.split(self.idf.astype(np.float32), [len(self.words)]), strict=True):
-            half.data = (1 + np.log(half.data)) * idf[half.indices]
-            rows = np.repeat(np.arange(len(texts)), np.diff(half.indptr))
-            half.data /= np.sqrt(2 * np.bincount(rows, half.data**2))[rows]
-        return sparse.hstack(halves, format="csr")
+        from scipy import sparse  # An export runs without it.
+
+        return sparse.csr_matrix(self.rows(texts), (len(texts), len(self)))
 
     def to_bytes(self) -> bytes:
         content = {"word_hashes": self.words, "character_hashes": self.characters, "idf": self.idf.tolist()}

@@ -10,6 +10,8 @@ from itertools import chain
 import numpy as np
 import shapely
 
+from lightning_lm.tasks.pictures.components import component_labels, grouped
+
 WORD_GAP = 0.9  # Boxes that are further apart than this many heights are separate lines.
 PROSE = 9  # A column of prose has lines this many times as long as they are high.
 
@@ -73,11 +75,7 @@ def join_into_lines(boxes: Sequence[np.ndarray]) -> list[list[int]]:
     level = heights < 4 * widths  # not a line that runs upward
     follows = (gap > -taller) & (gap < WORD_GAP * taller) & (np.abs(offset) < 0.4 * taller)
     alike = (taller < 1.8 * shorter) & (along @ along.T > 0.96) & np.outer(level, level)
-    # SciPy takes a third of a second to import, which a reader of crops never needs.
-    from scipy.sparse.csgraph import connected_components
-
-    count, labels = connected_components(follows & alike, directed=False)
-    lines = (np.flatnonzero(labels == label) for label in range(count))
+    lines = grouped(component_labels(len(boxes), *np.nonzero(follows & alike)))
     return [line[np.argsort(starts[line] @ along[line[0]], kind="stable")].tolist() for line in lines]
 
 
