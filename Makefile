@@ -52,7 +52,7 @@ test-triton: $(VENV)/.installed-dev build/triton/triton
 build/triton/triton:
 	$(BIN)/pip install --quiet --no-compile --no-deps --target build/triton triton
 
-# Every dependency at its lower bound, on the tests that need no extra (7 GB, with that torch's CUDA libraries).
+# Every dependency at its lower bound, on tests that need no large extra (7 GB, with that torch's CUDA libraries).
 OLDEST_VENV ?= .venv-oldest
 QUICK_TESTS ?= tests/io tests/test_torch_internals.py tests/plugins/test_fused_adam.py \
 	tests/plugins/test_sharded.py tests/core/test_settings.py tests/store/test_downloads.py tests/store/test_hub.py \

@@ -5,5 +5,6 @@ from pathlib import Path
 
 if __name__ == "__main__":
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
-    for requirement in project["dependencies"]:
+    extras = project["optional-dependencies"]
+    for requirement in project["dependencies"] + extras["datasets"] + extras["parquet"]:
         print(requirement.partition(",")[0].replace(">=", "=="))

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from lightning_lm.errors import REMOVED, unknown
+from lightning_lm.errors import REMOVED, needs_whole_package, unknown
 
 __version__ = "0.1.0"
 
@@ -89,7 +89,8 @@ def __getattr__(name: str) -> Any:
         raise unknown("class", name, ())
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with needs_whole_package():
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from types import ModuleType
 
@@ -47,12 +49,30 @@ def check_at_least(minimum: float, **values: object) -> None:
             raise UserError(f"{name} must be {kind} of at least {minimum:g}, not {value!r}.")
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+def import_extra(module: str, extra: str | None = None) -> ModuleType:
+    """Import an optional dependency, or say how to install it. One of no extra is optional in slim/."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        package = module.partition(".")[0]
+        if extra is None:
+            raise UserError(f"This needs {package}. Run: pip install {package}") from error
         raise UserError(
-            f"This needs {module.split('.')[0]}, which comes with the '{extra}' extra. "
+            f"This needs {package}, which comes with the '{extra}' extra. "
             f'In a checkout of lightning-lm, run: pip install ".[{extra}]"'
+        ) from error
+
+
+@contextmanager
+def needs_whole_package() -> Iterator[None]:
+    """Says what to install where our own code imports what the slim package leaves out."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        *_, (importer, _) = traceback.walk_tb(error.__traceback__)
+        if not importer.f_globals.get("__name__", "").startswith("lightning_lm."):
+            raise
+        raise UserError(
+            f"This needs {error.name}, which the slim package leaves out. In a checkout of "
+            "lightning-lm, run: pip uninstall lightning-lm-slim && pip install ."
         ) from error

@@ -1,19 +1,25 @@
 import csv
 import gc
+import importlib.metadata
 import importlib.util
 import io
 import json
 import logging
 import os
 import random
+import shutil
 import socket
+import subprocess
 import sys
 import uuid
+import zipfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 # Tests run in parallel processes; spinning thread pools would only fight over the cores.
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
@@ -172,3 +178,41 @@ def bucket():
         yield f"s3://{name}"
         s3fs.S3FileSystem.clear_instance_cache()
     server.stop()
+
+
+def _link_requirements(distribution, extra, site, seen):
+    """Link into `site` the installed packages that pip would bring with `distribution[extra]`."""
+    for needed in map(Requirement, distribution.requires or []):
+        if needed.marker is None or needed.marker.evaluate({"extra": extra}):
+            found = importlib.metadata.distribution(needed.name)
+            for name in {file.parts[0] for file in found.files} - {"..", "__pycache__", *os.listdir(site)}:
+                (site / name).symlink_to(found.locate_file(name))
+            for pair in {(found.name, each) for each in ("", *needed.extras)} - seen:
+                seen.add(pair)
+                _link_requirements(found, pair[1], site, seen)
+
+
+@pytest.fixture(scope="session")
+def slim(tmp_path_factory):
+    """`slim(extra, *arguments)` gives the output of a Python that has only slim/ with that extra."""
+    root, source = Path(__file__).parents[1], tmp_path_factory.mktemp("slim")
+    for folder in ("lightning_lm", "conf", "slim"):
+        shutil.copytree(root / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", "build"))
+    shutil.copy(root / "pyproject.toml", source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source / "slim", check=True, capture_output=True)
+
+    @cache
+    def site(extra):
+        zipfile.ZipFile(next(source.glob("slim/dist/*.whl"))).extractall(folder := source / extra)
+        _link_requirements(*importlib.metadata.distributions(path=[folder]), extra, folder, set())
+        return folder
+
+    def run(extra, *arguments, expect=0):
+        variables = {**os.environ, "PYTHONPATH": str(site(extra))}
+        command = [sys.executable, "-S", "-P", *map(str, arguments)]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert done.returncode == expect, done.stderr
+        return done.stderr if expect else done.stdout
+
+    return run

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from lightning_lm import __version__
 from lightning_lm.cli.logs import show_logs, silence, unbreakable_output
 from lightning_lm.cli.verbs import PLAIN_VERBS, VERBS
-from lightning_lm.errors import UserError, check_choice
+from lightning_lm.errors import UserError, check_choice, needs_whole_package
 from lightning_lm.io.bundled import bundled
 from lightning_lm.run.process import JOB_VARIABLE
 
@@ -28,6 +28,7 @@ def usage() -> str:
     return "\n".join([*lines, "", "`lightning-lm VERB --help` shows a verb's keys and their defaults."])
 
 
+@needs_whole_package()
 def _dispatch(verb: str, arguments: list[str]) -> None:
     check_choice("verb", verb, VERBS)
     if verb in PLAIN_VERBS:

@@ -18,7 +18,6 @@ from omegaconf import DictConfig, OmegaConf
 from lightning_lm.cli.comparison import Comparison, Entry
 from lightning_lm.cli.overrides import NAME_KEYS, key_of, literal, translate
 from lightning_lm.cli.request import Request, SweepPlace
-from lightning_lm.cli.standings import show_standings, write_table
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.io.outputs import OutputRefused, guarded
@@ -164,6 +163,8 @@ class Sweep:
         paths = sorted(self.scratch.glob("*.json"), key=lambda path: int(path.stem))
         records = [_Record.read(path) for path in paths]
         if is_first_rank() and any(record.results for record in records):
+            from lightning_lm.cli.standings import show_standings, write_table  # Serving has no Rich.
+
             monitor = next((record.monitor for record in records if record.monitor), None)
             comparison = Comparison([entry for record in records for entry in record.entries()], monitor)
             if self.verb != "bench":

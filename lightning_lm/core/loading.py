@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_lm.core.arguments import is_plain
 from lightning_lm.core.instantiate import build
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, needs_whole_package
 from lightning_lm.io.storage import Location
 from lightning_lm.signatures import check_keywords
 from lightning_lm.store.card import Card
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 TO_CHANGE_IT = "For another precision, class or argument, use the model that it was exported from."
 
 
+@needs_whole_package()
 def load(
     checkpoint: Location,
     *,

@@ -4,13 +4,11 @@ import codecs
 import io
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TextIO
 
-import chardet
-
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io.streams import Input
 
 logger = logging.getLogger(__name__)
@@ -87,8 +85,11 @@ def _encoding_of(source: Input, named: str | None) -> tuple[str, bool]:
         content = file.read(_MOST_DETECTED)
     if content.startswith(codecs.BOM_UTF8):  # chardet overlooks it if a later byte is broken.
         return "utf-8", True
-    if content.isascii() and b"\0" not in content:  # chardet says cp1252 or UTF-7, and would garble the rest.
-        return named or "utf-8", False
+    if b"\0" not in content:  # Of ASCII, chardet says cp1252 or UTF-7, and would garble the rest.
+        with suppress(UnicodeDecodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(content, final=len(content) < _MOST_DETECTED)
+            return named or "utf-8", False
+    chardet = import_extra("chardet")
     result = chardet.detect(content, max_bytes=_MOST_DETECTED, prefer_superset=True, compat_names=False)
     found = result["encoding"] or "utf-8"
     if found in ("utf-16", "utf-32"):

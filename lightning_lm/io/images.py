@@ -120,10 +120,8 @@ def _pages(source: Any, files: ExitStack) -> list[Page]:
 def _file_pages(file: IO[bytes]) -> list[Page]:
     start = file.read(64)
     if re.match(rb"\W*%PDF-", start):
-        import pypdfium2
-
         content = start + file.read()
-        with _PDFIUM, closing(pypdfium2.PdfDocument(content)) as document:
+        with _PDFIUM, closing(import_extra("pypdfium2").PdfDocument(content)) as document:
             return [partial(_pdf_page, content, number) for number in range(len(document))]
     if re.match(rb"....ftyp.{0,24}hei[cx]", start, re.DOTALL):
         import_extra("pillow_heif", "heic").register_heif_opener()
@@ -152,9 +150,7 @@ def _frame(image: Image.Image, number: int) -> Image.Image:
 
 
 def _pdf_page(content: bytes, number: int) -> Image.Image:
-    import pypdfium2
-
-    with _PDFIUM, closing(pypdfium2.PdfDocument(content)) as document:
+    with _PDFIUM, closing(import_extra("pypdfium2").PdfDocument(content)) as document:
         document.init_forms()  # or what was typed into a form is not drawn
         page = document[number]
         # Scanners may give a page a point for each pixel, which makes it a metre high.

@@ -178,8 +178,10 @@ def announce_read(location: Location) -> None:
 
 def open_binary(location: Location) -> IO[bytes]:
     announce_read(location)
+    if not is_url(path := absolute(location)):  # which spares a cold start the import of fsspec
+        return open(path, "rb")
     with reaching(location) as (fs, path):
-        return fs.open(path, "rb") if is_url(absolute(location)) else open(path, "rb")
+        return fs.open(path, "rb")
 
 
 def read_bytes(location: Location) -> bytes:

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import IO, Any
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io import storage
 from lightning_lm.io.sources import STDIN, is_hidden
 
@@ -89,9 +89,7 @@ class Input:
             elif magic.startswith(b"\xfd7zXZ\0"):
                 file = lzma.LZMAFile(file)  # noqa: SIM115
             elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-                import pyarrow
-
-                file = pyarrow.CompressedInputStream(file, "zstd")
+                file = import_extra("pyarrow", "parquet").CompressedInputStream(file, "zstd")
             elif magic.startswith(b"PK\3\4"):
                 file = self._zip_member(file)
             yield stack.enter_context(file)

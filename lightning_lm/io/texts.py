@@ -24,19 +24,19 @@ logger = logging.getLogger(__name__)
 _ROWS_IN_A_LIST = 10_000
 
 
-class ArrowStrings(Sequence[str]):
-    """Strings in one Arrow buffer, which forked loaders share. They would each copy a list of strings."""
+class PackedStrings(Sequence[str]):
+    """Strings in one buffer, which forked loaders share. They would each copy a list of strings."""
 
     def __init__(self, texts: list[str]) -> None:
-        import pyarrow
+        import numpy as np
 
-        self._array = pyarrow.array(texts, pyarrow.large_string())
+        self._array = np.array(texts, np.dtypes.StringDType())
 
     def __len__(self) -> int:
         return len(self._array)
 
     def __getitem__(self, index: int | slice) -> Any:
-        return self._array[index].to_pylist() if isinstance(index, slice) else self._array[index].as_py()
+        return self._array[index].tolist() if isinstance(index, slice) else self._array[index]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def read_texts(
         placers.append((len(texts), part.placer()))
     if not texts:
         raise UserError(f"{table.name} has no rows. If its one line is data, set data.header=false.")
-    pack = ArrowStrings if len(texts) > _ROWS_IN_A_LIST else list
+    pack = PackedStrings if len(texts) > _ROWS_IN_A_LIST else list
     names = first.class_names(columns.labels[0]) if len(columns.labels) == 1 else []
     pair = None if columns.pair is None else pack(seconds)
     return Texts(pack(texts), pair, raw_labels, columns, places, names, lines, placers)

@@ -4,6 +4,8 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from lightning_lm.errors import needs_whole_package
+
 if TYPE_CHECKING:
     from lightning_lm.plugins.ddp.strategy import LargeBatchDDPStrategy
     from lightning_lm.plugins.exact_resume import ExactResume
@@ -40,7 +42,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    with needs_whole_package():
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

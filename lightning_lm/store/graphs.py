@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import sys
 from dataclasses import replace
 from functools import cached_property
@@ -70,8 +71,10 @@ def card_metadata(card: Card) -> dict[str, str]:
 def open_export(checkpoint: storage.Location, threads: int | None = None) -> Graph | None:
     """None for anything but our own export, so also for another program's ONNX file."""
     name = os.fspath(checkpoint)
-    if not (name.lower().endswith(".onnx") and storage.exists(name)) or os.path.isdir(name):
+    if not name.lower().endswith(".onnx") or os.path.isdir(name) or re.match("hf:(?!//)", name):
         return None
+    if not storage.exists(name):
+        raise UserError(f"The checkpoint '{name}' does not exist.")
     if threads is not None:
         check_at_least(1, **{"hardware.threads": threads})
     graph = Graph(storage.read_bytes(name), name, threads)

@@ -1,9 +1,7 @@
-"""ONNX exports give their model's answers from raw input, without torch."""
+"""ONNX exports give their model's answers from raw input, in the serving environment."""
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +23,12 @@ CLASSIFIERS = {
     "tfidf": STORED / "1-linear/tfidf",
     "few_shot": STORED / "1-linear/few_shot",
 }
-WITHOUT_TORCH = """
-import json, sys
-from lightning_lm.cli.main import main
-assert main(["predict", *sys.argv[1:]]) == 0 and not {"torch", "lightning", "transformers"} & set(sys.modules)
-"""
 
 
-def predict_without_torch(*arguments):
-    done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
+def served(slim, *arguments):
+    """`predict`, with only the packages of the serving environment."""
+    printed = slim("serving", "-m", "lightning_lm", "predict", *arguments)
+    return [json.loads(line) for line in printed.splitlines()]
 
 
 def shares(results):
@@ -43,7 +36,7 @@ def shares(results):
 
 
 @pytest.mark.parametrize("family", CLASSIFIERS)
-def test_a_classifier(family, tmp_path):
+def test_a_classifier(family, slim, tmp_path):
     model, path = lightning_lm.load(CLASSIFIERS[family]), tmp_path / "model.onnx"
     model.export("onnx", path)
     export, wanted = lightning_lm.load(path), model.predict(TEXTS)
@@ -52,16 +45,16 @@ def test_a_classifier(family, tmp_path):
     rough = shares(export.predict(TEXTS, int8=True))
     np.testing.assert_allclose(rough, shares(wanted), atol=0.05)
     np.testing.assert_allclose(shares(export.predict(TEXTS[:1], int8=True)), rough[:1], atol=5e-3)
-    (row,) = predict_without_torch(f"checkpoint={path}", f"text={TEXTS[0]}")
+    (row,) = served(slim, f"checkpoint={path}", f"text={TEXTS[0]}")
     assert row["probabilities"] == pytest.approx(wanted[0].probabilities, abs=1e-4)
 
 
-def test_a_whole_picture(tmp_path):
+def test_a_whole_picture(slim, tmp_path):
     reader, picture = lightning_lm.load("scene-text-base"), TESTS / "pictures/screenshot.png"
     reader.export("onnx", tmp_path / "reader.onnx")
     lightning_lm.load("text-detector-small").export("onnx", tmp_path / "finder.onnx")
     wanted, job = reader.predict(picture, detect=True), f"checkpoint={tmp_path}/reader.onnx"
-    rows = predict_without_torch(job, f"detector={tmp_path}/finder.onnx", f"input={picture}")
+    rows = served(slim, job, f"detector={tmp_path}/finder.onnx", f"input={picture}")
     assert [row["prediction"] for row in rows] == [line.prediction for line in wanted]
     boxes = [line.box for line in wanted]
     np.testing.assert_allclose([row["box"] for row in rows], boxes, atol=0.5)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io.tables.grids import unique_names
 from lightning_lm.io.tables.options import ReadOptions
 from lightning_lm.io.tables.rows import FilePart, Part, Row
@@ -42,12 +42,10 @@ class ParquetFile(FilePart):
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        import pyarrow
-        import pyarrow.parquet
-
+        pyarrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
         with self.source.open() as file:
             try:
-                yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+                yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             except (pyarrow.ArrowException, UnicodeError) as error:
                 raise UserError(
                     f"{self.name} is not a whole Parquet file ({error}). Copy it again."
@@ -60,9 +58,7 @@ class HubSet(Part):
     unit = "row"
 
     def __init__(self, location: str, options: ReadOptions) -> None:
-        import datasets
-
-        self.name = location
+        datasets, self.name = import_extra("datasets", "datasets"), location
         path, _, split = location.removeprefix("hf:").partition(":")
         try:
             loaded = datasets.load_dataset(os.path.expanduser(path), options.subset, split=split or None)

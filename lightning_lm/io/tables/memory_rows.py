@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io.memory import ArrowFrame, Data, data_name, is_instance, is_missing
 from lightning_lm.io.tables.arrow_rows import BATCH_ROWS, arrow_rows, dataset_rows
 from lightning_lm.io.tables.cells import json_value
@@ -94,10 +94,8 @@ class DatasetPart(MemoryPart):
 
 class ArrowPart(MemoryPart):
     def __init__(self, data: ArrowFrame) -> None:
-        import pyarrow
-
         super().__init__(data)
-        table = pyarrow.table(data)
+        table = import_extra("pyarrow", "parquet").table(data)
         self._schema = table.schema
         self.data = table.rename_columns(unique_names(table.column_names))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import IO, Any
 
-from lightning_lm.errors import UserError, unknown
+from lightning_lm.errors import UserError, import_extra, unknown
 from lightning_lm.io.streams import Input
 from lightning_lm.io.tables.grids import Grid, find_grid, known_names
 from lightning_lm.io.tables.options import ReadOptions
@@ -106,8 +106,7 @@ class Sheet(FilePart):
 
     @contextmanager
     def _open(self, *, formulas: bool) -> Iterator[Any]:
-        import openpyxl
-
+        openpyxl = import_extra("openpyxl")
         with self.source.open() as file:
             try:
                 self._check_packing(file)

@@ -10,7 +10,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import IO, Any
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 from lightning_lm.io import storage
 from lightning_lm.io.tables.cells import cell_text
 from lightning_lm.io.tables.rows import Row
@@ -26,9 +26,7 @@ class ParquetCells:
     """A column takes the narrowest type that holds all of its values exactly, or else text."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
-        import pyarrow
-
-        self._arrow, self._file, self._name = pyarrow, file, name
+        self._arrow, self._file, self._name = import_extra("pyarrow", "parquet"), file, name
         self._types: dict[str, Any] = {}
         self._as_text: set[str] = set()
         self._kinds: dict[str, set[tuple[tuple[str, ...], str]]] = {}
@@ -113,6 +111,7 @@ def _note_kinds(values: Any, path: tuple[str, ...], kinds: set[tuple[tuple[str, 
 
 class SheetCells:
     def __init__(self, file: IO[bytes], name: str) -> None:
+        import_extra("openpyxl")  # before the work
         self._file, self._name = file, name
         self._rows = 0
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_lm.errors import UserError, check_choice
+from lightning_lm.errors import UserError, check_choice, import_extra
 from lightning_lm.models.mlstm.settings import (
     MLSTMClassifierSettings,
     MLSTMSettings,
@@ -53,8 +53,7 @@ def _openai(text: str) -> str:
 
 
 def _tweet(text: str) -> str:
-    import emoji
-
+    emoji = import_extra("emoji")
     text = re.sub(r"\\n|\s|<br>", " ", re.sub(r"https\S+", "xxxx", text))
     for entity in ("&amp;", "&#039;", "&gt;", "&lt;"):
         text = text.replace(entity, html.unescape(entity))

@@ -114,7 +114,9 @@ def _weights(rnn: MLSTM, embedding: Tensor) -> tuple[list[np.ndarray], int]:
     Also gives the most rows that take the weights in fp16, if that loses nothing: few rows wait for memory.
     """
     layer, sums, run = rnn.layers[0], np.zeros(2 * LANES, np.int64), _kernels(rnn.hidden_size, LANES)
-    for weight in map(Tensor.contiguous, layer.parameters()):  # Each has a side of H, and so is whole vectors.
+    for weight in map(
+        Tensor.contiguous, layer.parameters()
+    ):  # Each has a side of H, and so is whole vectors.
         run("checksum", weight.data_ptr(), sums, weight.nbytes // 4)
     key, known = sums.tobytes() + embedding.detach().numpy().tobytes(), _prepared.get(layer)
     if known is None or known[0] != key:

@@ -1,7 +1,6 @@
 """Fonts for synthetic words: where they are, and which characters each one really draws."""
 
 import functools
-import importlib.util
 import os
 import random
 import re
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from lightning_lm.errors import UserError
+from lightning_lm.errors import UserError, import_extra
 
 SUFFIXES = (".ttf", ".otf", ".ttc")
 SYSTEM_FOLDERS = (
@@ -126,10 +125,8 @@ class Font:
 
 
 def bundled_folder() -> Path:
-    """Matplotlib's fonts, which every installation has."""
-    spec = importlib.util.find_spec("matplotlib")
-    assert spec and spec.origin
-    return Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf"
+    """Matplotlib's fonts, which every whole installation has."""
+    return Path(import_extra("matplotlib").get_data_path(), "fonts", "ttf")
 
 
 def bundled_fonts() -> list[Path]:
