@@ -1,7 +1,7 @@
 """`evaluate`: one JSON object of metrics."""
 
 from lightning_lm.cli.request import Request
-from lightning_lm.cli.trained_model import require, runs_own_steps
+from lightning_lm.cli.trained_model import open_checkpoint, require, runs_own_steps
 from lightning_lm.errors import UserError, check_choice
 from lightning_lm.io import storage
 from lightning_lm.io.sources import anchored
@@ -30,9 +30,7 @@ def run(request: Request) -> None:
 
 
 def _score(settings: EvaluationSettings, request: Request) -> None:
-    from lightning_lm.store.loader import open_model
-
-    model = open_model(settings.checkpoint, settings.trust_code)
+    model = open_checkpoint(request.config)
     if settings.data["test"] is None and not (settings.trust_code or runs_own_steps(request.config, model)):
         raise UserError("data.test= is missing: name the data to score.")
     from lightning_lm.run import job  # Lightning takes seconds to import: quick checks come first

@@ -43,6 +43,7 @@ from lightning_lm.run.trainable import Trainable
 from lightning_lm.run.trained import module_and_data
 from lightning_lm.run.trainer import make_trainer
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.graphs import Graph, open_export
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
@@ -56,7 +57,7 @@ def replay() -> None:
     try:
         with suppress(Interrupted):  # the first rank reports it
             if isinstance(settings, EvaluationSettings):
-                score(settings, open_model(path, settings.trust_code))
+                score(settings, open_export(path) or open_model(path, settings.trust_code))
             else:
                 fit(settings, path and ResumePoint(path, read_pickle(path, settings.trust_code)))
     except UserError:
@@ -173,7 +174,7 @@ def _way_on(run: Run) -> Iterator[None]:
         raise UserError(f"{problem} To go on: lightning-lm train resume={run.folder}") from error
 
 
-def score(settings: EvaluationSettings, model: StoredModel) -> tuple[LightningModule, dict[str, Any]]:
+def score(settings: EvaluationSettings, model: StoredModel | Graph) -> tuple[LightningModule, dict[str, Any]]:
     """Evaluate a model on its test data. The module then has the figures of its results."""
     with launching((settings, settings.checkpoint)), gpu_settings(settings.hardware):
         module, data = module_and_data(settings, model)

@@ -5,7 +5,7 @@ from typing import Any
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
 
 from lightning_lm.core.instantiate import merged
-from lightning_lm.core.loading import trained_module
+from lightning_lm.core.loading import TO_CHANGE_IT, trained_module
 from lightning_lm.core.trust import check_trusted
 from lightning_lm.errors import UserError
 from lightning_lm.run.components import build_data
@@ -13,6 +13,7 @@ from lightning_lm.run.settings import EvaluationSettings
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import family_of, is_plain_family, resolve_class
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.graphs import Graph
 from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import OBJECT, Run, objects_in
 
@@ -20,12 +21,14 @@ BATCH_SIZE = 64
 
 
 def module_and_data(
-    settings: EvaluationSettings, model: StoredModel
+    settings: EvaluationSettings, model: StoredModel | Graph
 ) -> tuple[LightningModule, LightningDataModule | None]:
     """The data is None where the module has loaders of its own.
 
     They are seeded and built as in training, so that a `random_split` is the same.
     """
+    if isinstance(model, Graph):
+        _check_export(settings, model)
     is_plain = is_plain_family(model.card.family)
     if is_plain and not (settings.model_class or settings.trust_code):
         refuse_subclass(model.card, settings.checkpoint)
@@ -43,11 +46,24 @@ def module_and_data(
         node["batch_size"] = settings.batch_size or BATCH_SIZE
     seed_everything(config["seed"], verbose=False)
     data = build_data(node, config["seed"])
-    arguments = settings.model_class, settings.model, settings.trust_code
-    module = trained_module(model, settings.checkpoint, *arguments)
+    if isinstance(model, Graph):
+        module = family_of(model.card.family).part("export_module")(model, **settings.model)
+    else:
+        arguments = settings.model_class, settings.model, settings.trust_code
+        module = trained_module(model, settings.checkpoint, *arguments)
     if config["seeded_setup"]:
         seed_everything(config["seed"], verbose=False)
     return module, data
+
+
+def _check_export(settings: EvaluationSettings, graph: Graph) -> None:
+    if is_plain_family(graph.card.family) or not (kind := family_of(graph.card.family).part("export_module")):
+        raise UserError(
+            f"{graph.where} is an export of your own module. Evaluate the model that it came from."
+        )
+    changed = settings.model_class or settings.model.keys() - set(keywords(kind) or ())
+    if changed or "graph" in settings.model or settings.hardware.precision not in ("auto", "fp32"):
+        raise UserError(f"{graph.where} is an export, which runs as it is. {TO_CHANGE_IT}")
 
 
 def _data_node(settings: EvaluationSettings, recorded: dict[str, Any]) -> dict[str, Any]:

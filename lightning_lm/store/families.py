@@ -27,6 +27,8 @@ class Family:
     convert: Any = None
     #: From the graph of one of the family's ONNX exports to its predictor.
     exported: Any = None
+    #: From such a graph to a LightningModule that scores it.
+    export_module: Any = None
     #: For a model of texts, its settings class, and the function from settings to a `TextEncoder`. An export
     #: needs both, so neither imports torch.
     settings: Any = None
@@ -40,6 +42,7 @@ class Family:
 
 
 _EXPORTED_CLASSIFIER = "lightning_lm.tasks.classification.predictor:ClassifierPredictor.from_graph"
+_CLASSIFIER_MODULE = "lightning_lm.tasks.classification.exported:ExportedClassifier"
 FAMILIES = {
     "mlstm_lm": Family(
         module="lightning_lm:MLSTMLanguageModel",
@@ -54,6 +57,7 @@ FAMILIES = {
         predictor="lightning_lm.models.mlstm.classifier_predictor:MLSTMClassifierPredictor",
         data="lightning_lm:TextClassificationData",
         exported=_EXPORTED_CLASSIFIER,
+        export_module=_CLASSIFIER_MODULE,
         settings="lightning_lm.models.mlstm.settings:MLSTMClassifierSettings",
         encoder="lightning_lm.models.mlstm.inputs:text_encoder",
     ),
@@ -63,6 +67,7 @@ FAMILIES = {
         data="lightning_lm:SceneTextData",
         convert="lightning_lm.models.scene_text.convert:convert",
         exported="lightning_lm.models.scene_text.predictor:RecognizerPredictor.from_graph",
+        export_module="lightning_lm.models.scene_text.module:ExportedRecognizer",
     ),
     "xlnet": Family(
         module="lightning_lm:XLNetClassifier",
@@ -70,6 +75,7 @@ FAMILIES = {
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.xlnet.convert:convert",
         exported=_EXPORTED_CLASSIFIER,
+        export_module=_CLASSIFIER_MODULE,
         settings="lightning_lm.models.xlnet.settings:XLNetSettings",
         encoder="lightning_lm.models.xlnet.inputs:text_encoder",
     ),
@@ -79,6 +85,7 @@ FAMILIES = {
         data="lightning_lm:TextClassificationData",
         convert="lightning_lm.models.hub_encoder.convert:convert",
         exported=_EXPORTED_CLASSIFIER,
+        export_module=_CLASSIFIER_MODULE,
         settings="lightning_lm.models.hub_encoder.settings:HubSettings",
         encoder="lightning_lm.models.hub_encoder.inputs:text_encoder",
         needs=("transformers", "hf"),
@@ -88,6 +95,7 @@ FAMILIES = {
         predictor="lightning_lm.models.linear.predictor:TfidfPredictor",
         data="lightning_lm:TextClassificationData",
         exported=_EXPORTED_CLASSIFIER,
+        export_module=_CLASSIFIER_MODULE,
         settings="lightning_lm.models.linear.settings:TfidfSettings",
         encoder="lightning_lm.models.linear.inputs:text_encoder",
     ),
@@ -96,6 +104,7 @@ FAMILIES = {
         predictor="lightning_lm.models.linear.predictor:FewShotPredictor",
         data="lightning_lm:TextClassificationData",
         exported=_EXPORTED_CLASSIFIER,
+        export_module=_CLASSIFIER_MODULE,
         settings="lightning_lm.models.linear.settings:FewShotSettings",
         encoder="lightning_lm.models.linear.inputs:text_encoder",
     ),
@@ -122,6 +131,7 @@ FAMILIES = {
         data="lightning_lm:TextDetectorData",
         convert="lightning_lm.models.text_detector.convert:convert",
         exported="lightning_lm.models.text_detector.predictor:DetectorPredictor.from_graph",
+        export_module="lightning_lm.models.text_detector.module:ExportedDetector",
     ),
 }
 

@@ -45,7 +45,9 @@ def _read(name: str, trust_code: bool = False, /, **options: Any) -> StoredModel
 
 def _open_location(location: str, options: dict[str, Any], trust_code: bool = False) -> StoredModel:
     if open_export(location):
-        raise UserError(f"{location} is an export, which can only predict. Use the model that it came from.")
+        raise UserError(
+            f"{location} is an export, which cannot be trained or converted. Use the model that it came from."
+        )
     source = Foreign(location, trust_code)
     if CARD in source.names:
         return _open_card(location, options)

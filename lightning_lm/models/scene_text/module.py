@@ -13,6 +13,7 @@ from lightning_lm.core.loader import batch_values
 from lightning_lm.core.metrics import MeanLoss, RowMetric
 from lightning_lm.core.module import BaseModule
 from lightning_lm.core.prediction import Prediction
+from lightning_lm.errors import UserError
 from lightning_lm.models.scene_text.collator import ImageCollator
 from lightning_lm.models.scene_text.crops import CropReader
 from lightning_lm.models.scene_text.data import SceneTextData
@@ -23,6 +24,7 @@ from lightning_lm.models.scene_text.search import make_lexicon
 from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.store.card import Card
 from lightning_lm.store.folder import StoredModel
+from lightning_lm.store.graphs import Graph
 from lightning_lm.tasks.pictures.charset import Charset, read_charset
 
 log = logging.getLogger(__name__)
@@ -197,3 +199,16 @@ class SceneTextRecognizer(BaseModule):
 
     def sample_for_log(self) -> str | None:
         return "\n".join(f"{label!r} reads as {reading!r}" for reading, label in self._readings) or None
+
+
+class ExportedRecognizer(SceneTextRecognizer):
+    """For `evaluate`. The graph gives the logits, and the untrained network only decodes them."""
+
+    def __init__(self, graph: Graph) -> None:
+        if graph.card.objects:
+            raise UserError(f"{graph.where} has a stage of your own. Evaluate the model that it came from.")
+        super().__init__(settings=dict(SceneTextSettings.of(graph.card.arguments)))
+        self.graph = graph
+
+    def forward(self, images: Tensor, labels: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+        return torch.from_numpy(self.graph({"images": images.float().cpu().numpy()})).to(images.device)

@@ -18,11 +18,13 @@ from lightning_lm.errors import UserError
 from lightning_lm.models.text_detector.crops import real_crop
 from lightning_lm.models.text_detector.data import CROP_SIZE, collate
 from lightning_lm.models.text_detector.paddle import finder_of, network_of
+from lightning_lm.models.text_detector.regions import Finder
 from lightning_lm.models.text_detector.scores import line_counts, summary, word_counts
 from lightning_lm.models.text_detector.settings import TextDetectorSettings
 from lightning_lm.models.text_detector.targets import detection_loss
 from lightning_lm.store.card import Card
-from lightning_lm.store.zoo import DETECTOR
+from lightning_lm.store.graphs import Graph
+from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
 from lightning_lm.tasks.pictures.annotations import MarkedPicture
 from lightning_lm.tasks.pictures.reading import Read, Recognizer, read_page
 
@@ -86,11 +88,13 @@ class TextDetector(BaseModule):
         logits = self(crop["images"].to(self.device).to(self.dtype))
         self.seen_loss.add(self.loss(logits, crop["targets"].to(self.device)), 1)
 
+    def _finder(self) -> Finder:
+        return finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))
+
     def evaluation_step(self, batch: dict[str, Any]) -> None:
         (picture,) = batch_values(batch, "picture")
         picture.check()
-        image = picture.image()
-        finder = finder_of(self.network, lambda images: self(images.to(self.device).to(self.dtype)))
+        image, finder = picture.image(), self._finder()
         regions = finder(image)
         words = (0, 0, 0)
         stage = "test" if self.has_trainer() and self.trainer.testing else "val"
@@ -119,3 +123,14 @@ class TextDetector(BaseModule):
             **self.seen_loss.result(self),
             "pictures": len(counts),
         }
+
+
+class ExportedDetector(TextDetector):
+    """For `evaluate`. The graph takes the untrained network's place."""
+
+    def __init__(self, graph: Graph, recognizer: str | None = RECOGNIZER) -> None:
+        super().__init__(recognizer=recognizer)
+        self.graph = graph
+
+    def _finder(self) -> Finder:
+        return Finder(lambda images: self.graph({"images": images}))
