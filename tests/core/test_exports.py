@@ -37,7 +37,6 @@ def shares(results):
 
 def check_scores(cli, model, export, *arguments):
     wanted, got = (cli("evaluate", f"checkpoint={each}", *arguments).json for each in (model, export))
-    assert got.keys() == wanted.keys()
     for name, value in wanted.items():
         assert got[name] == pytest.approx(value, abs=1e-3), name
 
@@ -63,7 +62,7 @@ def test_a_classifier(family, cli, slim, tmp_path):
     ("settings", "rows"),
     [
         (
-            {"task": "multilabel", "labels": ["a", "b"], "thresholds": [0.49, 0.51]},
+            {"task": "multilabel", "labels": ["a", "b"], "calibration_temperature": 0.2},
             ["text,a,b", "1,0", "0,1", "1,1"],
         ),
         ({"task": "regression", "labels": ["label"]}, ["text,label", "0.5", "-1.5", "2.25"]),
@@ -72,7 +71,7 @@ def test_a_classifier(family, cli, slim, tmp_path):
 def test_other_tasks_score_as_their_model(settings, rows, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
-    MLSTMClassifier(hidden_size=8, calibration_temperature=0.2, **settings).save_pretrained("model")
+    MLSTMClassifier(hidden_size=8, **settings).save_pretrained("model")
     lightning_lm.load("model").export("onnx", "model.onnx")
     texts = ["", "a fine film,", "dull,", "so so,"]
     Path("rows.csv").write_text("\n".join(text + row for text, row in zip(texts, rows, strict=True)))

@@ -1,7 +1,7 @@
 """The text-classification task: binary, multi-class, multi-label or regression, on any network."""
 
 import logging
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -78,6 +78,7 @@ class ClassificationModule(BaseModule):
         self.seen_logits = RowMetric(count)
         self.seen_targets = RowMetric(count) if task == "multilabel" else RowMetric()
         self.seen_numbers = RowMetric(dtype=torch.int64)
+        self.seen_truncated = RowMetric()
         self._unlabelled_rows = 0
         self._backbone: tuple[str, ...] = ()
         self._latest: Evaluation | None = None
@@ -219,6 +220,8 @@ class ClassificationModule(BaseModule):
         self._unlabelled_rows = batch.get("unlabelled_rows", 0)
         if "example_numbers" in batch:
             self.seen_numbers.update(batch["example_numbers"])
+        if isinstance(inputs, Mapping) and "truncated" in inputs:
+            self.seen_truncated.update(torch.as_tensor(inputs["truncated"], device=targets.device))
 
     def evaluation_logits(self, inputs: dict[str, Tensor]) -> Tensor:
         return self(inputs)
@@ -239,7 +242,10 @@ class ClassificationModule(BaseModule):
         scores = self._score(logits, targets, stage, self.seen_numbers.gather(self))
         if self.trainer.is_global_zero and self.trainer.state.fn == "test":
             warn_of_absent_classes(scores, "test")
-        return {**scores, "unlabelled_rows": self._unlabelled_rows}
+        results = {**scores, "unlabelled_rows": self._unlabelled_rows}
+        if len(truncated := self.seen_truncated.gather(self)):
+            results["truncated_share"] = truncated.double().mean().item()
+        return results
 
     def _tune_thresholds(self, logits: Tensor, targets: Tensor) -> None:
         if how := self.settings.tune_thresholds:

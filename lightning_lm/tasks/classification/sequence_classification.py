@@ -10,7 +10,6 @@ from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator, XLAAccelerator
 
 from lightning_lm.core.callbacks import ModuleCallback
-from lightning_lm.core.metrics import RowMetric
 from lightning_lm.errors import UserError
 from lightning_lm.plugins.lightning_internals import training_source
 from lightning_lm.store.card import Card
@@ -40,7 +39,6 @@ class TransformerModule(LoraModule):
     def __init__(self, *leading: Any, **arguments: Any) -> None:
         super().__init__(*leading, **arguments)
         self.pairs = self.settings.pairs
-        self.seen_truncated = RowMetric()
 
     @classmethod
     def arguments_from_data(
@@ -85,17 +83,6 @@ class TransformerModule(LoraModule):
             | ({"weight_decay": 0.0} if exempt else {})
             for (depth, scale, exempt), parameters in groups.items()
         ]
-
-    def evaluation_step(self, batch: dict[str, Any]) -> None:
-        super().evaluation_step(batch)
-        if "truncated" in batch["inputs"]:
-            self.seen_truncated.update(batch["inputs"]["truncated"])
-
-    def evaluation_results(self, stage: str) -> dict[str, Any]:
-        scores, truncated = super().evaluation_results(stage), self.seen_truncated.gather(self)
-        if len(truncated):
-            scores["truncated_share"] = truncated.double().mean().item()
-        return scores
 
 
 class _TruncationReport(ModuleCallback[TransformerModule]):

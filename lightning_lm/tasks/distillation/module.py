@@ -237,7 +237,7 @@ class Distillation(BaseModule):
     def report_page(self, name: str = "a classifier") -> bytes | None:
         """Of the latest labelled rows, if there were any."""
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        return self._latest and report_page(name, self._latest, data, self.card(), self.predictor)
+        return report_page(name, self._latest, data, self.card(), self.predictor) if self._latest else None
 
     def complete_results(self, data: LightningDataModule | None, results: Results) -> dict[str, Any]:
         if not isinstance(data, TeacherData):
