@@ -7,7 +7,8 @@ from torch import Tensor
 
 def _from_each(module: LightningModule, tensor: Tensor) -> list[Tensor]:
     if not torch.distributed.is_initialized():  # XLA has collectives of its own
-        return list(module.trainer.strategy.all_gather(tensor).cpu())
+        joined = module.trainer.strategy.all_gather(tensor)  # [world * n, ...] there, despite its docstring
+        return list(joined.cpu().reshape(module.trainer.world_size, *tensor.shape))
     with torch.inference_mode(False):  # gloo fills the parts from another thread
         parts = [torch.empty_like(tensor) for _ in range(module.trainer.world_size)]
     torch.distributed.all_gather(parts, tensor)

@@ -14,7 +14,7 @@ class RowMetric(Metric):
     rows: list[Tensor]
 
     def __init__(self, *shape: int, dtype: torch.dtype = torch.float32) -> None:
-        # torchmetrics cannot pool on XLA, or where a process has no rows. `gather` does.
+        # torchmetrics cannot pool on Lightning's XLAStrategy, or where a process has no rows. `gather` does.
         super().__init__(sync_on_compute=False)
         self.row_shape, self.row_dtype = shape, dtype
         self.add_state("rows", default=[], dist_reduce_fx="cat")

@@ -6,17 +6,21 @@ import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.io import XLACheckpointIO
 from lightning.pytorch.strategies import XLAStrategy
 from lightning_utilities.core.apply_func import apply_to_collection
+from torchmetrics import Metric
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
+from lightning_lm.plugins.lightning_internals.evaluation import evaluate_exactly
 
 #: The release that `make test-xla` runs. torch-xla does not follow every release of torch.
 XLA_RELEASE = "2.9.0"
@@ -81,7 +85,7 @@ class EveryCoreXLAStrategy(XLAStrategy):
 
     @property
     def _launched(self) -> bool:
-        return bool(_ranks)
+        return _is_launched()
 
     @_launched.setter
     def _launched(self, value: bool) -> None:
@@ -91,23 +95,42 @@ class EveryCoreXLAStrategy(XLAStrategy):
     def world_size(self) -> int:
         return len(self.parallel_devices or ())
 
+    def setup(self, trainer: Trainer) -> None:
+        """Metrics cover all cores' rows. Lightning and torchmetrics pool only through torch.distributed."""
+        evaluate_exactly(trainer, _gather_objects)
+        for part in trainer.lightning_module.modules():
+            if isinstance(part, Metric) and part.dist_sync_fn is None:
+                part.dist_sync_fn, part.distributed_available_fn = _gather_states, _is_launched
+        super().setup(trainer)
+
     def process_dataloader(self, dataloader: Any) -> Any:
         """Our loaders read their place from the Trainer, so no thread may run ahead of it."""
         return dataloader
 
     def broadcast(self, obj: Any, src: int = 0) -> Any:
-        """By a file on the one host. The stock way puts every byte on the device as a float."""
-        import torch_xla.core.xla_model as xm
+        """The stock way puts every byte on the device as a float."""
+        return _gather_objects(obj if self.global_rank == src else None)[src]
 
-        with tempfile.NamedTemporaryFile() as own:
-            if self.global_rank == src:
-                pickle.dump(obj, own)
-                own.flush()
-            path = xm.rendezvous("written", os.fsencode(own.name))[src]
-            with open(path, "rb") as file:
-                received = pickle.load(file)
-            xm.rendezvous("read")
-        return received
+
+def _gather_objects(mine: Any) -> list[Any]:
+    """Every core's object, by files on the one host."""
+    import torch_xla.core.xla_model as xm
+
+    with tempfile.NamedTemporaryFile() as own:
+        pickle.dump(mine, own)
+        own.flush()
+        paths = xm.rendezvous("written", os.fsencode(own.name))
+        everyones = [pickle.loads(Path(os.fsdecode(path)).read_bytes()) for path in paths]
+        xm.rendezvous("read")
+    return everyones
+
+
+def _gather_states(state: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
+    return [each.to(state.device) for each in _gather_objects(state.cpu()) if each.numel()] or [state]
+
+
+def _is_launched() -> bool:
+    return bool(_ranks)
 
 
 def on_every_core(work: Callable[[int], None]) -> None:

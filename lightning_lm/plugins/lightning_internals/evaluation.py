@@ -21,10 +21,12 @@ from torchmetrics import Metric
 from lightning_lm.plugins.lightning_internals import gather_objects, replaced
 
 
-def evaluate_exactly(trainer: Trainer) -> None:
+def evaluate_exactly(trainer: Trainer, gather: Callable[[Any], list[Any]] = gather_objects) -> None:
+    """`gather` takes this rank's object, and gives every rank's."""
     for loop in (trainer.fit_loop.epoch_loop.val_loop, trainer.validate_loop, trainer.test_loop):
         if type(loop) is _EvaluationLoop:
             loop.__class__ = _ExactEvaluationLoop
+            vars(loop)["gather"] = gather
 
 
 class _ExactEvaluationLoop(_EvaluationLoop):
@@ -34,6 +36,7 @@ class _ExactEvaluationLoop(_EvaluationLoop):
     order. Here nothing is exchanged until the last batch is done.
     """
 
+    gather: Callable[[Any], list[Any]]
     _nothing_on_any_rank = True
 
     @property
@@ -79,7 +82,7 @@ class _ExactEvaluationLoop(_EvaluationLoop):
             for key, result in self._results.items()
             if result.meta.on_epoch and not result.has_reset and not result.meta.sync.rank_zero_only
         }
-        everyones = gather_objects(mine)
+        everyones = self.gather(mine)
         module = self.trainer.lightning_module
         keys = dict.fromkeys(key for summaries in everyones for key in summaries)
         borrowed = [key for key in keys if key not in self._results]
