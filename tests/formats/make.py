@@ -3,6 +3,7 @@
 Released folders are never written again. The runs name their data in that folder, so choose a neutral path.
 A family that is added to a released version goes in a folder of its own, such as 1-linear.
 In a folder whose name ends in -adapter, text_classifier trains an adapter, and its base stays beside it.
+In one that ends in -sharded, two processes train, and each writes its shard of the checkpoint.
 """
 
 import json
@@ -84,7 +85,7 @@ if __name__ == "__main__":
         common = [
             f"data.train={DATA.get(family, 'texts.csv')}",
             "trainer.max_steps=2",
-            "hardware=cpu",
+            "hardware=cpu_sharded" if sys.argv[1].endswith("-sharded") else "hardware=cpu",
             f"output_dir={family}",
         ]
         lightning_lm.train(recipe, [*settings, *common])

@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import lightning_lm
+from lightning_lm.plugins import ShardedStrategy
 from lightning_lm.store.card import FORMAT_VERSION
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.loader import open_model
@@ -38,6 +40,14 @@ def test_a_stored_run(run, cli, tmp_path, monkeypatch):
         assert cli(*resume, "trainer.max_steps=3").json["steps"] == 3
     if run.parent.name == "1":
         assert open_model(family).card.arguments.get("calibration_temperature", 1) == 1
+
+
+def test_stored_shards_merge_into_the_weights_of_the_model_folder(tmp_path):
+    run = HERE / "1-sharded" / "mlstm_classifier"
+    checkpoint = run / "checkpoints" / "step-00000002.ckpt"
+    assert len(list(run.glob("checkpoints/*.ckpt.shards/*.pt"))) == 2
+    ShardedStrategy.merge_checkpoint(checkpoint, tmp_path / "whole.ckpt")
+    torch.testing.assert_close(torch.load(tmp_path / "whole.ckpt")["state_dict"], open_model(run).weights)
 
 
 def test_a_run_of_a_removed_recipe_loads_and_starts_another(cli, tmp_path, monkeypatch):
