@@ -33,7 +33,7 @@ from lightning_lm.io.outputs import check_output
 from lightning_lm.io.storage import Location
 from lightning_lm.store.base_model import open_base
 from lightning_lm.store.card import Card
-from lightning_lm.store.families import family_of
+from lightning_lm.store.families import family_of, how_to_train
 from lightning_lm.store.folder import StoredModel, check_model_folder, write_folder
 from lightning_lm.store.loader import refuse_subclass
 from lightning_lm.store.runs import CARD_KEY
@@ -200,7 +200,10 @@ class BaseModule(LightningModule):
     def from_stored(cls, model: StoredModel, where: object = "The checkpoint", **arguments: Any) -> Self:
         card = model.card
         if card.family != cls.family and card.family not in cls.starts_from:
-            raise UserError(f"{where} is of the family {card.family}, which {cls.__name__} cannot load.")
+            raise UserError(
+                f"{where} is of the family {card.family}, which {cls.__name__} cannot load. "
+                + how_to_train(card.family)
+            )
         missing = {name: kind for name, kind in card.objects.items() if name not in arguments}
         subclass = None if is_users(cls) else card.model_class
         refuse_subclass(replace(card, model_class=subclass, objects=missing), where)

@@ -145,6 +145,15 @@ def register_family(
         raise UserError(f"The family '{name}' is already registered. Choose another name.")
 
 
+def how_to_train(name: str) -> str:
+    """The recipe and the class that start from a model of this family."""
+    module = FAMILIES[name].module if name in FAMILIES else None
+    if not str(module).startswith("lightning_lm:"):
+        return "Set model._target_= to the class that it was trained with."
+    recipe = {"mlstm_classifier": "mlstm_finetune", "xlnet": "xlnet_small"}.get(name, name)
+    return f"Train it with recipe={recipe}, or in Python with {str(module).replace(':', '.')}."
+
+
 def is_plain_family(name: str) -> bool:
     return name == PLAIN_FAMILY and name not in FAMILIES
 

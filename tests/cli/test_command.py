@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -159,3 +160,14 @@ def test_bench_of_a_checkpoint(cli, classifier, reviews):
     assert "Give input=" in cli(*job, expect=2).err
     assert "no.csv" in cli(*job, "input=no.csv", expect=2).err
     assert "goes with checkpoint=" in cli("bench", f"input={reviews}", expect=2).err
+
+
+def test_a_start_of_another_family_names_the_recipe_that_takes_it(cli, reviews, tmp_path):
+    from lightning_lm.cli.composition import compose
+    from lightning_lm.store.families import FAMILIES, how_to_train
+
+    job = ["recipe=text_classifier", "init_from=xlnet-mini", f"data.train={reviews}"]
+    assert "recipe=xlnet_small" in cli("train", *job, f"output_dir={tmp_path}", expect=2).err
+    for family in (name for name, row in FAMILIES.items() if isinstance(row.module, str)):
+        recipe, module = re.search(r"(recipe=\w+).* with (.*)\.", how_to_train(family)).groups()
+        assert compose("train", [recipe]).config["model"]["_target_"] == module
