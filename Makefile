@@ -13,7 +13,7 @@ SIMULATED = $(if $(filter torch==2.13.0,$(TORCH)),$(wildcard $(SIMULATOR)/build.
 # Modules are compiled when first imported, which saves minutes over compiling every one at installation.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-main test-ray test-slow test-simulated test-triton test-oldest test-xla gpu-report lint docs
+.PHONY: quickstart test test-main test-ray test-slow test-simulated test-triton test-oldest test-newest test-xla gpu-report lint docs
 
 quickstart: $(VENV)/.installed
 	$(BIN)/python examples/zoo_tour.py runs/tour
@@ -52,9 +52,10 @@ test-triton: $(VENV)/.installed-dev build/triton/triton
 build/triton/triton:
 	$(BIN)/pip install --quiet --no-compile --no-deps --target build/triton triton
 
-# Every dependency at its lower bound, on tests that need no large extra (7 GB, with that torch's CUDA libraries).
+# Every dependency at its lower bound, on the quick tests (7 GB, with that torch's CUDA libraries).
 OLDEST_VENV ?= .venv-oldest
-QUICK_TESTS ?= tests/io tests/test_torch_internals.py tests/plugins/test_fused_adam.py \
+QUICK_TESTS ?= tests/cli/test_verbs.py tests/cli/test_sweeps.py tests/tasks/classification/test_probes.py \
+	tests/io tests/test_torch_internals.py tests/plugins/test_fused_adam.py \
 	tests/plugins/test_sharded.py tests/core/test_settings.py tests/store/test_downloads.py tests/store/test_hub.py \
 	tests/models/mlstm/test_layer.py tests/models/scene_text/test_synthetic.py \
 	tests/models/lda/test_training.py tests/models/embeddings/test_training.py
@@ -64,8 +65,17 @@ test-oldest: $(OLDEST_VENV)/.installed
 $(OLDEST_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST_VENV)
 	$(PYTHON) .ci/oldest.py > $(OLDEST_VENV)/oldest.txt
-	$(OLDEST_VENV)/bin/pip install --quiet --no-compile -r $(OLDEST_VENV)/oldest.txt pytest hypothesis pandas --editable .
+	$(OLDEST_VENV)/bin/pip install --quiet --no-compile -r $(OLDEST_VENV)/oldest.txt pytest hypothesis pandas \
+		--editable ".[onnx,sweeps]"
 	touch $@
+
+# The newest release of everything, installed anew each time, on the newest Python that every extra has wheels for.
+NEWEST_PYTHON ?= python3.14
+NEWEST_VENV ?= .venv-newest
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear $(NEWEST_VENV)
+	$(NEWEST_VENV)/bin/pip install --quiet --no-compile pytest hypothesis pandas --editable ".[hf,onnx,sweeps]"
+	$(NEWEST_VENV)/bin/pytest $(QUICK_TESTS)
 
 # For a machine with a card. It uses PYTHON as it is, and installs nothing.
 GPU_REPORT ?= build/gpu-report.md

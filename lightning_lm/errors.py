@@ -49,6 +49,13 @@ def check_at_least(minimum: float, **values: object) -> None:
             raise UserError(f"{name} must be {kind} of at least {minimum:g}, not {value!r}.")
 
 
+def missing_extra(needed: str, extra: str) -> UserError:
+    return UserError(
+        f"This needs {needed}, which comes with the '{extra}' extra. "
+        f'In a checkout of lightning-lm, run: pip install ".[{extra}]"'
+    )
+
+
 def import_extra(module: str, extra: str | None = None) -> ModuleType:
     """Import an optional dependency, or say how to install it. One of no extra is optional in slim/."""
     try:
@@ -57,10 +64,7 @@ def import_extra(module: str, extra: str | None = None) -> ModuleType:
         package = module.partition(".")[0]
         if extra is None:
             raise UserError(f"This needs {package}. Run: pip install {package}") from error
-        raise UserError(
-            f"This needs {package}, which comes with the '{extra}' extra. "
-            f'In a checkout of lightning-lm, run: pip install ".[{extra}]"'
-        ) from error
+        raise missing_extra(package, extra) from error
 
 
 @contextmanager

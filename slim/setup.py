@@ -12,8 +12,13 @@ from setuptools import find_packages, setup
 
 config = tomllib.loads(Path("../pyproject.toml").read_text("utf-8"))
 project, extras = config["project"], config["tool"]["lightning-lm"]["slim"]
-requirements = chain(project["dependencies"], *project["optional-dependencies"].values())
-with_bounds = {re.split(r"[^\w.-]", requirement)[0]: requirement for requirement in requirements}
+requirements = list(chain(project["dependencies"], *project["optional-dependencies"].values()))
+
+
+def with_bounds(names: list[str]) -> list[str]:
+    """A package can have several requirements, each for some releases of Python."""
+    return [each for each in requirements if re.split(r"[^\w.-]", each)[0] in names]
+
 
 setup(
     name="lightning-lm-slim",
@@ -21,7 +26,7 @@ setup(
     description="lightning-lm for serving its exports, or for its plugins alone",
     license_expression=project["license"],
     python_requires=project["requires-python"],
-    extras_require={extra: [with_bounds[name] for name in names] for extra, names in extras.items()},
+    extras_require={extra: with_bounds(names) for extra, names in extras.items()},
     entry_points={"console_scripts": [f"{name} = {target}" for name, target in project["scripts"].items()]},
     packages=[*find_packages("..", include=["lightning_lm*"]), "lightning_lm.conf"],
     package_dir={"lightning_lm": "../lightning_lm", "lightning_lm.conf": "../conf"},

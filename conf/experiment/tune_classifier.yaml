@@ -1,5 +1,5 @@
 # @package _global_
-# Optuna searches for the settings that fine-tune best on data.train. It needs hydra-optuna-sweeper.
+# Optuna searches for the settings that fine-tune best on data.train. It needs the sweeps extra.
 defaults:
   - override /recipe: mlstm_finetune
   - override /hydra/sweeper: optuna

@@ -1,10 +1,12 @@
 """Running a verb under Hydra, and turning Hydra's complaints into short messages."""
 
+import difflib
 import importlib
 import inspect
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +23,7 @@ from lightning_lm.cli.overrides import GROUPS, NAME_KEYS, TEXT_KEYS, key_of, lit
 from lightning_lm.cli.request import Request
 from lightning_lm.cli.sweep import Sweep, translate_with_choices
 from lightning_lm.cli.verbs import VERBS
-from lightning_lm.errors import UserError, unknown
+from lightning_lm.errors import UserError, missing_extra, unknown
 from lightning_lm.io.bundled import bundled
 from lightning_lm.io.memory import is_instance
 from lightning_lm.io.sources import in_memory
@@ -30,7 +32,9 @@ from lightning_lm.run.process import process_state
 
 _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn"}
 _FLAGS_WITH_A_VALUE |= {"--config-dir", "-cd", "--info", "-i"}
-_PLUGINS = {"hydra/sweeper": ("optuna",), "hydra/launcher": ("joblib",)}
+_PLUGINS = ("hydra/sweeper/optuna", "hydra/launcher/joblib")
+# Hydra 1.3 needs `version_base`, and has no list of allowed targets. Hydra 1.4 warns of both, for its 1.5.
+_OF_HYDRA_1_5 = r"The version_base parameter|.* _target_='(lightning_lm|hydra_plugins|optuna)\."
 
 
 def _plain(config: DictConfig) -> dict[str, Any]:
@@ -155,6 +159,10 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
             failures.append(error)
         return None
 
+    def launch(*own: str) -> None:
+        with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
+            hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+
     # Hydra's own folders stay empty: a job's records are in its run folder.
     with tempfile.TemporaryDirectory() as scratch, _explained(verb):
         sweep = Sweep(verb, typed, translated, scratch)
@@ -162,8 +170,11 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
         own += ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
         own += [f"hydra.help.app_name='lightning-lm {verb}'", f"hydra.help.template={literal(_help(verb))}"]
         try:
-            with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
-                hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+            launch(*own)
+        except HydraException as error:
+            if not str(error).startswith("hydra.mode changed"):
+                raise
+            launch(*own, "hydra.mode=MULTIRUN")  # Hydra 1.4 refuses that in an experiment, before any job
         finally:
             mistakes = sweep.finish()
     if failures:
@@ -179,15 +190,13 @@ def _help(verb: str) -> str:
 
 @contextmanager
 def _explained(verb: str) -> Iterator[None]:
+    warnings.filterwarnings("ignore", _OF_HYDRA_1_5)
     try:
         yield
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if group in _PLUGINS and name in _PLUGINS[group]:
-            package = f"hydra-{name}-{group.removeprefix('hydra/')}"
-            raise UserError(
-                f"{group}={name} needs a plugin of Hydra's. Run: pip install {package}"
-            ) from error
+        if error.missing_cfg_file in _PLUGINS:
+            raise missing_extra(f"{group}={name}", "sweeps") from error
         raise unknown(group or "config", name, error.options or ()) from error
     except OverrideParseException as error:
         raise UserError(
@@ -196,13 +205,25 @@ def _explained(verb: str) -> Iterator[None]:
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
         if key := re.match(r"Could not override '([^']*)'", str(error)):
-            raise unknown("key", key[1], _known_keys(verb)) from error
+            raise _unknown_key(verb, key[1], str(error)) from error
         if "Ambiguous value" in str(error):
             override = str(error).split("'")[1].lstrip("+")
             raise UserError(
                 f"{override} lists several values. Add --multirun, or write a list as [a,b]."
             ) from error
         raise UserError(" ".join(str(error).split("\n\n")[0].split())) from error
+
+
+def _unknown_key(verb: str, key: str, complaint: str) -> UserError:
+    if group := re.search(r"To append to your default list use (\S+)", complaint):
+        return UserError(f"The group {key} is in no defaults list of {verb}. To add it, type {group[1]}.")
+    known = _known_keys(verb)
+    if "." in key or difflib.get_close_matches(key, known):
+        return unknown("key", key, known)
+    return UserError(
+        f"{unknown('key', key, (name for name in known if '.' not in name))} For a config group of your own, "
+        f"add --config-dir FOLDER and type +{key}=NAME."
+    )
 
 
 def _known_keys(verb: str) -> list[str]:

@@ -65,6 +65,8 @@ def key_of(override: str) -> str:
 def literal(text: str) -> str:
     """Quoted for the override parser, with `${` escaped for OmegaConf."""
     escaped = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + "\\${", text)
+    if re.fullmatch(r"\\+\?\?\?", text):  # OmegaConf 2.4 would drop a backslash, unless something follows
+        escaped += '${oc.select:_,""}'
     return QuotedString(escaped, Quote.single).with_quotes()
 
 

@@ -22,6 +22,7 @@ from lightning_lm.core.loader import (
     PlanSampler,
     ResumableBatches,
     unchanged,
+    workers_fork,
 )
 from lightning_lm.core.options import checked
 from lightning_lm.core.prediction import text_inputs
@@ -210,11 +211,13 @@ class BaseData(LightningDataModule, Generic[Collator]):
         batches = PlannedBatches(plan(0), fetch)
         trainer = self.trainer if kind is ResumableBatches else None
         on_gpu = self.trainer is not None and isinstance(self.trainer.accelerator, CUDAAccelerator)
+        workers = 0 if fetch is unchanged else self.num_workers
         return kind(
             batches,
             batch_size=None,
             sampler=PlanSampler(batches, plan, batch_size, layout, trainer),
-            num_workers=0 if fetch is unchanged else self.num_workers,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers and workers_fork() else None,
             pin_memory=on_gpu and fetch is not unchanged,  # Lightning's upload then waits for nothing
             collate_fn=unchanged,
             generator=torch.Generator().manual_seed(self.seed),  # or each pass would draw from dropout's

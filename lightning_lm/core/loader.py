@@ -4,6 +4,8 @@ A training batch is a pure function of the seed, the epoch and its place in the 
 therefore needs no loader state, and one process can serve the same global batches as many.
 """
 
+import multiprocessing
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -110,6 +112,16 @@ class ResumableBatches(Batches):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         pass
+
+
+def workers_fork() -> bool:
+    """A worker that is not forked takes seconds to start in every epoch, and runs an unguarded script again.
+
+    So on Linux ours fork, though Python's default is a fork server from 3.14 on. A program's own choice wins.
+    """
+    default = multiprocessing.get_all_start_methods()[0]
+    method = multiprocessing.get_start_method(allow_none=True) or default
+    return method == "fork" or (method == default and sys.platform == "linux")
 
 
 def unchanged(batch: Any) -> Any:

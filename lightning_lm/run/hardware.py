@@ -1,7 +1,6 @@
 """From the `hardware` node to a device, or to a Trainer's arguments."""
 
 import logging
-import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -132,9 +131,9 @@ def gpu_settings(hardware: Hardware) -> Iterator[None]:
 
 def loader_workers(hardware: Hardware) -> int:
     """How many processes prepare the batches of one GPU, where the data's own keys do not say."""
-    # A spawned worker takes seconds to start in every epoch, and runs an unguarded script again.
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    if method != "fork" or find_accelerator(hardware) != "cuda":
+    from lightning_lm.core.loader import workers_fork
+
+    if not workers_fork() or find_accelerator(hardware) != "cuda":
         return 0
     devices = hardware.devices
     if isinstance(devices, list):

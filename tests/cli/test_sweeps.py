@@ -154,6 +154,16 @@ def test_optuna_optimizes_the_monitored_score(cli, options, best, sign):
     assert table("sweep/results.csv")[0]["run"] == winner["run"]
 
 
+def test_optuna_keeps_its_trials_in_sqlite(cli):
+    optuna = pytest.importorskip("optuna")
+    storage = f"sqlite:///{os.getcwd()}/trials.db"
+    search = [f"storage={storage}", "study_name=bowl", "n_trials=2", "n_jobs=1"]
+    search = ["hydra/sweeper=optuna", *(f"hydra.sweeper.{each}" for each in search)]
+    rows = cli(*JOB, "-m", *search, "model.x=interval(0.0,9.0)").rows
+    trials = optuna.load_study(study_name="bowl", storage=storage).trials
+    assert [trial.value for trial in trials] == pytest.approx([row["val_loss"] for row in rows])
+
+
 def test_scores_from_cross_validation_rank_a_sweep(cli, reviews):
     command = ["train", "recipe=tfidf", f"data.train={reviews}"]
     result = cli(*command, "-m", "model.c_values=[0.01],[30]", "monitor=loss")

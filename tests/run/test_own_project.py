@@ -78,6 +78,15 @@ def test_its_groups_count_and_hydras_folder_is_the_runs(cli, run):
     assert "short" in cli("train", *JOB, "trainer=shrot", expect=2).err
 
 
+def test_a_group_that_is_in_no_defaults_list_is_told_how_to_join(cli, tmp_path):
+    (tmp_path / "more" / "paths").mkdir(parents=True)
+    (tmp_path / "more" / "paths" / "default.yaml").write_text("root: somewhere")
+    own = ["--config-dir", tmp_path / "more", "--cfg", "job"]
+    assert "--config-dir FOLDER and type +paths=NAME" in cli("train", "paths=default", expect=2).err
+    assert "type +paths=default" in cli("train", "paths=default", *own, expect=2).err
+    assert "root: somewhere" in cli("train", "+paths=default", *own).out
+
+
 def test_an_experiment_gives_each_job_its_folder(cli):
     rows = cli("train", "experiment=learning_rates", *TINY, "output_dir=sweep").rows
     assert [row["model.optimizer.lr"] for row in rows] == [1e-3, 1e-2]

@@ -70,7 +70,7 @@ class HubNetwork(nn.Module):
         if settings.activation_checkpointing:
             if not self.model.supports_gradient_checkpointing:
                 raise UserError(f"{config.model_type} models have no activation_checkpointing.")
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.activation_checkpointing_enable({"use_reentrant": False})
 
     def _arguments(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         arguments = {"input_ids": batch["ids"], "attention_mask": batch["mask"].long()}

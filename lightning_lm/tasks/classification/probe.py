@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
+import sklearn
 import torch
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -23,6 +24,8 @@ Rows = tuple[Tensor, Tensor]  # features and targets
 Penalty = Literal["l1", "l2"]
 #: The squared hinge loss needs about this many times the penalty that the logistic loss does.
 SVM_PENALTY = 30
+#: scikit-learn 1.10 brings the first, and deprecates the second.
+L1_SOLVER = "auto" if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10) else "liblinear"
 
 
 @dataclass
@@ -92,7 +95,8 @@ def fit_linear(
     return Probe(labels, fitted[:, :-1], fitted[:, -1], float(c))
 
 
-# Each of these gives the coefficients, then the intercept.
+# Each of these gives the coefficients, then the intercept. To multiply the rows' weights by `c` is to set
+# scikit-learn's `C`, whose name differs between releases.
 
 
 def _logistic(
@@ -101,18 +105,18 @@ def _logistic(
     if positive.all() or not positive.any():
         return np.append(np.zeros(x.shape[1]), math.log(len(positive) + 1) * (1 if positive.any() else -1))
     if penalty == "l1":
-        model = LogisticRegression(C=c, l1_ratio=1.0, solver="liblinear", tol=1e-3, random_state=0)
+        model = LogisticRegression(l1_ratio=1.0, solver=L1_SOLVER, tol=1e-3, random_state=0)
     else:
-        model = LogisticRegression(C=c, solver="newton-cg")
-    model.fit(x, positive, sample_weight=row_weights)
+        model = LogisticRegression(solver="newton-cg")
+    model.fit(x, positive, sample_weight=c * row_weights)
     return np.append(model.coef_[0], model.intercept_)
 
 
 def _multiclass(x: Features, y: np.ndarray, c: float, class_weights: np.ndarray) -> np.ndarray:
-    model = LogisticRegression(C=c, solver="newton-cg")
+    model = LogisticRegression(solver="newton-cg")
     if sparse.issparse(x):  # on sparse features an SVM is as accurate, and several times as fast
-        model = LinearSVC(C=c / SVM_PENALTY, tol=0.1, random_state=0)
-    model.fit(x, y, sample_weight=class_weights[y])
+        model = LinearSVC(C=1 / SVM_PENALTY, tol=0.1, random_state=0)
+    model.fit(x, y, sample_weight=c * class_weights[y])
     fits = np.zeros((len(class_weights), x.shape[1] + 1), dtype=np.float32)
     fits[:, -1] = model.intercept_.min() - math.log(len(y) + 1)  # for a class that has no row
     fits[model.classes_] = np.column_stack([model.coef_, model.intercept_])
