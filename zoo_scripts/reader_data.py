@@ -1,15 +1,16 @@
-"""Make the rows of scene-text-large: python zoo_scripts/reader_data.py DATA SIGNS FONTS FOLDER
+"""Make the rows of scene-text-large: python zoo_scripts/reader_data.py DATA FONTS FOLDER
 
-DATA has words/, words_more/ and wiki/. SIGNS is a checkout of MTCom's photographs of signs, and FONTS is from
-fetch_fonts.py. FOLDER gets train/, val/, and labels.txt, the words of the training labels.
+DATA has words/, words_more/, photos/ and wiki/, and FONTS is from fetch_fonts.py. FOLDER gets train.parquet,
+val/, the photographs to draw on, the words to draw, and the lexicon.
 """
 
 import io
 import json
 import random
+import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,12 @@ import pandas as pd
 from PIL import Image
 
 from lightning_lm import SceneTextData
+from lightning_lm.models.scene_text.search import make_lexicon
 from lightning_lm.tasks.pictures.annotations import read_pictures
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
 from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.tasks.pictures.styles import Sample, SyntheticText
-from lightning_lm.tasks.pictures.vocabulary import count_words
+from lightning_lm.tasks.pictures.vocabulary import MAX_WORDS, count_words
 
 SETS = {
     "iiit5k": "words/iiit5k_{}",
@@ -41,7 +43,7 @@ def read(path: Path) -> list[Sample]:
 def write(samples: Iterable[Sample], path: Path) -> None:
     rows = []
     for image, label in samples:
-        image.save(file := io.BytesIO(), "PNG", compress_level=1)
+        image.save(file := io.BytesIO(), "WEBP", quality=92, lossless=path.parent.name == "val")
         rows.append({"image": file.getvalue(), "label": label})
     path.parent.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(rows).to_parquet(path)
@@ -50,25 +52,6 @@ def write(samples: Iterable[Sample], path: Path) -> None:
 
 def around(image: Image.Image, points: np.ndarray) -> Image.Image:
     return image.crop((*points.min(0), *points.max(0) + 1))
-
-
-def signs(folder: Path) -> Iterator[Sample]:
-    """The upright words in ASCII, without telephone numbers."""
-    for file in sorted(folder.glob("json/*.json")):
-        for photo in json.loads(file.read_text("utf-8-sig"))[file.stem]["images"]:
-            if not (path := folder / "image" / file.stem / photo["name"]).exists():
-                continue
-            image = Image.open(path)
-            for word in photo["objects"]:
-                text = word.get("Description", "").strip()
-                manner = [
-                    word.get(key) for key in ("Reading Direction", "Text Direction Index", "Don't Care")
-                ]
-                wanted = text.isascii() and any(map(str.isalnum, text)) and sum(map(str.isdigit, text)) < 7
-                if wanted and manner == ["Horizontal", "0", "false"]:
-                    crop = around(image, np.array(word["points"], float).reshape(-1, 2))
-                    crop.thumbnail((2048, 64))
-                    yield crop, text
 
 
 class TestCrops:
@@ -96,25 +79,29 @@ def thumbnail(image: Image.Image) -> np.ndarray:
     return (pixels - pixels.mean()) / (np.linalg.norm(pixels - pixels.mean()) + 1e-9)
 
 
-def main(data: Path, photos: Path, fonts: Path, folder: Path) -> None:
-    tests, held_out, labels = TestCrops(data), [], []
+def main(data: Path, fonts: Path, folder: Path) -> None:
+    tests, train, held_out = TestCrops(data), [], []
     for name, pattern in SETS.items():
         crops = read(path := data / pattern.format("train"))
-        # The split is that of scene-text-base, whose weights start this model.
+        # The split is that of scene-text-base, so that the two can be compared.
         parts = SceneTextData(str(path), split=[19, 1]).split_rows(len(crops))
-        train, val = (tests.without_copies(crops[n] for n in parts[part]) for part in ("train", "val"))
-        print(f"{name}: {len(crops) - len(train) - len(val)} crops look like a test crop, and are left out.")
-        write(train, folder / f"train/{name}.parquet")
-        held_out += val
-        labels += [label.lower() for _, label in train]
+        kept, val = (tests.without_copies(crops[n] for n in parts[part]) for part in ("train", "val"))
+        print(f"{name}: {len(crops) - len(kept) - len(val)} crops look like a test crop, and are left out.")
+        train, held_out = train + kept, held_out + val
+    for image, _ in train:
+        image.thumbnail((2048, 48))
+    write(train, folder / "train.parquet")
     write(held_out, folder / "val/held_out.parquet")
-    write(tests.without_copies(signs(photos)), folder / "val/signs.parquet")
-    (folder / "labels.txt").write_text("".join(f"{label}\n" * REPEATS for label in labels), "utf-8")
+    shutil.copyfile(data / "photos/totaltext_train.parquet", folder / "photos.parquet")
 
-    words = count_words(str(data / "wiki/enwiki2015_17m.txt.gz"))
+    words = count_words(wiki := str(data / "wiki/enwiki2015_17m.txt.gz"))
     text, rng = SyntheticText(Charset(LATIN), 32, "RGB", [fonts / "val"], words), random.Random(0)
     write((text.printed(rng) for _ in range(1000)), folder / "val/cells.parquet")
     write((text.line(rng, rng.uniform(5, 14), bool) for _ in range(400)), folder / "val/lines.parquet")
+
+    (folder / "lexicon.tsv").write_bytes(make_lexicon(wiki))
+    words.update(word for _, label in train for word in label.lower().split() * REPEATS if word.isalpha())
+    (folder / "words.json").write_text(json.dumps(dict(words.most_common(MAX_WORDS))))
 
 
 if __name__ == "__main__":
