@@ -10,6 +10,7 @@ extra_css: [docs/site.css]
 watch: [README.md, CONTRIBUTING.md, lightning_lm]
 validation:
   anchors: warn
+  omitted_files: warn
 markdown_extensions: [pymdownx.superfences]
 plugins:
   - search

@@ -21,8 +21,8 @@ LEFT_OUT = ("subject", "environment", "machine")
 LINES_KEPT = 80
 #: Title, seconds, and the keys of `lightning-lm bench`.
 BENCHMARKS = [
-    ("The mLSTM against cuDNN and the baseline", 55, "suite=mlstm"),
-    ("XLNet against transformers", 35, "suite=xlnet"),
+    ("The mLSTM against cuDNN and the baseline", 70, "suite=mlstm"),
+    ("XLNet against transformers", 150, "suite=xlnet"),
     (
         "The recognizer in each precision",
         70,
@@ -39,7 +39,7 @@ class Section(NamedTuple):
 
 
 def sections() -> list[Section]:
-    """475 seconds in all."""
+    """Under twelve minutes in all."""
     tool = [sys.executable, "-m", "lightning_lm"]
     files = [path for path in ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text("utf-8")]
     files.sort(key=lambda path: (path.name == "test_recipes.py", path))  # the longest comes last
@@ -49,7 +49,7 @@ def sections() -> list[Section]:
     return [
         Section("The card", 5, card),
         Section("Versions", 25, [*tool, "doctor"]),
-        Section("Tests", 220, [*pytest, *map(str, files)]),
+        Section("Tests", 320, [*pytest, *map(str, files)]),
         *(
             Section(title, seconds, [*tool, "bench", *keys.split(), "hardware=gpu"])
             for title, seconds, keys in BENCHMARKS
@@ -80,7 +80,8 @@ def table_row(line: str) -> str | None:
 def run_section(section: Section, deadline: float, report: TextIO, folder: str) -> str:
     """Writes each figure as it comes, and the other output at the end. Returns how the section went."""
     print(f"\n## {section.title}\n", file=report, flush=True)
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", "NO_COLOR": "1"}
+    switches = ("PYTHONUNBUFFERED", "HF_HUB_OFFLINE", "NO_COLOR", "LIGHTNING_LM_CUDA_GRAPHS")
+    environment = {**os.environ, **dict.fromkeys(switches, "1")}
     try:
         process = subprocess.Popen(
             section.command,

@@ -28,10 +28,11 @@ PREDICTOR_OPTIONS = """\
 
 
 def on_config(config: MkDocsConfig) -> None:
-    """The menu follows the README's table of pages. Pages that the table lacks come last."""
-    listed = re.findall(r"^\| \[.+?\]\((\S+\.md)\)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    present = sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
-    config.nav = list(dict.fromkeys(["README.md", *listed, *present, "CONTRIBUTING.md"]))
+    """The menu follows the README's tables."""
+    start, _, reference = (ROOT / "README.md").read_text("utf-8").partition("## Reference")
+    config.nav = ["README.md", {"Tutorials": re.findall(r"docs/tutorial-\w+\.md", start)}]
+    for subject, links in re.findall(r"^\| (.+?) \| (\[.+)", reference, re.MULTILINE):
+        config.nav.append({subject: re.findall(r"\((\S+\.md)\)", links)})
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

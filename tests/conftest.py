@@ -25,6 +25,7 @@ from packaging.requirements import Requirement
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime before the package
+os.environ.setdefault("LIGHTNING_LM_CUDA_GRAPHS", "1")
 # Each session has a cache of its own, in which numba would compile everything again.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).resolve().parents[1] / "build" / "numba"))
 # With torch and Lightning loaded, the collector has a million objects to walk each time.

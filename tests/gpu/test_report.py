@@ -26,7 +26,7 @@ def test_it_writes_as_it_goes_and_goes_on_after_a_failure_or_a_hang(tmp_path):
     assert "| speed | 3 | 2 | bytes/s | 1.5 | half=True |" in text and "ZeroDivisionError" in text
     for line in ("Hangs: ran out of time", "Absent: could not start", "Fails: failed", "Reads: finished"):
         assert line in text
-    assert sum(part.seconds for part in REPORT["sections"]()) < 8 * 60
+    assert sum(part.seconds for part in REPORT["sections"]()) < 12 * 60
 
 
 @pytest.mark.gpu

@@ -96,8 +96,8 @@ class Graphs:
     @staticmethod
     def available() -> bool:
         """Not inside a capture of the user's own, which records the loop anyway."""
-        switched_off = os.environ.get("LIGHTNING_LM_CUDA_GRAPHS") == "0"
-        return not (switched_off or Graphs.failed or torch.cuda.is_current_stream_capturing())
+        wanted = os.environ.get("LIGHTNING_LM_CUDA_GRAPHS") == "1"
+        return wanted and not (Graphs.failed or torch.cuda.is_current_stream_capturing())
 
     @contextmanager
     def reserved(self, device: torch.device, dtype: torch.dtype) -> Iterator[Replayed]:

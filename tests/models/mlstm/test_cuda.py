@@ -132,6 +132,12 @@ def test_every_model_of_a_sweep_has_graphs_and_takes_them_with_it():
         assert graph() is None
 
 
+def test_graphs_are_off_until_they_are_asked_for(monkeypatch):
+    monkeypatch.delenv("LIGHTNING_LM_CUDA_GRAPHS")
+    check_answer(layer := MLSTM(3, 4).to(GPU), torch.randn(16, 2, 3))
+    assert not recorded(layer)
+
+
 def test_each_capture_makes_its_own_cublas_workspace(monkeypatch):
     events, capture, clear = [], torch.cuda.graph, graphs.clear_cublas_workspaces
     steps = cuda_recurrence._forward_steps
