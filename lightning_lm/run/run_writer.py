@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
@@ -155,7 +156,8 @@ class RunWriter(Callback):
         validated = self._trained and position.just_validated and not averaged
         if can_score(module, data, "val") and trainer.limit_val_batches and not validated:
             scores = evaluate(trainer, module, data, "val")
-            numbers = {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
+            # In fp32, as Lightning logs them, so that a resumed run has the curves of an unbroken one.
+            numbers = {f"val_{k}": float(np.float32(v)) for k, v in scores.items() if isinstance(v, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
 
         own, best = Trainable(module, self.card), self.best.best
