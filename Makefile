@@ -32,9 +32,10 @@ test-main: $(VENV)/.installed-dev
 test-ray: $(VENV)/.installed-dev
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m "(ray or wandb) and not slow" --junitxml $(REPORTS)/ray.xml
 
-# These would take `make test` past 20 minutes on two cores.
+# Most of these start several processes, and so fill both cores alone. CI runs them after `make test`.
 test-slow: $(VENV)/.installed-dev
-	$(LOOPBACK_ONLY) $(BIN)/pytest -m slow
+	$(LOOPBACK_ONLY) $(BIN)/pytest -m slow --junitxml $(REPORTS)/slow.xml
+	@$(BIN)/python .ci/summary.py $(REPORTS)/slow.xml
 
 # Every process loads the device as it starts, and so does each rank that a test launches.
 test-simulated: $(VENV)/.installed-dev
@@ -74,7 +75,7 @@ NEWEST_PYTHON ?= python3.14
 NEWEST_VENV ?= .venv-newest
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear $(NEWEST_VENV)
-	$(NEWEST_VENV)/bin/pip install --quiet --no-compile pytest hypothesis pandas --editable ".[hf,onnx,sweeps]"
+	$(NEWEST_VENV)/bin/pip install --quiet --no-compile pytest hypothesis pandas --editable ".[datasets,hf,onnx,parquet,sweeps]"
 	$(NEWEST_VENV)/bin/pytest $(QUICK_TESTS)
 
 # For a machine with a card. It uses PYTHON as it is, and installs nothing.

@@ -23,5 +23,4 @@ jobs:
           python-version: "3.11"
       - name: Allow the network namespace that Ray's tests need
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make test
-      - run: make test-slow
+      - run: bash .ci/run
