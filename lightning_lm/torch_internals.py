@@ -99,6 +99,11 @@ def onednn_linear(
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], algorithm)
 
 
+def operators_are_watched() -> bool:
+    """As by a counter of FLOPs, from which a compiled kernel would hide its work."""
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
 def onednn_packed(weight: Tensor, rows: int) -> Tensor:
     """The weight in the layout that `onednn_linear` wants for so many rows."""
     return torch.ops.mkldnn._reorder_linear_weight(weight, rows)

@@ -1,15 +1,16 @@
 """The matrix products of the recurrence, each on the fastest route that the device has."""
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Callable
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from lightning_lm.torch_internals import has_onednn_linear, onednn_linear, onednn_packed
+from lightning_lm.torch_internals import (
+    has_onednn_linear,
+    onednn_linear,
+    onednn_packed,
+    operators_are_watched,
+)
 
 
 def _operand(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -30,28 +31,18 @@ def repeated(weight: Tensor, dtype: torch.dtype, rows: int, steps: int) -> Calla
     """x -> x @ weight.T, for a weight that meets `steps` small batches in turn.
 
     BLAS repacks the weight at every call, which at 32 rows costs as much as the product. oneDNN lets us
-    pack it once.
+    pack it once, and `tiles` prefetches it too.
     """
     weight = _operand(weight, dtype)
     worth_packing = steps >= 8 and rows >= 2 and weight.numel() >= 128 * 128
     if worth_packing and weight.device.type == "cpu" and has_onednn_linear(weight.dtype):
+        if dtype == torch.float32 and not operators_are_watched():
+            from lightning_lm.models.mlstm import tiles
+
+            if tiles.HAS_OPENMP and not any(side % (2 * tiles.LANES) for side in weight.shape):
+                return tiles.repeated(weight)
         packed = onednn_packed(weight.contiguous(), max(rows, 32))
         if weight.dtype == dtype == torch.float32:
             return lambda x: onednn_linear(x, packed)
         return lambda x: onednn_linear(_operand(x, dtype), packed).to(dtype).to(x.dtype)
     return lambda x: (_operand(x, dtype) @ weight.t()).to(dtype).to(x.dtype)
-
-
-def large_empty(like: Tensor, *shape: int) -> Tensor:
-    """A window's buffer. Linux is asked for huge pages, as by NumPy: small ones fault 512 times as often."""
-    buffer = like.new_empty(shape)
-    if sys.platform == "linux" and buffer.device.type == "cpu" and buffer.nbytes >= 1 << 22:
-        skipped = -buffer.data_ptr() % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(buffer.data_ptr() + skipped), ctypes.c_size_t(buffer.nbytes - skipped)
-        _libc().madvise(start, size, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
-    return buffer
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lightning_lm.core.buffers import large_empty
 from lightning_lm.models.mlstm import products
 from lightning_lm.models.mlstm.gates import Gates, gates_for
-from lightning_lm.models.mlstm.products import large_empty
 
 STRETCH = 16
 

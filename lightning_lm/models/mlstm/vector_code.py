@@ -45,6 +45,7 @@ class Value:
     __sub__ = partialmethod(_operate, "sub")
     __mul__ = partialmethod(_operate, "mul")
     __truediv__ = partialmethod(_operate, "div")
+    __floordiv__ = partialmethod(_operate, "sdiv")
 
     def bounded(self, relation: str, bound: "Value | float") -> "Value":
         """`bound` where it is "<" or ">" this, and this elsewhere."""
@@ -64,6 +65,11 @@ class Value:
         builder, zeros = self.code.builder, self.code.vector(0).raw
         vector = builder.insert_element(zeros, self.first().raw, INT(0))
         return Value(self.code, builder.shuffle_vector(vector, zeros, self.code.vector(0, INT32).raw))
+
+    def prefetch(self) -> None:
+        """Start to load this address into the L2 cache. Any address is safe."""
+        pointer = self.code.builder.bitcast(self.raw, FLOAT.as_pointer())
+        self.code.call_c("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
     def _of_vectors(self) -> Any:
         kind = ir.VectorType(self.raw.type.pointee, self.code.lanes)
@@ -100,6 +106,11 @@ class Function:
 
     def call(self, function: "Function", *arguments: Value | int) -> None:
         self.builder.call(function.raw, [self.number(argument).raw for argument in arguments])
+
+    def call_c(self, name: str, result: Any, *arguments: Any) -> Any:
+        """An intrinsic of LLVM, or a function that this process has loaded."""
+        module, kind = self.raw.module, ir.FunctionType(result, [each.type for each in arguments])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), arguments)
 
     @contextmanager
     def loop(

@@ -16,10 +16,9 @@ from llvmlite import ir
 from torch import Tensor
 
 from lightning_lm.models.mlstm.layer import MLSTM
-from lightning_lm.models.mlstm.tiles import ROWS, aligned, packed, write_product
+from lightning_lm.models.mlstm.tiles import LANES, ROWS, aligned, packed, write_product
 from lightning_lm.models.mlstm.vector_code import FEATURES, FLOAT, HALF, INT, INT32, Function, Value, compiled
 
-LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 #: The bytes that a thread reads in one call. Between calls, Python sees Ctrl-C and shows progress.
 BYTES_PER_CALL = 1 << 15
 _prepared: WeakKeyDictionary[Any, tuple[bytes, list[np.ndarray], int]] = WeakKeyDictionary()
@@ -60,9 +59,9 @@ def _write_read(module: ir.Module, units: int, lanes: int) -> None:
             few_rows = code.builder.icmp_signed("<=", live.raw, narrow_rows.raw)
             with code.builder.if_else(few_rows) as (few, many):
                 with few:
-                    code.call(narrow, x, in_fp16, scale, out, live, columns, backwards[0])
+                    code.call(narrow, x, in_fp16, scale, out, live, columns, columns, backwards[0])
                 with many:
-                    code.call(wide, x, in_fp32, scale, out, live, columns, backwards[0])
+                    code.call(wide, x, in_fp32, scale, out, live, columns, columns, backwards[0])
 
         backwards = [code.number(0)]
         with code.loop(0, steps, 1, backwards) as step:

@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_lm.core.buffers import large_empty
+
 # By interpolation at 0, 1, -1, 1/2, -2 and infinity, which rounds less than the usual points do.
 _POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
 #: With fewer channels, to read and to train, or with fewer tiles, the transforms cost more than they save.
@@ -43,7 +45,7 @@ def _spectra(maps: Tensor, matrix: Tensor) -> Tensor:
     from lightning_lm.tasks.pictures.tiles import gather  # numba is slow to import
 
     batch, channels, height, width = maps.shape
-    spectra = maps.new_empty(batch * math.ceil(height / 4) * math.ceil(width / 4), 6, 6, channels)
+    spectra = large_empty(maps, batch * math.ceil(height / 4) * math.ceil(width / 4), 6, 6, channels)
     pixels = maps.detach().permute(0, 2, 3, 1).contiguous()
     gather(pixels.numpy(), matrix.contiguous().numpy(), spectra.numpy())
     return spectra.flatten(1, 2).transpose(0, 1)
@@ -53,19 +55,16 @@ def _maps(spectra: Tensor, matrix: Tensor, like: Tensor) -> Tensor:
     """The adjoint of `_spectra`."""
     from lightning_lm.tasks.pictures.tiles import scatter
 
-    size = (len(like), spectra.shape[2], *like.shape[2:])
-    maps = torch.empty(size, dtype=like.dtype, memory_format=torch.channels_last).zero_()
+    pixels = large_empty(like, len(like), *like.shape[2:], spectra.shape[2]).zero_()
     scatter(
-        spectra.transpose(0, 1).unflatten(1, (6, 6)).numpy(),
-        matrix.T.contiguous().numpy(),
-        maps.permute(0, 2, 3, 1).numpy(),
+        spectra.transpose(0, 1).unflatten(1, (6, 6)).numpy(), matrix.T.contiguous().numpy(), pixels.numpy()
     )
-    return maps
+    return pixels.permute(0, 3, 1, 2).detach()  # autograd forbids changing a function's view in place
 
 
 def _products(spectra: Tensor, kernels: Tensor) -> Tensor:
     """`spectra @ kernels`, with each tile's 36 rows together in memory."""
-    products = spectra.new_empty(spectra.shape[1], 36, kernels.shape[2]).transpose(0, 1)
+    products = large_empty(spectra, spectra.shape[1], 36, kernels.shape[2]).transpose(0, 1)
     for spectrum, kernel, product in zip(spectra, kernels, products, strict=True):
         torch.mm(spectrum, kernel, out=product)
     return products
@@ -75,7 +74,8 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         spectra = _spectra(x, _B)
-        kernels = (_G @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+        kernels = large_empty(x, 36, *weight.shape[:2])
+        torch.mm(_G, weight.permute(2, 3, 0, 1).reshape(9, -1), out=kernels.flatten(1))
         ctx.save_for_backward(spectra, kernels)
         return _maps(_products(spectra, kernels.mT), _A, x)
 
@@ -84,7 +84,7 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor]:
         spectra, kernels = ctx.saved_tensors
         d_products = _spectra(dy, _A)
-        d_taps = _G.T @ (d_products.mT @ spectra).flatten(1)
+        d_taps = _G.T @ torch.bmm(d_products.mT, spectra, out=large_empty(dy, *kernels.shape)).flatten(1)
         d_weight = d_taps.view(3, 3, *kernels.shape[1:]).permute(2, 3, 0, 1)
         return _maps(_products(d_products, kernels), _B, dy), d_weight
 
