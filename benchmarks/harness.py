@@ -6,18 +6,23 @@ A suite is a file in this folder with `run(settings)`, which yields one `result`
 import gc
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from lightning_lm.errors import import_extra
 
 Result = dict[str, Any]
+Engine = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,37 @@ def stock_session(model: bytes | Path) -> Any:
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def stock_engines(model: bytes, precision: str = "f32") -> dict[str, Engine]:
+    """A graph's first output by ONNX Runtime, and by OpenVINO if it is installed. Only that has bf16."""
+    engines: dict[str, Engine] = {}
+    if precision == "f32":
+        session = stock_session(model)
+        engines["ONNX Runtime"] = lambda arrays: session.run(None, arrays)[0]
+    if find_spec("openvino"):
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then reports nothing.
+        core = import_module("openvino").Core()
+        options = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": precision}
+        # Pinning would hold this thread to one core for the other contenders too.
+        compiled = core.compile_model(core.read_model(model), "CPU", options | {"ENABLE_CPU_PINNING": False})
+        engines["OpenVINO"] = lambda arrays: compiled(arrays)[0]
+    return engines
+
+
+def against_fastest(
+    ours: Mapping[str, Callable[[], Any]],
+    peers: Mapping[str, Callable[[], Any]],
+    count: int,
+    unit: str,
+    **rounds: int,
+) -> list[Result]:
+    """Each of our cases against the fastest of the peers. A call does `count` units of work."""
+    if not (ours and peers):
+        return []
+    seconds = median_seconds({**ours, **peers}, **rounds)
+    best = min(peers, key=seconds.__getitem__)
+    return [result(case, count / seconds[case], count / seconds[best], unit, against=best) for case in ours]
 
 
 def peak_megabytes(work: Callable[[], Any], device: str = "cpu") -> float:

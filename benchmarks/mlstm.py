@@ -28,6 +28,7 @@ from . import mlstm_baseline as baseline
 from .harness import (
     Result,
     Settings,
+    against_fastest,
     median_seconds,
     peak_megabytes,
     reserved_megabytes,
@@ -208,14 +209,9 @@ def _predicting(settings: Settings, texts: list[str]) -> Iterator[Result]:
         }
         ours, peer = (1e3 * taken / len(singles) for taken in median_seconds(work, rounds).values())
         yield result("predict_one", ours, peer, "ms", lower_wins=True)
+    cases = {"predict_batch": False, "info_predict_int8": True}
     work = {
-        "predict_batch": partial(model.predict, texts),
-        "info_predict_int8": partial(model.predict, texts, int8=True),
+        case: partial(model.predict, texts, int8=int8) for case, int8 in cases.items() if settings.wants(case)
     }
-    if work := {case: each for case, each in work.items() if settings.wants(case)}:
-        peers = {f"peer{size}": partial(by_export, texts, size) for size in (16, 32, 128)}
-        seconds = median_seconds(work | peers, rounds)
-        for case in work:
-            yield result(
-                case, len(texts) / seconds[case], len(texts) / min(seconds[name] for name in peers), "texts/s"
-            )
+    peers = {f"batches of {size}": partial(by_export, texts, size) for size in (16, 32, 128)}
+    yield from against_fastest(work, peers, len(texts), "texts/s", rounds=rounds)

@@ -1,10 +1,12 @@
 """`bench suite=scene_text`: full-size CRNN and TRBA against the original's design, at batch 32.
 
-The peer reads through ONNX Runtime at our precision, and trains eagerly with torch's fused Adam.
+The peer reads in the faster stock engine at our precision. It trains with `channels_last` and fused Adam, the
+faster of eagerly and with its convolutional stage compiled.
 Both sides have the same random weights. So attention seldom meets its end token, and gains nothing here
 from stopping early.
 """
 
+import copy
 import io
 import random
 from collections.abc import Iterator
@@ -29,7 +31,7 @@ from lightning_lm.tasks.pictures.fonts import bundled_fonts
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 from lightning_lm.tasks.pictures.vocabulary import manual_words
 
-from .harness import Result, Settings, median_seconds, result, stock_session
+from .harness import Result, Settings, against_fastest, stock_engines
 from .scene_text_baseline import Baseline, pixels
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -45,11 +47,11 @@ def run(settings: Settings) -> Iterator[Result]:
     samples = [words.sample(random.Random(seed)) for seed in range(2 if settings.quick else 32)]
     images, texts = [image for image, _ in samples], [text for _, text in samples]
     for name in MODELS:
-        rounds = 1 if settings.quick else 9 if name == "crnn" else 5
+        rounds = 1 if settings.quick else 9 if name == "crnn" else 3
         if settings.wants(f"infer_fp32_{name}", f"infer_int8_{name}", f"info_export_{name}"):
             yield from _inference(name, *_pair(name, settings), images, rounds, settings)
         if settings.wants(f"train_{name}"):
-            yield _training(name, *_pair(name, settings), images, texts, rounds)
+            yield from _training(name, *_pair(name, settings), images, texts, rounds)
 
 
 def _pair(name: str, settings: Settings) -> tuple[SceneTextNetwork, Baseline]:
@@ -79,6 +81,12 @@ def _inference(
     settings: Settings,
 ) -> Iterator[Result]:
     """From Pillow images to texts and confidences."""
+
+    def against(graph: bytes, work: dict[str, Any]) -> list[Result]:
+        peers = {name: partial(peer.read, images, engine) for name, engine in stock_engines(graph).items()}
+        wanted = {case: each for case, each in work.items() if settings.wants(case)}
+        return against_fastest(wanted, peers, len(images), "images/s", rounds=rounds)
+
     onnx, inputs = import_extra("onnx", "onnx"), pixels(images)
     with quiet():
         file = io.BytesIO()
@@ -88,22 +96,10 @@ def _inference(
     work: dict[str, Any] = {f"infer_fp32_{name}": partial(model.predict, images)}
     if settings.wants(f"info_export_{name}"):
         work[f"info_export_{name}"] = partial(model.from_graph(onnx_graph(model)).predict, images)
-    yield from _against(partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images))
+    yield from against(graph, work)
     if settings.wants(f"infer_int8_{name}"):
         graph = with_int8_convolutions(onnx.load_from_string(graph), [inputs]).SerializeToString()
-        work = {f"infer_int8_{name}": partial(model.predict, images, int8=True)}
-        yield from _against(
-            partial(peer.read, images, stock_session(graph)), work, settings, rounds, len(images)
-        )
-
-
-def _against(
-    peer: Any, work: dict[str, Any], settings: Settings, rounds: int, count: int
-) -> Iterator[Result]:
-    if work := {case: each for case, each in work.items() if settings.wants(case)}:
-        seconds = median_seconds({**work, "peer": peer}, rounds)
-        for case in work:
-            yield result(case, count / seconds[case], count / seconds["peer"], "images/s")
+        yield from against(graph, {f"infer_int8_{name}": partial(model.predict, images, int8=True)})
 
 
 def _training(
@@ -113,10 +109,9 @@ def _training(
     images: list[Image.Image],
     texts: list[str],
     rounds: int,
-) -> Result:
+) -> list[Result]:
     """Forward, backward, clipping and an Adam step."""
     batch = to_batch([ours.preprocess(image) for image in images])
-    plain = torch.empty(batch.shape).copy_(batch)
     labels = pad_sequence([torch.tensor(ours.charset.encode(text)) for text in texts], True, -1)
 
     def step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, loss: Any) -> None:
@@ -125,16 +120,19 @@ def _training(
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
 
-    work = {
-        "ours": partial(
+    def peer_step(model: Baseline) -> Any:
+        return partial(
             step,
-            ours,
-            FusedAdam(ours.parameters(), 1e-4),
-            lambda: ours.head.loss(ours(batch, labels), labels),
-        ),
-        "peer": partial(
-            step, peer, torch.optim.Adam(peer.parameters(), 1e-4, fused=True), lambda: peer.loss(plain, texts)
-        ),
-    }
-    seconds = median_seconds(work, rounds)
-    return result(f"train_{name}", len(images) / seconds["ours"], len(images) / seconds["peer"], "images/s")
+            model,
+            torch.optim.Adam(model.parameters(), 1e-4, fused=True),
+            lambda: model.loss(batch, texts),
+        )
+
+    peers = {"eager": peer_step(peer.to(memory_format=torch.channels_last))}  # type: ignore[call-overload]
+    if rounds > 1:
+        (twin := copy.deepcopy(peer)).FeatureExtraction.ConvNet.compile()  # type: ignore[union-attr]
+        peers["compiled"] = peer_step(twin)
+    own = partial(
+        step, ours, FusedAdam(ours.parameters(), 1e-4), lambda: ours.head.loss(ours(batch, labels), labels)
+    )
+    return against_fastest({f"train_{name}": own}, peers, len(images), "images/s", rounds=rounds)

@@ -1,6 +1,6 @@
 """CRNN and TRBA in plain eager PyTorch, doing the work that the original program does, under its key names.
 
-So: separate batch norms, the default memory layout, the full TPS product, and a decoder that projects its
+So: separate batch norms, the full TPS product, and a decoder that projects its
 keys at each of its 26 steps.
 """
 
@@ -179,9 +179,9 @@ class Baseline(nn.Module):
         return self.Prediction(frames, tokens) if self.trba else self.Prediction(frames)
 
     @torch.no_grad()
-    def read(self, images: Sequence[Image.Image], session: Any) -> list[tuple[str, float]]:
-        """`session` runs this model's ONNX export."""
-        best, classes = torch.from_numpy(session.run(None, {"images": pixels(images)})[0]).softmax(2).max(2)
+    def read(self, images: Sequence[Image.Image], engine: Any) -> list[tuple[str, float]]:
+        """`engine` runs this model's ONNX export."""
+        best, classes = torch.from_numpy(engine({"images": pixels(images)})).softmax(2).max(2)
         results = []
         for row, chances in zip(classes.tolist(), best, strict=True):
             if self.trba:

@@ -1,5 +1,6 @@
 """`bench suite=xlnet`: our network against transformers', at base size, with the same weights and inputs."""
 
+import io
 import logging
 import re
 import warnings
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.core.export.exportable import int8_graph
+from lightning_lm.core.export.int8 import quiet
 from lightning_lm.errors import import_extra
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.xlnet.convert import from_transformers
@@ -21,9 +23,10 @@ from lightning_lm.models.xlnet.network import XLNet
 from lightning_lm.models.xlnet.predictor import XLNetPredictor
 from lightning_lm.models.xlnet.settings import XLNetSettings
 from lightning_lm.models.xlnet.tokenizer import CLS_SEGMENT, train_vocabulary
+from lightning_lm.run.hardware import cpu_computes_in
 from lightning_lm.store.card import Card
 
-from .harness import Result, Settings, median_seconds, peak_megabytes, result
+from .harness import Result, Settings, against_fastest, median_seconds, peak_megabytes, result, stock_engines
 
 log = logging.getLogger("lightning_lm.benchmarks")
 BATCH, VOCAB_SIZE = 8, 32000
@@ -55,12 +58,11 @@ def run(settings: Settings) -> Iterator[Result]:
     if device != "cpu":
         yield from _on_gpu(settings, ours, peer)
         return
-    for length in (64, 128):
-        if settings.wants(f"infer_{length}"):
-            batch = _batch(BATCH, length, device)
-            work: list[Any] = [partial(_infer, model.eval(), batch) for model in (ours, peer)]
-            torch.testing.assert_close(work[0](), work[1](), rtol=0, atol=1e-4)  # which is also the warm-up
-            yield _timed(f"infer_{length}", work, BATCH, rounds=5, warm_up=0)
+    cases = {"infer_64": (64, "f32"), "infer_128": (128, "f32")}
+    cases |= {"bf16_128": (128, "bf16")} if cpu_computes_in("bf16") else {}
+    for case, (length, precision) in cases.items():
+        if settings.wants(case):
+            yield from _inference(case, ours.eval(), peer.eval(), _batch(BATCH, length, device), precision)
     if settings.wants("int8_64", "int8_128"):
         yield from _int8(settings, ours.eval(), peer.eval())
     if settings.wants("train_128"):
@@ -70,6 +72,23 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from _memory(ours.train(), peer.train(), _batch(1, 512, device))
     if settings.wants("info_padding_128"):
         yield _padding(ours.eval(), _sentences(settings))
+
+
+def _inference(case: str, ours: XLNet, peer: Peer, batch: Batch, precision: str) -> list[Result]:
+    """Against the fastest of transformers itself and its export in the stock engines."""
+    expected, arrays = _infer(ours, batch), {name: tensor.numpy() for name, tensor in batch.items()}
+    with quiet():
+        torch.onnx.export(peer, (batch, {}), file := io.BytesIO(), input_names=list(batch), dynamo=False)  # type: ignore[arg-type]
+    peers: dict[str, Any] = {
+        name: partial(engine, arrays) for name, engine in stock_engines(file.getvalue(), precision).items()
+    }
+    peers["transformers"] = partial(_infer, peer, batch)
+    with torch.autocast("cpu", torch.bfloat16, enabled=(half := precision == "bf16")):
+        for work in (own := partial(_infer, ours, batch), *peers.values()):  # which is also the warm-up
+            torch.testing.assert_close(
+                torch.as_tensor(work()).float(), expected, rtol=0, atol=0.1 if half else 1e-4
+            )
+        return against_fastest({case: own}, peers, BATCH, "texts/s", warm_up=0)
 
 
 def _on_gpu(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
