@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -159,9 +159,19 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
             failures.append(error)
         return None
 
-    def launch(*own: str) -> None:
-        with process_state(["lightning-lm", *own, *translated, *flags], HYDRA_FULL_ERROR="1"):
-            hydra.main(str(bundled("conf")), verb, version_base="1.3")(job)()
+    def launch(task: Callable[[DictConfig], float | None], *overrides: str) -> None:
+        with process_state(["lightning-lm", *own, *overrides, *flags], HYDRA_FULL_ERROR="1"):
+            hydra.main(str(bundled("conf")), verb, version_base="1.3")(task)()
+
+    def needed_multirun(error: HydraException) -> bool:
+        """Hydra 1.4 refuses an experiment's `hydra.mode` before any job, and a list of values before that."""
+        experiment = [override for override in translated if key_of(override) == "experiment"]
+        if experiment and "Ambiguous value" in str(error) and not hydra.__version__.startswith("1.3"):
+            try:
+                launch(lambda _: None, *experiment)
+            except HydraException as alone:
+                error = alone
+        return str(error).startswith("hydra.mode changed")
 
     # Hydra's own folders stay empty: a job's records are in its run folder.
     with tempfile.TemporaryDirectory() as scratch, _explained(verb):
@@ -170,11 +180,11 @@ def run_with_hydra(verb: str, arguments: list[str]) -> None:
         own += ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
         own += [f"hydra.help.app_name='lightning-lm {verb}'", f"hydra.help.template={literal(_help(verb))}"]
         try:
-            launch(*own)
+            launch(job, *translated)
         except HydraException as error:
-            if not str(error).startswith("hydra.mode changed"):
+            if not needed_multirun(error):
                 raise
-            launch(*own, "hydra.mode=MULTIRUN")  # Hydra 1.4 refuses that in an experiment, before any job
+            launch(job, *translated, "hydra.mode=MULTIRUN")
         finally:
             mistakes = sweep.finish()
     if failures:

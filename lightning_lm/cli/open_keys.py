@@ -10,8 +10,15 @@ from lightning_lm.cli.overrides import translate
 
 class OpenKeys(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        sweeper = config.hydra.sweeper
+        """The sweeper's `params` go before the typed overrides, which a sweeper reads in the same way."""
+        sweeper, overrides = config.hydra.sweeper, config.hydra.overrides
         if params := sweeper.get("params"):
             names = (typed.partition("=")[0] for typed in translate("train", (f"{key}=0" for key in params)))
-            with read_write(sweeper):
-                sweeper.params = dict(zip(names, params.values(), strict=True))
+            swept = [f"{name}={values}" for name, values in zip(names, params.values(), strict=True)]
+            with read_write(config.hydra):
+                for override in reversed(swept):
+                    overrides.task.insert(0, override)
+                sweeper.params = None
+                overrides.hydra.append(
+                    "hydra.sweeper.params=null"
+                )  # Hydra 1.4 compares each job's with these

@@ -45,7 +45,7 @@ def test_wide_features_get_the_plain_fit_and_noise_gets_little_say():
         make_folds(THREE, [f"{n:02}" for n in range(90)], y),
         [10],
     )
-    peer = LogisticRegression(C=10, tol=1e-6).fit(signal, y)
+    peer = LogisticRegression(tol=1e-6).fit(signal, y, sample_weight=np.full(len(y), 10))  # as C=10
     np.testing.assert_allclose(fit.weights["signal"] / fit.shares["signal"], peer.coef_, atol=0.03)
     assert fit.shares["noise"] < fit.shares["signal"] / 5
     assert (fit.logits.argmax(1).numpy() == y[fit.rows]).mean() > 0.85
