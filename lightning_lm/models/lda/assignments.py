@@ -23,8 +23,9 @@ class Collector:
 
     def collect(self, module: LightningModule, own: dict[int, np.ndarray], tokens: int) -> dict[str, Any]:
         """All workers call it, each with its blocks' topics by the place of their first token."""
-        trainer = module.trainer
-        if isinstance(trainer.strategy, ParameterServerStrategy) and 4 * tokens > large_bytes():
+        trainer, strategy = module.trainer, module.trainer.strategy
+        # The first worker decides, since the others' environments may hold another limit.
+        if isinstance(strategy, ParameterServerStrategy) and strategy.broadcast(4 * tokens > large_bytes()):
             folder = _shared_folder(module)
             if folder is not None:
                 parts = _write(module, folder, own, tokens)
