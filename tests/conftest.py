@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -93,7 +94,25 @@ class Outcome:
 
 
 @pytest.fixture(scope="session")
-def cli():
+def _one_composition():
+    """Hydra 1.3 composes a config twice, the first time only to see whether it asks for a sweep.
+
+    That takes a tenth of a second, and no config can ask without one of these words.
+    """
+    from hydra._internal.hydra import Hydra
+
+    def get_mode(hydra, **arguments):
+        can_ask = any(
+            re.match(r"-|\+*(experiment|hydra\.mode|hydra\.searchpath)=", word) for word in sys.argv
+        )
+        return probe(hydra, **arguments) if can_ask else None
+
+    if importlib.metadata.version("hydra-core").startswith("1.3"):
+        probe, Hydra.get_mode = Hydra.get_mode, get_mode
+
+
+@pytest.fixture(scope="session")
+def cli(_one_composition):
     """Runs the command in this process. It must end with the status `expect`."""
     from lightning_lm.cli.main import main
 
@@ -117,6 +136,17 @@ def same_process(monkeypatch):
     monkeypatch.setattr("lightning_lm.cli.bench_sizes.in_fresh_process", lambda work, *given: work(*given))
     yield
     logging.disable(logging.NOTSET)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For tests that train often and look at no figure. Figures are still built, but not painted."""
+    from PIL import Image
+
+    def savefig(figure, file, format):
+        Image.new("1", (1, 1)).save(file, format)
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
 
 
 @pytest.fixture(scope="session")

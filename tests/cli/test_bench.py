@@ -204,6 +204,7 @@ def test_a_fresh_process_that_is_killed_is_out_of_memory():
         bench_sizes.in_fresh_process(os._exit, 3)
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_has_its_own_memory(cli):
     large, small = cli(*PLANTED, "-m", "model.row_mb=25,5", "quick=true").rows
     assert 200 <= large["run_memory_mb"] < 240

@@ -11,6 +11,8 @@ import lightning_lm as llm
 from lightning_lm import UserError
 from lightning_lm.io.tables.options import ReadOptions
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def test_help_and_lightning_cli_show_the_reading_options(monkeypatch):
     assert set(vars(ReadOptions())) < set(inspect.signature(llm.BaseData).parameters)

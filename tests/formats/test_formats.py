@@ -14,6 +14,7 @@ from lightning_lm.store.card import FORMAT_VERSION
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.loader import open_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 HERE = Path(__file__).parent
 REMOVED = HERE / "1-removed"  # runs of recipes that are gone
 RUNS = sorted(config.parent for config in HERE.glob("*/*/config.yaml") if REMOVED not in config.parents)

@@ -22,7 +22,7 @@ from lightning_lm.plugins.parameter_server.launch import Launcher
 from lightning_lm.store import families
 from lightning_lm.store.loader import open_model
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("blank_figures")]
 
 X = torch.randn(64, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 Y = (X[:, :1] * X[:, 1:2] + X[:, 2:3]).tanh()

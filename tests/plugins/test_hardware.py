@@ -20,6 +20,7 @@ from lightning_lm.run.hardware import inference_device, trainer_arguments
 from lightning_lm.run.process import is_first_rank, local_rank
 from lightning_lm.run.settings import Hardware
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TINY = ["model.hidden_size=16", "model.embedding_size=8", "data.batch_size=4", "data.seq_length=8"]
 TINY += ["data.split=[0.999,0.001]", "trainer.enable_progress_bar=false"]
 GPU_HARDWARE = ["gpu", "gpu_fp16", "gpu_bf16", "multi_gpu", "multi_gpu_sharded"]

@@ -40,6 +40,14 @@ def no_pictures(monkeypatch):
     monkeypatch.setattr("lightning_lm.MLSTMLanguageModel.sample_for_log", lambda self: None)
 
 
+@pytest.fixture(scope="module")
+def lines(reviews, tmp_path_factory):
+    """For the language model, whose windows grow with its data."""
+    path = tmp_path_factory.mktemp("lines") / "lines.csv"
+    path.write_bytes(b"".join(reviews.read_bytes().splitlines(keepends=True)[:32]))
+    return path
+
+
 def last_weights(folder):
     return open_model(Run(folder).checkpoints()[-1]).weights
 
@@ -64,9 +72,9 @@ def logged(folder):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_from_every_step(cli, reviews, tmp_path, recipe):
-    whole = tmp_path / "whole"
-    settings = [*TINY, *RECIPES[recipe], f"data.train={reviews}", "trainer.log_every_n_steps=1"]
+def test_from_every_step(cli, reviews, lines, tmp_path, recipe):
+    whole, data = tmp_path / "whole", lines if recipe == "lm" else reviews
+    settings = [*TINY, *RECIPES[recipe], f"data.train={data}", "trainer.log_every_n_steps=1"]
     metrics = cli("train", *settings, f"output_dir={whole}").json
     for steps in range(metrics["steps"] + 1):
         folder = cut_back(whole, tmp_path / str(steps), steps)
@@ -78,8 +86,8 @@ def test_from_every_step(cli, reviews, tmp_path, recipe):
         assert logged(folder) == logged(whole)
 
 
-def test_longer_with_another_batch_size_and_past_a_damaged_checkpoint(cli, reviews, tmp_path):
-    settings = [*TINY, *RECIPES["lm"], "model.dropout=0", f"data.train={reviews}", "schedule.name=constant"]
+def test_longer_with_another_batch_size_and_past_a_damaged_checkpoint(cli, lines, tmp_path):
+    settings = [*TINY, *RECIPES["lm"], "model.dropout=0", f"data.train={lines}", "schedule.name=constant"]
     cli("train", *settings, f"output_dir={tmp_path / 'whole'}")
     cli("train", *settings, f"output_dir={tmp_path / 'part'}", "trainer.max_steps=5")
     (tmp_path / "part/checkpoints/step-00000006.ckpt").write_bytes(b"PK")
@@ -91,16 +99,16 @@ def test_longer_with_another_batch_size_and_past_a_damaged_checkpoint(cli, revie
     assert "cannot change" in cli("train", f"resume={tmp_path / 'part'}", "optimizer.lr=1", expect=2).err
 
 
-def test_without_optimizer_state_at_a_url(cli, reviews):
+def test_without_optimizer_state_at_a_url(cli, lines):
     url, settings = "memory://runs/small", ["checkpointing.save_optimizer=false", "checkpointing.keep=1"]
-    cli("train", *TINY, *RECIPES["lm"], *settings, f"data.train={reviews}", f"output_dir={url}")
+    cli("train", *TINY, *RECIPES["lm"], *settings, f"data.train={lines}", f"output_dir={url}")
     resumed = cli("train", f"resume={url}", "trainer.max_steps=9")
     assert "moments start afresh" in resumed.err and resumed.json["steps"] == 9
     assert Run(url).checkpoints() == [f"{url}/checkpoints/step-00000009.ckpt"]
 
 
-def test_the_first_command_resumes_unless_its_data_changed(cli, reviews, tmp_path):
-    data = shutil.copy(reviews, tmp_path)
+def test_the_first_command_resumes_unless_its_data_changed(cli, lines, tmp_path):
+    data = shutil.copy(lines, tmp_path)
     command = [
         "train",
         "recipe=mlstm_lm",
@@ -116,14 +124,14 @@ def test_the_first_command_resumes_unless_its_data_changed(cli, reviews, tmp_pat
     assert "when this run began" in cli("train", f"resume={tmp_path / 'run'}", expect=2).err
 
 
-def test_a_run_that_diverges_keeps_its_good_checkpoints(cli, reviews, tmp_path, monkeypatch):
+def test_a_run_that_diverges_keeps_its_good_checkpoints(cli, lines, tmp_path, monkeypatch):
     step = MLSTMLanguageModel.training_step
 
     def failing(self, batch, batch_idx):
         return step(self, batch, batch_idx) * (torch.nan if self.global_step == 3 else 1)
 
     monkeypatch.setattr(MLSTMLanguageModel, "training_step", failing)
-    settings = [*TINY, *RECIPES["lm"], f"data.train={reviews}", f"output_dir={tmp_path}"]
+    settings = [*TINY, *RECIPES["lm"], f"data.train={lines}", f"output_dir={tmp_path}"]
     assert "diverged by step 4" in cli("train", *settings, expect=2).err
     assert len(Run(tmp_path).checkpoints()) == 3
     assert all(weight.isfinite().all() for weight in last_weights(tmp_path).values())
@@ -154,12 +162,12 @@ class SignalAt(Callback):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_stops(cli, reviews, tmp_path, monkeypatch, number):
+def test_a_signal_saves_and_stops(cli, lines, tmp_path, monkeypatch, number):
     monkeypatch.setitem(sys.modules, "signals", sys.modules[__name__])
     settings = [
         *TINY,
         *RECIPES["lm"],
-        f"data.train={reviews}",
+        f"data.train={lines}",
         "checkpointing.every_steps=null",
         "global_batch_size=2",
     ]
@@ -174,8 +182,8 @@ def test_a_signal_saves_and_stops(cli, reviews, tmp_path, monkeypatch, number):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_kill_in_the_middle_of_a_save(cli, reviews, tmp_path):
-    settings = [*TINY, *RECIPES["lm"], f"data.train={reviews}"]
+def test_kill_in_the_middle_of_a_save(cli, lines, tmp_path):
+    settings = [*TINY, *RECIPES["lm"], f"data.train={lines}"]
     stall = (
         "import os, sys, time; from lightning_lm.cli.main import main; replace = os.replace\n"
         "os.replace = lambda a, b: print() or time.sleep(99) if '5.ckpt' in str(b) else replace(a, b)\n"

@@ -14,6 +14,7 @@ from lightning_lm.cli.resolve import locate, resolve
 from lightning_lm.run.components import choose_workers
 from lightning_lm.run.settings import TrainingKeys
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 FORMATS = Path(__file__).parents[1] / "formats"
 
 

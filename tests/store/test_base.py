@@ -10,6 +10,7 @@ import lightning_lm
 from lightning_lm.store.card import Card
 from lightning_lm.store.loader import open_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TINY = {"trainer.max_steps": 1, "data.batch_size": 2, "data.seq_length": 8, "data.split": [1]}
 
 

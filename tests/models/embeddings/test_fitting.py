@@ -8,6 +8,7 @@ import lightning_lm
 from lightning_lm import Word2Vec, WordVectorData
 from lightning_lm.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 STEMS = ["garden", "kitchen", "planet", "violin"]
 
 

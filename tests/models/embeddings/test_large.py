@@ -9,6 +9,8 @@ import lightning_lm
 from lightning_lm.models.embeddings import matrices
 from lightning_lm.paramserver import table
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 @pytest.mark.parametrize("kind", ["vector_run", "sense_run"])
 def test_a_streamed_model_gives_what_the_whole_one_gives(request, kind, tmp_path, monkeypatch):

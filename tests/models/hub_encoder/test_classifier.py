@@ -12,6 +12,7 @@ import lightning_lm
 from lightning_lm.errors import UserError
 from lightning_lm.tasks.classification.transformer_runner import embed_with_layers
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "film", "was", "awful", "superb"]
 TEXTS = ["the film was superb", "awful", "The film"]
 

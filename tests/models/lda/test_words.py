@@ -13,6 +13,7 @@ from lightning_lm.models.lda.phrases import find_phrases, join_corpus, join_word
 from lightning_lm.tasks.words import corpus as corpora
 from lightning_lm.tasks.words.predictor import Bag
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 AUTO = {"min_count": "auto", "stop_words": "auto", "max_document_share": "auto"}
 
 

@@ -14,6 +14,7 @@ from lightning_lm import FewShotClassifier, TextClassificationData, TfidfClassif
 from lightning_lm.models.linear.form import form_features
 from lightning_lm.tasks.classification.transformer_runner import embed_with_layers
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 STORED = Path(__file__).parents[2] / "formats/1"
 TOPICS = {"food": "soup bread rice", "sport": "goal match team", "money": "bank loan price"}
 ROWS = [

@@ -13,6 +13,7 @@ from lightning_lm.cli.composition import compose
 from lightning_lm.errors import UserError
 from lightning_lm.store.loader import open_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 SMALL = ["model.hidden_size=16", "optimizer.lr=5e-3", "model.token_dropout=0", "hardware=cpu"]
 
 

@@ -16,6 +16,7 @@ from lightning_lm.tasks.distillation import teacher as teachers
 from lightning_lm.tasks.distillation.projection import Projection
 from lightning_lm.tasks.distillation.teacher import Teacher
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 XLNET = ["model.hidden_size=16", "model.token_dropout=0", "model.dropout=0", "optimizer.lr=1e-2"]
 MLSTM = ["model=mlstm_classifier", "model.hidden_size=12", "optimizer.lr=2e-2"]
 TEXTS = ["The film is good", "I found it very awful", "Well, it is dull"]
