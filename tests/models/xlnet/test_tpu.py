@@ -59,7 +59,7 @@ def test_fp32_training_matches_the_cpus(train, opinions, tmp_path, script, cores
         "optimizer.eps=1e-4",
         "trainer.max_steps=4",
         "global_batch_size=12",
-        "data.batch_size=4",
+        "data.batch_size=2",
     ]
     evaluate = ["evaluate", f"checkpoint={tmp_path / 'tpu'}", f"data.test={opinions / 'singles.csv'}"]
     tpu = ["hardware=tpu", "hardware.precision=fp32"]
