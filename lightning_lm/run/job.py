@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import pickle
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,6 +50,8 @@ from lightning_lm.store.pickles import read_pickle
 from lightning_lm.store.runs import Run
 
 log = logging.getLogger(__name__)
+#: Two cores of a TPU can be threads of one process, which draw their weights from one generator.
+_seeded = threading.RLock()
 
 
 def replay() -> None:
@@ -113,9 +116,10 @@ def fit(settings: RunSettings, resumed: ResumePoint | None) -> Run:
         gpu_settings(settings.hardware),
         open_loggers(settings) as loggers,
     ):
-        seed_everything(settings.seed, verbose=False)
-        data = build_data(settings.data, settings.seed, settings.resuming)
-        module = build_module(settings, data, resumed)
+        with _seeded:
+            seed_everything(settings.seed, verbose=False)
+            data = build_data(settings.data, settings.seed, settings.resuming)
+            module = build_module(settings, data, resumed)
         if isinstance(module, BaseModule) and "optimizer" in module.replaced_settings:
             settings = settings.replace(derived=settings.derived.replace(lr=None))  # it is not the one in use
         _check_hardware(settings.hardware, module)
