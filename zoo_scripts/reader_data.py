@@ -80,7 +80,9 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 
 
 def main(data: Path, fonts: Path, folder: Path) -> None:
-    tests, train, held_out = TestCrops(data), [], []
+    tests = TestCrops(data)
+    train: list[Sample] = []
+    held_out: list[Sample] = []
     for name, pattern in SETS.items():
         crops = read(path := data / pattern.format("train"))
         # The split is that of scene-text-base, so that the two can be compared.

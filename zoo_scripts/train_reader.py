@@ -87,10 +87,10 @@ def main(data: Path, fonts: Path, folder: Path, seconds: float, size: int) -> No
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    network = SceneTextNetwork(SceneTextSettings(charset=LATIN, **SIZES))
+    network = SceneTextNetwork(SceneTextSettings.of({"charset": LATIN, **SIZES}))
     for unit in network.modules():
         if isinstance(unit, Residual):
-            nn.init.constant_(unit.second.norm.weight, 0.2)
+            nn.init.constant_(unit.second.norm.get_parameter("weight"), 0.2)
         elif isinstance(unit, nn.BatchNorm2d):
             unit.momentum = 0.02
     average = copy.deepcopy(network)
@@ -147,4 +147,5 @@ def main(data: Path, fonts: Path, folder: Path, seconds: float, size: int) -> No
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:4]), float(sys.argv[4]), int(sys.argv[5]) if sys.argv[5:] else 1024)
+    data, fonts, folder = map(Path, sys.argv[1:4])
+    main(data, fonts, folder, float(sys.argv[4]), int(sys.argv[5]) if sys.argv[5:] else 1024)
