@@ -78,7 +78,7 @@ test-newest:
 	$(NEWEST_VENV)/bin/pip install --quiet --no-compile pytest hypothesis pandas --editable ".[datasets,hf,onnx,parquet,sweeps]"
 	$(NEWEST_VENV)/bin/pytest $(QUICK_TESTS)
 
-# For a machine with a card. It uses PYTHON as it is, and installs nothing.
+# For a machine with a GPU. It uses PYTHON as it is, and installs nothing.
 GPU_REPORT ?= build/gpu-report.md
 gpu-report:
 	$(PYTHON) .ci/gpu_report.py $(GPU_REPORT)

@@ -126,7 +126,9 @@ def _training(settings: Settings, network: ByteNetwork, values: Tensor) -> Itera
 def _training_on_gpu(settings: Settings, network: ByteNetwork, values: Tensor) -> Iterator[Result]:
     """In fp16, since autocast gives cuDNN no other half precision."""
     size, count = network.rnn.hidden_size, values[1:].numel()
-    steps = {name: partial(step, torch.float16) for name, step in _steps(network, values).items()}
+    steps: dict[str, Any] = {
+        name: partial(step, torch.float16) for name, step in _steps(network, values).items()
+    }
     if settings.wants(f"memory_h{size}"):  # first, so that our graphs and their buffers are made within it
         peer, ours = (reserved_megabytes(steps[name]) for name in ("peer", "ours"))
         yield result(f"memory_h{size}", ours, peer, "MB", lower_wins=True)

@@ -101,7 +101,7 @@ def _on_gpu(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
             memory = list(_memory(ours.train(), peer.train(), _batch(rows, 512, settings.device)))
         yield from memory
 
-    def in_half(function: Callable[..., Any], model: nn.Module, batch: Batch) -> None:
+    def in_half(function: Any, model: nn.Module, batch: Batch) -> None:
         with torch.autocast("cuda", half):
             function(model, batch)
 
