@@ -32,6 +32,10 @@ FIXED_FROM = 0.55  # Words and lines have unlike batch statistics. From here on,
 REPORTS = 10
 
 
+def plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
 class Validation:
     """The word accuracy of greedy decoding. For drawn crops, case and punctuation count."""
 
@@ -49,7 +53,7 @@ class Validation:
             found, _ = network.head.decode(network.eval()(images[:rows].to(device)))
             pairs = list(zip(map(network.charset.decode, found), texts, strict=False))
             if name == "held_out":
-                pairs = [["".join(filter(str.isalnum, text.lower())) for text in pair] for pair in pairs]
+                pairs = [(plain(a), plain(b)) for a, b in pairs]
             scores.append(f"{name} {np.mean([a == b for a, b in pairs]):.3f}")
         torch.backends.cudnn.benchmark = True
         return " ".join(scores)
@@ -67,8 +71,8 @@ def loss_of(network: SceneTextNetwork, images: Tensor, labels: np.ndarray) -> Te
         with torch.autocast(device.type, enabled=False):  # cuDNN would take fp16, whose gradients underflow.
             states = sequence.lstm(frames)[0]
         logits = network.head(sequence.after(frames + sequence.projection(states)))
-    scores, steps = logits.float().log_softmax(2).transpose(0, 1), [logits.shape[1]] * len(logits)
-    total = F.ctc_loss(scores, targets, steps, lengths.tolist(), reduction="sum", zero_infinity=True)
+    scores, steps = logits.float().log_softmax(2).transpose(0, 1), torch.full((len(logits),), logits.shape[1])
+    total = F.ctc_loss(scores, targets, steps, torch.from_numpy(lengths), reduction="sum", zero_infinity=True)
     return total / int(lengths.sum())
 
 
