@@ -35,6 +35,8 @@ def test_its_benchmarks_give_figures(cli, keys, tmp_path, monkeypatch, same_proc
     if "fakecuda" not in sys.modules:
         pytest.skip("the report itself runs them")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch.cuda.memory_reserved", lambda: 0)  # The simulated device has no allocator.
+    monkeypatch.setattr("torch.cuda.max_memory_reserved", lambda: 1)
     tiny = ["quick=true"]
     if "recipe=" in keys:
         tiny = [
