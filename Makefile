@@ -32,9 +32,9 @@ test-main: $(VENV)/.installed-dev
 test-ray: $(VENV)/.installed-dev
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m "(ray or wandb) and not slow" --junitxml $(REPORTS)/ray.xml
 
-# Most of these start several processes, and so fill both cores alone. CI runs them after `make test`.
+# Most of these start several processes. CI runs them after `make test`.
 test-slow: $(VENV)/.installed-dev
-	$(LOOPBACK_ONLY) $(BIN)/pytest -m slow --junitxml $(REPORTS)/slow.xml
+	$(LOOPBACK_ONLY) $(BIN)/pytest -n 2 --dist worksteal -m slow --junitxml $(REPORTS)/slow.xml
 	@$(BIN)/python .ci/summary.py $(REPORTS)/slow.xml
 
 # Every process loads the device as it starts, and so does each rank that a test launches.

@@ -84,7 +84,10 @@ def test_a_second_moment_decays_under_stock_bf16_true_too():
 
 
 @pytest.mark.parametrize("optimizer", [FusedAdam, optim.AdamW])
-def test_the_peak_is_at_most_nine_bytes_a_parameter(optimizer):
+def test_the_peak_is_at_most_nine_bytes_a_parameter(optimizer, monkeypatch):
+    # With AVX-512 and no bf16, oneDNN's product takes an fp32 copy of its weight.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
     def train():
         module = Regressor(optimizer=optimizer)
         module.net = nn.Sequential(

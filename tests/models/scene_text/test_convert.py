@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -39,10 +38,10 @@ def test_the_originals_outputs(shared, name):
     if "RCNN" not in name:
         baseline = Baseline(ALPHANUMERIC, trba="TPS" in name, channels=64, hidden=32).eval()
         baseline.load_state_dict({k[7:]: v for k, v in torch.load(folder / f"{name}.pth").items()})
-        eager = SimpleNamespace(run=lambda _, inputs: [baseline(torch.from_numpy(inputs["images"])).numpy()])
-        assert [text for text, _ in baseline.read(list(map(read_image, paths)), eager)] == [
-            r["text"] for r in expected
-        ]
+        read = baseline.read(
+            list(map(read_image, paths)), lambda inputs: baseline(torch.from_numpy(inputs["images"])).numpy()
+        )
+        assert [text for text, _ in read] == [r["text"] for r in expected]
 
 
 @pytest.mark.parametrize("trba", [False, True])
