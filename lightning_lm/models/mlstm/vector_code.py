@@ -46,6 +46,7 @@ class Value:
     __mul__ = partialmethod(_operate, "mul")
     __truediv__ = partialmethod(_operate, "div")
     __floordiv__ = partialmethod(_operate, "sdiv")
+    __mod__ = partialmethod(_operate, "srem")
 
     def bounded(self, relation: str, bound: "Value | float") -> "Value":
         """`bound` where it is "<" or ">" this, and this elsewhere."""
@@ -133,6 +134,27 @@ class Function:
         builder.branch(head)
         builder.position_at_end(after)
         carried[:] = running
+
+    @contextmanager
+    def shared(self, tally: Value, task: Value, own: Value, parts: Value) -> Iterator[Value]:
+        """Each part of a task that no other thread has begun, from its `own` on. Then waits for the rest.
+
+        Threads go through the same tasks, numbered from 0. Unlike at a barrier, none waits for a thread that
+        has no core. `tally` is `parts + 1` cache lines of zeros: the parts done, and each part's next task.
+        """
+        builder = self.builder
+        with self.loop(0, parts) as turn:
+            part = (own + turn) % parts
+            waiting = builder.atomic_rmw("max", (tally + (part + 1) * 8).raw, (task + 1).raw, "monotonic")
+            with builder.if_then(builder.icmp_signed("==", waiting, task.raw)):
+                yield part
+                builder.atomic_rmw("add", tally.raw, INT(1), "release")
+        wait, after = (self.raw.append_basic_block() for _ in range(2))
+        builder.branch(wait)
+        builder.position_at_end(wait)
+        done = builder.load_atomic(tally.raw, "acquire", 8)
+        builder.cbranch(builder.icmp_signed("<", done, ((task + 1) * parts).raw), wait, after)
+        builder.position_at_end(after)
 
 
 def compiled(module: ir.Module) -> Callable[..., None]:

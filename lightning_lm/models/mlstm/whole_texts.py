@@ -1,12 +1,12 @@
 """Whole texts through one layer in one compiled loop, for inference in fp32 on a CPU.
 
-`ByteNetwork.read` is the plain twin. Threads share the texts out, and never wait for each other in a step.
+`ByteNetwork.read` is the plain twin. Threads share out the texts, or the units if the texts are few.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,6 +21,8 @@ from lightning_lm.models.mlstm.vector_code import FEATURES, FLOAT, HALF, INT, IN
 
 #: The bytes that a thread reads in one call. Between calls, Python sees Ctrl-C and shows progress.
 BYTES_PER_CALL = 1 << 15
+#: So few texts wait for the weights, of which a thread with `UNITS_PER_THREAD` or more caches its own part.
+FEW_TEXTS, UNITS_PER_THREAD = 3, 128
 _prepared: WeakKeyDictionary[Any, tuple[bytes, list[np.ndarray], int]] = WeakKeyDictionary()
 
 
@@ -47,44 +49,52 @@ def _tanh(x: Value) -> Value:
 def _write_read(module: ir.Module, units: int, lanes: int) -> None:
     """Step t reads the bytes `ids[t]` of the first `lives[t]` texts. See `features` for the arguments."""
     wide, narrow = (write_product(module, lanes, units, stored) for stored in (FLOAT, HALF))
-    arrays = [FLOAT, FLOAT, FLOAT, HALF] * 2 + [INT, INT, FLOAT, FLOAT, FLOAT]
-    with Function(module, "read", lanes, arrays, 4) as code:
+    arrays = [FLOAT, FLOAT, FLOAT, HALF] * 2 + [INT, INT, INT, FLOAT, FLOAT, FLOAT]
+    with Function(module, "read", lanes, arrays, 6) as code:
         factor_table, *to_factor = code.arguments[:4]
         gate_table, *to_gates = code.arguments[4:8]
-        ids, lives, totals, m, z, steps, texts, narrow_rows, pooled_state = code.arguments[8:]
+        ids, lives, tally, totals, m, z = code.arguments[8:14]
+        steps, texts, narrow_rows, pooled_state, parts, own = code.arguments[14:]
         h, c, total, largest, least = (totals + texts * (part * units) for part in range(5))
 
-        def product(x: Value, weight: list[Value], out: Value, columns: int) -> None:
+        def units_of(part: Value) -> list[Value]:
+            return [each * (units // (2 * lanes)) // parts * (2 * lanes) for each in (part, part + 1)]
+
+        def product(x: Value, weight: list[Value], out: Value, stride: int, first: Value) -> None:
             scale, in_fp32, in_fp16 = weight
+            rest = scale + first, out + first, live, stop - start, stride, backwards
             few_rows = code.builder.icmp_signed("<=", live.raw, narrow_rows.raw)
             with code.builder.if_else(few_rows) as (few, many):
                 with few:
-                    code.call(narrow, x, in_fp16, scale, out, live, columns, columns, backwards[0])
+                    code.call(narrow, x, in_fp16 + first * units, *rest)
                 with many:
-                    code.call(wide, x, in_fp32, scale, out, live, columns, columns, backwards[0])
+                    code.call(wide, x, in_fp32 + first * units, *rest)
 
-        backwards = [code.number(0)]
-        with code.loop(0, steps, 1, backwards) as step:
-            live, now = (lives + step).first(), ids + step * texts
-            product(h, to_factor, m, units)
-            with code.loop(0, live) as row:
-                factor = factor_table + (now + row).first() * units
-                with code.loop(0, units, lanes) as j:
-                    m[row * units + j] *= factor[j]
-            product(m, to_gates, z, 4 * units)
-            with code.loop(0, live) as row:
-                own, looked_up = z + row * (4 * units), gate_table + (now + row).first() * (4 * units)
-                with code.loop(0, units, lanes) as j:
-                    i, f, g = (own[j + gate * units] + looked_up[j + gate * units] for gate in range(3))
-                    c[row * units + j] = _sigmoid(f) * c[row * units + j] + _sigmoid(i) * _tanh(g)
-                with code.loop(0, units, lanes) as j:
-                    o, place = own[j + 3 * units] + looked_up[j + 3 * units], row * units + j
-                    h[place] = _sigmoid(o) * _tanh(c[place])
-                    state = totals[pooled_state * texts * units + place]
-                    total[place] += state
-                    largest[place] = largest[place].bounded(">", state)
-                    least[place] = least[place].bounded("<", state)
-            backwards[0] = code.number(1) - backwards[0]
+        with code.loop(0, steps) as step:
+            live, now, backwards = (lives + step).first(), ids + step * texts, step % 2
+            with code.shared(tally, step * 2, own, parts) as part:
+                start, stop = units_of(part)
+                product(h, to_factor, m, units, start)
+                with code.loop(0, live) as row:
+                    factor = factor_table + (now + row).first() * units
+                    with code.loop(start, stop, lanes) as j:
+                        m[row * units + j] *= factor[j]
+            with code.shared(tally, step * 2 + 1, own, parts) as part:
+                start, stop = units_of(part)
+                with code.loop(0, 4) as turn:
+                    product(m, to_gates, z, 4 * units, (turn + backwards * (turn * -2 + 3)) * units + start)
+                with code.loop(0, live) as row:
+                    sums, looked_up = z + row * (4 * units), gate_table + (now + row).first() * (4 * units)
+                    with code.loop(start, stop, lanes) as j:
+                        i, f, g = (sums[j + gate * units] + looked_up[j + gate * units] for gate in range(3))
+                        c[row * units + j] = _sigmoid(f) * c[row * units + j] + _sigmoid(i) * _tanh(g)
+                    with code.loop(start, stop, lanes) as j:
+                        o, place = sums[j + 3 * units] + looked_up[j + 3 * units], row * units + j
+                        h[place] = _sigmoid(o) * _tanh(c[place])
+                        state = totals[pooled_state * texts * units + place]
+                        total[place] += state
+                        largest[place] = largest[place].bounded(">", state)
+                        least[place] = least[place].bounded("<", state)
 
 
 def _write_checksum(module: ir.Module, lanes: int) -> None:
@@ -144,26 +154,34 @@ def features(
     (weights, narrow_rows), texts, sizes = _weights(rnn, embedding), values.numpy(), lengths.numpy()
     if texts.min() < 0 or texts.max() > 255:  # The kernel checks no index.
         raise IndexError("A byte is from 0 to 255.")
-    order, threads = np.argsort(-sizes, kind="stable"), min(torch.get_num_threads(), len(sizes))
+    order, threads = np.argsort(-sizes, kind="stable"), torch.get_num_threads()
+    parts = max(1, min(threads, rnn.hidden_size // UNITS_PER_THREAD)) if len(sizes) <= FEW_TEXTS else 1
+    teams = min(threads // parts, len(sizes))
     result = np.zeros((len(sizes), len(pooling), rnn.hidden_size), np.float32)
     run = _kernels(rnn.hidden_size, LANES)
-    shares = [order[first::threads] for first in range(threads)]
+    shares = [order[first::teams] for first in range(teams)]
     # For each share, h, c, and a sum, a maximum and a minimum; then room for m, and for the four gates.
     starts = np.array([0, 0, 0, -np.inf, np.inf, 0, 0, 0, 0, 0], np.float32)[:, None, None]
     totals = [aligned(np.broadcast_to(starts, (len(starts), len(rows), rnn.hidden_size))) for rows in shares]
 
-    def read(share: int, start: int, stop: int) -> None:
-        rows, own = shares[share], totals[share]
+    def calls(rows: np.ndarray, own: np.ndarray, start: int, stop: int) -> list[Callable[[], None]]:
         ids = texts[rows, start : min(stop, sizes[rows[0]])].T.astype(np.int64, order="C")
         ids += len(embedding) - 256
         lives = (np.arange(start, start + len(ids))[:, None] < sizes[rows]).sum(1, dtype=np.int64)
-        run("read", *weights, ids, lives, own, own[5], own[6:], *ids.shape, narrow_rows, int(state == "c"))
+        arrays = *weights, ids, lives, np.zeros((parts + 1, 8), np.int64), own, own[5], own[6:]
+        numbers = *ids.shape, narrow_rows, int(state == "c"), parts
+        return [partial(run, "read", *arrays, *numbers, part) for part in range(parts)]
 
     longest, span = int(sizes.max()), max(1, BYTES_PER_CALL // len(shares[0]))
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, longest, span):
-            others = [pool.submit(read, share, start, start + span) for share in range(1, threads)]
-            read(0, start, start + span)
+            first, *rest = (
+                call
+                for share in zip(shares, totals, strict=True)
+                for call in calls(*share, start, start + span)
+            )
+            others = [pool.submit(call) for call in rest]
+            first()
             for other in others:
                 other.result()
             progress(min(span, longest - start))

@@ -23,11 +23,12 @@ def check(network, lengths, state, threads=1):
     torch.testing.assert_close(ours, exact.float(), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("units", "halved", "threads"), [(128, False, 1), (160, True, 3)])
+@pytest.mark.parametrize(("units", "halved", "threads"), [(128, False, 1), (160, True, 3), (96, True, 7)])
 @pytest.mark.parametrize("lanes", [8, 16])  # LLVM splits a vector that is too wide for this CPU.
 def test_any_lengths_and_a_change_of_weights(units, halved, threads, lanes, monkeypatch):
     monkeypatch.setattr(whole_texts, "LANES", lanes)
     monkeypatch.setattr(whole_texts, "BYTES_PER_CALL", 100)
+    monkeypatch.setattr(whole_texts, "UNITS_PER_THREAD", 32)
     torch.manual_seed(0)
     network, rng = ByteNetwork(MLSTMSettings(hidden_size=units)).eval(), random.Random(0)
     if halved:  # as the zoo stores them, which the kernel packs in half the space
