@@ -132,7 +132,7 @@ def _count_non_zeros(rows: SparseRows) -> np.ndarray:
     return counts
 
 
-@cached_njit(nogil=True)
+@cached_njit(nogil=True, _nrt=False)
 def _copy_entries(source: SparseRows, target: SparseRows, dense: np.ndarray) -> None:
     for i in range(len(dense)):
         columns, values = entries(source, i)

@@ -72,7 +72,10 @@ class SparseStore:
 
     def _write(self, ids: np.ndarray, rows: SparseRows, replace: bool) -> None:
         ids, done = np.array(ids), 0
-        while (done := _merge(self.rows, self._space, self._totals, ids, rows, done, replace)) < len(ids):
+        merged = np.empty(rows.width, np.int32), np.empty(rows.width, self.rows.values.dtype)
+        while (done := _merge(self.rows, self._space, self._totals, ids, rows, merged, done, replace)) < len(
+            ids
+        ):
             next_row = 2 * (int(self.rows.lengths[ids[done]]) + int(rows.lengths[done]))
             self._repack(next_row + int(rows.lengths[done:].sum()) * 9 // 8)
         held = self.rows.columns.nbytes + self.rows.values.nbytes - 4 * self.rows.width
@@ -90,19 +93,19 @@ class SparseStore:
         self._totals[:_NON_ZEROS] = len(self.rows.columns) - room, len(self.rows.values) - room
 
 
-@cached_njit(nogil=True)
+@cached_njit(nogil=True, _nrt=False)  # Counting the references to a short row costs more than merging it.
 def _merge(
     store: SparseRows,
     space: np.ndarray,
     totals: np.ndarray,
     ids: np.ndarray,
     deltas: SparseRows,
+    merged: tuple[np.ndarray, np.ndarray],
     first: int,
     replace: bool,
 ) -> int:
     """Add delta i to row ids[i], from `first` on. Returns where it stopped for want of room."""
-    width = store.width
-    columns, values = np.empty(width, np.int32), np.empty(width, store.values.dtype)
+    width, (columns, values) = store.width, merged
     for i in range(first, len(ids)):
         row = ids[i]
         old_columns, old = entries(store, row)

@@ -17,7 +17,7 @@ from lightning_lm.paramserver.client import Client
 from lightning_lm.paramserver.link import JobFailed
 from lightning_lm.paramserver.local import Local
 from lightning_lm.paramserver.on_disk import CHUNK_BYTES, OnDisk, copy_rows, fill, write_rows
-from lightning_lm.paramserver.sparse_rows import from_lengths, from_triples, frozen, read_only
+from lightning_lm.paramserver.sparse_rows import SparseRows, from_lengths, from_triples, frozen, read_only
 from lightning_lm.paramserver.spec import Spec, cut
 from lightning_lm.paramserver.updaters import Updater
 
@@ -117,6 +117,10 @@ class Table(torch.nn.Module):
             ids, rows = from_triples(ids, columns, read_only(rows), spec.rows, spec.width)
             rows = rows if spec.sparse else rows.to_dense()
         self._writable().add(ids, rows)
+
+    def add_sparse(self, ids: np.ndarray, deltas: SparseRows) -> None:
+        """`add` for a sparse table's kernels, which give distinct ids and sorted rows. These are not checked."""
+        self._writable().add(self._ids(ids), deltas)
 
     def set(self, ids: ArrayLike | None, values: ArrayLike) -> None:
         """Replace row `ids[i]` by `values[i]`. An updater is passed over, and keeps its state.

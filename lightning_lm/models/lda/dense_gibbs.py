@@ -210,7 +210,7 @@ def _sample(
             _move(c, w, new_a, 1)
             _move(c, w, new_b, both)
             assignments[index.places[b]], assignments[index.places[a]] = new_b, new_a
-        deltas = write_deltas(c, index.words[first + row], deltas)
+        deltas = write_deltas(c, row, deltas)
         for topic in range(len(c.word)):
             c.word[topic] = 0
     return deltas

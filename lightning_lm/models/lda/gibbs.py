@@ -181,9 +181,9 @@ def _sample(
             count(c, new, 1)
             w.inverse[old], w.inverse[new] = inverse, 1 / (c.totals[new] + c.smoothing)
             prior_mass += _refresh(c, w, old) + _refresh(c, w, new)
-        before, deltas = deltas, write_deltas(c, index.words[first + row], deltas)
+        before, deltas = deltas, write_deltas(c, row, deltas)
         for j in range(len(columns) + deltas - before):
-            topic = np.uint32(columns[j] if j < len(columns) else c.deltas[1, before + j - len(columns)])
+            topic = np.uint32(columns[j] if j < len(columns) else c.deltas[0, before + j - len(columns)])
             c.word[topic] = 0
             prior_mass += _refresh(c, w, topic)
     return deltas

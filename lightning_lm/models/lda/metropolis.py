@@ -235,9 +235,9 @@ def _sample(
                 count(c, old, -1)
                 count(c, now, 1)
 
-        before, deltas = deltas, write_deltas(c, index.words[first + row], deltas)
+        before, deltas = deltas, write_deltas(c, row, deltas)
         for topic in columns:
             c.word[np.uint32(topic)] = 0
-        for topic in c.deltas[1, before:deltas]:
+        for topic in c.deltas[0, before:deltas]:
             c.word[np.uint32(topic)] = 0
     return deltas

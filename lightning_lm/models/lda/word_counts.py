@@ -21,14 +21,21 @@ class Counts(NamedTuple):
     #: A bit for each changed topic, and one for each 64 of those bits: they give the changes in order.
     marks: np.ndarray
     marked_marks: np.ndarray
-    deltas: np.ndarray  # int32 [3, room]: word, topic and change
+    deltas: np.ndarray  # int32 [2, room]: topic and change
+    lengths: np.ndarray  # how many of them each visited word has
 
     @classmethod
-    def start(cls, alpha: np.ndarray, beta: float, words: int, totals: np.ndarray, tokens: int) -> "Counts":
+    def start(
+        cls, alpha: np.ndarray, beta: float, words: int, totals: np.ndarray, starts: np.ndarray
+    ) -> "Counts":
+        """`starts` bounds the tokens of each word that is to be visited."""
         rows = np.zeros((2, len(alpha)), np.int32)
         marks = (np.zeros(len(alpha) // size + 1, np.uint64) for size in (64, 4096))
-        deltas = np.empty((3, 2 * tokens + 1), np.int32)
-        return cls(alpha, float(beta), float(words * beta), totals.copy(), *rows, *marks, deltas)
+        deltas = (
+            np.empty((2, 2 * (starts[-1] - starts[0]) + 1), np.int32),
+            np.empty(len(starts) - 1, np.int32),
+        )
+        return cls(alpha, float(beta), float(words * beta), totals.copy(), *rows, *marks, *deltas)
 
 
 @inlined
@@ -41,8 +48,9 @@ def count(c: Counts, topic: int, step: int) -> None:
 
 
 @inlined
-def write_deltas(c: Counts, word: int, size: int) -> int:
+def write_deltas(c: Counts, row: int, size: int) -> int:
     """Add the word's changes after the first `size` deltas, and give their new number."""
+    before = size
     for high in range(len(c.marked_marks)):
         while c.marked_marks[high]:
             low = high * 64 + np.int64(trailing_zeros(c.marked_marks[high]))
@@ -51,7 +59,8 @@ def write_deltas(c: Counts, word: int, size: int) -> int:
             while bits:
                 topic = np.uint32(low * 64 + np.int64(trailing_zeros(bits)))
                 bits &= bits - np.uint64(1)
-                c.deltas[0, size], c.deltas[1, size], c.deltas[2, size] = word, topic, c.change[topic]
+                c.deltas[0, size], c.deltas[1, size] = topic, c.change[topic]
                 size += c.change[topic] != 0
                 c.change[topic] = 0
+    c.lengths[row] = size - before
     return size

@@ -25,8 +25,9 @@ def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Resu
     items = list(items)
     if len(items) < 2:
         return list(map(work, items))
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(work, items))
+    with ThreadPoolExecutor(len(items) - 1) as pool:
+        others = pool.map(work, items[1:])
+        return [work(items[0]), *others]
 
 
 def seed_from(*numbers: int) -> int:
