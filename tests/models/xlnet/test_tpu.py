@@ -96,14 +96,16 @@ def test_a_plain_modules_metrics_cover_the_rows_of_all_cores(tmp_path, script):
 
 @on_xla
 def test_bf16_learns_stops_compiling_and_resumes_from_a_bucket(train, bucket, tmp_path):
-    train += ["schedule.total_steps=54"]
-    first, resumed, whole = jobs(
+    train += ["schedule.total_steps=108"]
+    _, resumed, whole, longer = jobs(
         [*train, f"output_dir={bucket}/run", "trainer.max_steps=20"],
         ["train", f"resume={bucket}/run", "trainer.max_steps=54"],
         [*train, f"output_dir={tmp_path}", "trainer.max_steps=54"],
+        [*train, f"output_dir={tmp_path / 'longer'}", "trainer.max_steps=108"],
     )
     assert resumed["val_accuracy"] == 1
-    assert whole["compiled"] == resumed["compiled"] <= first["compiled"] + 5
+    # The last new graph of a step comes in the fourth epoch. Reading a logged scalar at the end may add one.
+    assert longer["compiled"] - 1 <= whole["compiled"] == resumed["compiled"]
     assert set(whole["on_the_host"]) <= {"aten::_local_scalar_dense"}
     assert "curves.png" in storage.names_in(f"{bucket}/run")
     last = weights(f"{bucket}/run", 54)
