@@ -63,6 +63,12 @@ def run(settings: Settings) -> Iterator[Result]:
         yield from (_training if device == "cpu" else _training_on_gpu)(settings, network, values)
         if settings.wants(f"featurize_h{size}"):
             yield _featurizing(network, texts)
+    for size in (256, 128) if device == "cpu" and not settings.quick else ():
+        if settings.wants(case := f"info_lstm_h{size}"):  # in the default recipe's 64 windows of 64 bytes
+            steps = _steps(ByteNetwork(MLSTMSettings(hidden_size=size)), torch.randint(256, (65, 64)))
+            yield from against_fastest(
+                {case: steps["ours"]}, {"nn.LSTM": steps["lstm"]}, 4096, "bytes/s", rounds=15
+            )
     if device == "cpu" and settings.wants("predict_one", "predict_batch", "info_predict_int8"):
         yield from _predicting(settings, texts)
     if device == "cpu" and settings.wants("first_answer"):

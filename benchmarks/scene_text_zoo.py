@@ -1,7 +1,7 @@
 """`bench suite=scene_text_zoo`: the zoo's recognizers against PP-OCRv6 small, from files' bytes to text.
 
-The peer is the ONNX file in the `rapidocr` package, and runs in ONNX Runtime in batches of like shape. Where
-that package is absent, `scene-text-small` stands in as the peer of one `info_` case.
+The peer is the ONNX file in the `rapidocr` package, in the faster stock engine and batches of like shape.
+Where that package is absent, `scene-text-small` stands in as the peer of one `info_` case.
 """
 
 import importlib.util
@@ -22,7 +22,7 @@ from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 from lightning_lm.tasks.pictures.vocabulary import manual_words
 
-from .harness import Result, Settings, median_seconds, result, stock_session
+from .harness import Engine, Result, Settings, against_fastest, stock_engines, stock_session
 
 HEIGHT = 48
 
@@ -35,16 +35,22 @@ def run(settings: Settings) -> Iterator[Result]:
         "info_base_one_look": partial(base.predict, files, second_look=False),
         "info_small": partial(load("scene-text-small").predict, files),
     }
-    name = "PP-OCRv6 small"
+    peers: dict[str, Callable[[], object]]
     if (package := importlib.util.find_spec("rapidocr")) and package.origin:
-        work["peer"] = partial(_Paddle(next(Path(package.origin).parent.rglob("*v6*rec*.onnx"))), files)
+        graph = next(Path(package.origin).parent.rglob("*v6*rec*.onnx")).read_bytes()
+        symbols = [
+            "",
+            *stock_session(graph).get_modelmeta().custom_metadata_map["character"].splitlines(),
+            " ",
+        ]
+        peers = {
+            f"PP-OCRv6 small in {name}": partial(_paddle, engine, symbols, files)
+            for name, engine in stock_engines(graph).items()
+        }
     else:
-        name, work = "scene-text-small", {"info_base": work["read_base"], "peer": work["info_small"]}
-    work = {case: each for case, each in work.items() if case == "peer" or settings.wants(case)}
-    seconds = median_seconds(work, 1 if settings.quick else 5)
-    peer = len(files) / seconds.pop("peer")
-    for case, taken in seconds.items():
-        yield result(case, len(files) / taken, peer, "crops/s", against=name)
+        work, peers = {"info_base": work["read_base"]}, {"scene-text-small": work["info_small"]}
+    work = {case: each for case, each in work.items() if settings.wants(case)}
+    yield from against_fastest(work, peers, len(files), "crops/s", rounds=1 if settings.quick else 5)
 
 
 def _crops(settings: Settings, count: int) -> list[Image.Image]:
@@ -63,25 +69,17 @@ def _jpeg(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-class _Paddle:
-    def __init__(self, path: Path) -> None:
-        self.session = stock_session(path)
-        characters = self.session.get_modelmeta().custom_metadata_map["character"].splitlines()
-        self.symbols = ["", *characters, " "]
-
-    def __call__(self, files: list[bytes]) -> list[str]:
-        """Each batch is padded only to its own widest crop, and not to the 320 pixels that rapidocr takes."""
-        images = [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
-        scaled = (
-            each.resize((max(math.ceil(HEIGHT * each.width / each.height), 16), HEIGHT)) for each in images
-        )
-        pixels = sorted(map(np.asarray, scaled), key=lambda each: each.shape[1])
-        texts = []
-        for start in range(0, len(pixels), 8):
-            group = pixels[start : start + 8]
-            batch = np.zeros((len(group), 3, HEIGHT, group[-1].shape[1]), np.float32)
-            for row, each in zip(batch, group, strict=True):
-                row[:, :, : each.shape[1]] = each[:, :, ::-1].transpose(2, 0, 1) / 127.5 - 1
-            for best in self.session.run(None, {"x": batch})[0].argmax(2):
-                texts.append("".join(self.symbols[i] for i in best[np.diff(best, prepend=0) != 0]))
-        return texts
+def _paddle(engine: Engine, symbols: list[str], files: list[bytes]) -> list[str]:
+    """Each batch is padded only to its own widest crop, and not to the 320 pixels that rapidocr takes."""
+    images = [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
+    scaled = (each.resize((max(math.ceil(HEIGHT * each.width / each.height), 16), HEIGHT)) for each in images)
+    pixels = sorted(map(np.asarray, scaled), key=lambda each: each.shape[1])
+    texts = []
+    for start in range(0, len(pixels), 8):
+        group = pixels[start : start + 8]
+        batch = np.zeros((len(group), 3, HEIGHT, group[-1].shape[1]), np.float32)
+        for row, each in zip(batch, group, strict=True):
+            row[:, :, : each.shape[1]] = each[:, :, ::-1].transpose(2, 0, 1) / 127.5 - 1
+        for best in engine({"x": batch}).argmax(2):
+            texts.append("".join(symbols[i] for i in best[np.diff(best, prepend=0) != 0]))
+    return texts

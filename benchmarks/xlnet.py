@@ -1,12 +1,15 @@
 """`bench suite=xlnet`: our network against transformers', at base size, with the same weights and inputs."""
 
+import copy
 import io
 import logging
 import re
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -66,22 +69,40 @@ def run(settings: Settings) -> Iterator[Result]:
     if settings.wants("int8_64", "int8_128"):
         yield from _int8(settings, ours.eval(), peer.eval())
     if settings.wants("train_128"):
-        work = [partial(_step, model.train(), _batch(BATCH, 128, device)) for model in (ours, peer)]
-        yield _timed("train_128", work, BATCH, rounds=3, warm_up=1)
+        yield from _training(settings, ours.train(), peer.train(), _batch(BATCH, 128, device))
     if settings.wants("memory_512", "info_memory_no_checkpointing_512"):
         yield from _memory(ours.train(), peer.train(), _batch(1, 512, device))
     if settings.wants("info_padding_128"):
         yield _padding(ours.eval(), _sentences(settings))
 
 
-def _inference(case: str, ours: XLNet, peer: Peer, batch: Batch, precision: str) -> list[Result]:
-    """Against the fastest of transformers itself and its export in the stock engines."""
-    expected, arrays = _infer(ours, batch), {name: tensor.numpy() for name, tensor in batch.items()}
+def _exported(peer: Peer, batch: Batch) -> bytes:
     with quiet():
         torch.onnx.export(peer, (batch, {}), file := io.BytesIO(), input_names=list(batch), dynamo=False)  # type: ignore[arg-type]
-    peers: dict[str, Any] = {
-        name: partial(engine, arrays) for name, engine in stock_engines(file.getvalue(), precision).items()
-    }
+    return file.getvalue()
+
+
+def _in_engines(graph: bytes, batch: Batch, precision: str = "f32") -> dict[str, Any]:
+    return {name: partial(run, _arrays(batch)) for name, run in stock_engines(graph, precision).items()}
+
+
+def _arrays(batch: Batch) -> dict[str, Any]:
+    return {name: tensor.numpy() for name, tensor in batch.items()}
+
+
+def _training(settings: Settings, ours: XLNet, peer: Peer, batch: Batch) -> list[Result]:
+    """Against the faster of transformers as it is and with its layers compiled."""
+    peers = {"eager": partial(_step, peer, batch)}
+    if not settings.quick:
+        for layer in (twin := copy.deepcopy(peer)).model.transformer.layer:
+            layer.compile(dynamic=False)
+        peers["compiled"] = partial(_step, twin, batch)
+    return against_fastest({"train_128": partial(_step, ours, batch)}, peers, BATCH, "texts/s", rounds=3)
+
+
+def _inference(case: str, ours: XLNet, peer: Peer, batch: Batch, precision: str) -> list[Result]:
+    """Against the fastest of transformers itself and its export in the stock engines."""
+    expected, peers = _infer(ours, batch), _in_engines(_exported(peer, batch), batch, precision)
     peers["transformers"] = partial(_infer, peer, batch)
     with torch.autocast("cpu", torch.bfloat16, enabled=(half := precision == "bf16")):
         for work in (own := partial(_infer, ours, batch), *peers.values()):  # which is also the warm-up
@@ -120,15 +141,21 @@ def _on_gpu(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
 
 
 def _int8(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:
-    """Our export in ONNX Runtime, which is what `int8=true` runs, against torch's dynamic int8."""
+    """Our export in ONNX Runtime, which is what `int8=true` runs, against the fastest dynamic int8."""
+    from onnxruntime.quantization import quantize_dynamic
+
     graph = int8_graph(_predictor(ours, _sentences(settings)))
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated it, and has no other built in
         quantized = torch.ao.quantization.quantize_dynamic(peer, {nn.Linear})
     for length in (64, 128):
         batch = _batch(BATCH, length, "cpu")
-        arrays = {name: tensor.numpy() for name, tensor in batch.items()}
-        work = [partial(graph, arrays), partial(_infer, quantized, batch)]
-        yield _timed(f"int8_{length}", work, BATCH, rounds=5, warm_up=1)
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            (path := Path(folder, "peer.onnx")).write_bytes(_exported(peer, batch))
+            quantize_dynamic(path, path)
+            peers = _in_engines(path.read_bytes(), batch) | {"torch": partial(_infer, quantized, batch)}
+        yield from against_fastest(
+            {f"int8_{length}": partial(graph, _arrays(batch))}, peers, BATCH, "texts/s"
+        )
 
 
 def _predictor(network: XLNet, sentences: list[str]) -> XLNetPredictor:

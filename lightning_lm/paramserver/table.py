@@ -119,7 +119,7 @@ class Table(torch.nn.Module):
         self._writable().add(ids, rows)
 
     def add_sparse(self, ids: np.ndarray, deltas: SparseRows) -> None:
-        """`add` for a sparse table's kernels, which give distinct ids and sorted rows. These are not checked."""
+        """`add` for a sparse table's kernels, unchecked: ids are distinct, and rows are sorted."""
         self._writable().add(self._ids(ids), deltas)
 
     def set(self, ids: ArrayLike | None, values: ArrayLike) -> None:

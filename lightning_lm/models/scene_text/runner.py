@@ -81,7 +81,9 @@ class RecognizerRunner(TorchRunner):
 
     def traced(self, function: Callable[[Tensor], Tensor], output: str) -> Any:
         shape = self.network.preprocess
-        example = {"images": torch.zeros(3, shape.in_channels, shape.height, shape.width)}
+        # The exporter takes a tenth of a second for each of the example's frames in an LSTM.
+        width = min(shape.height, shape.width) if shape.any_width else shape.width
+        example = {"images": torch.zeros(3, shape.in_channels, shape.height, width)}
         axes = {0: "batch", 3: "width"} if shape.any_width else {0: "batch"}
         return trace(
             self.module, lambda batch: function(batch["images"]), example, {"images": axes}, [output]
