@@ -30,8 +30,10 @@ class Graph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads or _usual_threads(), 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Python needs the cores next.
+        # This pass would give a first pooling whole numbers with channels first, which takes 5 times as long.
+        passes = {"disabled_optimizers": ["QDQPropagationTransformer"]}
         try:
-            self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], **passes)
         except Exception as error:  # ONNX Runtime's errors share no base class.
             reason = " ".join(str(error).split())[:300]
             raise UserError(f"{where} is damaged, or is no model that ONNX Runtime runs. {reason}") from error
