@@ -32,6 +32,8 @@ def test_sets(data: Path, sources: Path) -> dict[str, pd.DataFrame]:
     sets = {f"tweets-{language}": tweets(sources, language, "test") for language in (*TWEET_LANGUAGES, "all")}
     sets["editorials"] = editorials(sources)
 
+    # RoBERTa takes three hours of a core for all 25,000.
+    sets["imdb-sample"] = read(data / "imdb/test").sample(3000, random_state=0)
     critics = read(data / "sst/test.csv")
     sets["sst-capitals"] = critics.assign(text=critics["text"].str.upper())
 
