@@ -23,6 +23,7 @@ from lightning_lm.models.mlstm.predictor import LanguageModelPredictor
 from lightning_lm.models.mlstm.settings import MLSTMSettings
 from lightning_lm.run.timing.flops import peak_flops
 from lightning_lm.store.card import Card
+from lightning_lm.torch_internals import clear_cublas_workspaces
 
 from . import mlstm_baseline as baseline
 from .harness import (
@@ -158,8 +159,10 @@ def _replayed(step: Callable[[], None]) -> Callable[[], None]:
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         step()
+    clear_cublas_workspaces()  # so that the graph's pool owns the one that it records
     with torch.cuda.graph(graph, stream=stream):
         step()
+    clear_cublas_workspaces()
     return graph.replay
 
 

@@ -12,6 +12,7 @@ import random
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -26,6 +27,7 @@ from lightning_lm.models.scene_text.predictor import RecognizerPredictor
 from lightning_lm.models.scene_text.settings import SceneTextSettings
 from lightning_lm.plugins import FusedAdam
 from lightning_lm.store.card import Card
+from lightning_lm.tasks.pictures import winograd
 from lightning_lm.tasks.pictures.charset import ALPHANUMERIC, Charset
 from lightning_lm.tasks.pictures.fonts import bundled_fonts
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
@@ -50,6 +52,8 @@ def run(settings: Settings) -> Iterator[Result]:
         rounds = 1 if settings.quick else 9 if name == "crnn" else 3
         if settings.wants(f"infer_fp32_{name}", f"infer_int8_{name}", f"info_export_{name}"):
             yield from _inference(name, *_pair(name, settings), images, rounds, settings)
+        if settings.wants(case := f"info_winograd_{name}"):
+            yield from _winograd(case, _pair(name, settings)[0].eval(), images, rounds)
         if settings.wants(f"train_{name}"):
             yield from _training(name, *_pair(name, settings), images, texts, rounds)
 
@@ -100,6 +104,13 @@ def _inference(
     if settings.wants(f"infer_int8_{name}"):
         graph = with_int8_convolutions(onnx.load_from_string(graph), [inputs]).SerializeToString()
         yield from against(graph, {f"infer_int8_{name}": partial(model.predict, images, int8=True)})
+
+
+def _winograd(case: str, network: SceneTextNetwork, images: list[Image.Image], rounds: int) -> list[Result]:
+    """Our reading against itself with torch's convolutions."""
+    read = partial(RecognizerPredictor(network.fold_norms(), Card("scene_text")).predict, images)
+    plain = patch.object(winograd, "is_faster", lambda conv, x: False)(lambda: read())
+    return against_fastest({case: read}, {"conv2d": plain}, len(images), "images/s", rounds=rounds)
 
 
 def _training(

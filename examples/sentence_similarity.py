@@ -6,7 +6,6 @@ It prints Spearman's correlation between the pairs' cosines and people's scores,
 import csv
 import sys
 
-import pandas as pd
 from scipy.stats import spearmanr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import paired_cosine_distances
@@ -15,13 +14,15 @@ import lightning_lm
 
 
 def main(checkpoint: str, path: str) -> None:
-    pairs = pd.read_csv(path, sep="\t", quoting=csv.QUOTE_NONE)
-    texts = [*pairs["sentence1"], *pairs["sentence2"]]
+    with open(path, encoding="utf-8", newline="") as file:
+        pairs = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    texts = [pair[side] for side in ("sentence1", "sentence2") for pair in pairs]
+    scores = [float(pair["score"]) for pair in pairs]
     vectors = {checkpoint: lightning_lm.load(checkpoint).embed(texts)}
     vectors["TF-IDF"] = TfidfVectorizer().fit_transform(texts)
     for name, rows in vectors.items():
         cosines = 1 - paired_cosine_distances(rows[: len(pairs)], rows[len(pairs) :])
-        print(f"{name}: Spearman {spearmanr(cosines, pairs['score']).statistic:.4f} on {len(pairs):,} pairs")
+        print(f"{name}: Spearman {spearmanr(cosines, scores).statistic:.4f} on {len(pairs):,} pairs")
 
 
 if __name__ == "__main__":

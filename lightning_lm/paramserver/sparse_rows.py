@@ -84,9 +84,7 @@ def from_triples(
     ids: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int, width: int
 ) -> tuple[np.ndarray, SparseRows]:
     """The distinct ids, and for each the sum of its (column, value) pairs."""
-    if _in_order(ids, columns):
-        order = np.arange(len(ids))
-    elif len(ids) * 32 < max(height, width):  # too few to pay for a count of every row and column
+    if len(ids) * 32 < max(height, width):  # too few to pay for a count of every row and column
         order = np.lexsort((columns, ids))
     else:
         order = _sort_by(ids, height, _sort_by(columns, width, np.arange(len(ids))))
@@ -146,14 +144,6 @@ def _copy_entries(source: SparseRows, target: SparseRows, dense: np.ndarray) -> 
             if values[j] != 0:
                 new_columns[count], new_values[count] = columns[j], values[j]
                 count += 1
-
-
-@cached_njit(nogil=True)
-def _in_order(ids: np.ndarray, columns: np.ndarray) -> bool:
-    wrong = False
-    for i in range(1, len(ids)):
-        wrong |= (ids[i] < ids[i - 1]) | ((ids[i] == ids[i - 1]) & (columns[i] < columns[i - 1]))
-    return not wrong
 
 
 @cached_njit(nogil=True)

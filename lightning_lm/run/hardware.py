@@ -60,8 +60,10 @@ def find_accelerator(hardware: Hardware) -> str:
 
 def for_training(hardware: Hardware, overrides: Arguments) -> Hardware:
     """What `auto` means where a GPU trains by gradients. Anywhere else it means plain fp32."""
-    if find_accelerator(hardware) != "cuda":
+    if find_accelerator(hardware) != "cuda" or overrides.get("accelerator") == "cpu":
         return hardware
+    if hardware.tf32 == "auto" and user_chose_tf32():
+        hardware = hardware.replace(tf32=None)
     # Any of these keys of the `trainer` node may bring a precision of its own.
     free = hardware.precision == "auto" and not overrides.keys() & {"precision", "plugins", "strategy"}
     if free and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -74,6 +76,15 @@ def for_training(hardware: Hardware, overrides: Arguments) -> Hardware:
     ):
         log.info("Training in fp32 with TF32 products. For exact ones, set hardware.tf32=false.")
     return hardware.replace(tf32=True) if hardware.tf32 == "auto" else hardware
+
+
+def user_chose_tf32() -> bool:
+    """Once `fp32_precision` is set, torch refuses to read the older switches, which Lightning still uses."""
+    try:
+        _ = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        return True
+    return False
 
 
 def cpu_computes_in(precision: str) -> bool:

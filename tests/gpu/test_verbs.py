@@ -89,6 +89,9 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
     assert seen() == (4, True, "high")
     assert seen(**{"data.num_workers": 0, "hardware.tf32": False}) == (0, True, "highest")
     assert seen(hardware="cpu") == (0, False, "highest")
+    with monkeypatch.context() as patch:  # A user's own choice stands.
+        patch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+        assert seen() == (4, True, "highest")
 
 
 @pytest.mark.parametrize(
@@ -98,6 +101,7 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
         ([], False, "32-true", ""),
         (["hardware=gpu"], True, "32-true", ""),
         (["trainer.precision=32"], True, "32-true", ""),
+        (["trainer.accelerator=cpu"], True, "32-true", ""),
     ],
 )
 def test_auto_trains_in_bf16_where_the_gpu_has_it(cli, monkeypatch, keys, has_bf16, precision, said):

@@ -135,4 +135,6 @@ def has_bf16_weights(module: nn.Module) -> bool:
 
 def check_can_skip(optimizer: Optimizer) -> None:
     if isinstance(optimizer, LBFGS):
-        raise UserError("LBFGS cannot skip a step. Train in full precision, or use another optimizer.")
+        raise UserError(
+            "LBFGS cannot skip a step. Use another optimizer, or full precision (hardware.precision=fp32)."
+        )

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 #: Rows in one file of the cache. An interruption loses at most that many.
 SHARD_ROWS = 4096
 _DTYPES = {
-    "auto": None,
+    "auto": "float32",
     "fp32": "float32",
     "bf16": "bfloat16",
     "bf16_true": "bfloat16",

@@ -93,6 +93,20 @@ def test_ctc_merges_repeats_and_then_drops_blanks():
     assert confidences == pytest.approx([0.8**6] * 2)
 
 
+def test_ctc_loss_leaves_an_apple_gpu_for_the_cpu(monkeypatch):
+    class OnMps(torch.Tensor):
+        device = torch.device("mps")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    head, logits, labels = CTCHead(4, 2), torch.randn(2, 4, 3), torch.tensor([[0, 1], [1, -1]])
+    wanted = head.loss(logits, labels)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: (tensor, device.type))
+    loss, device = head.loss(logits.as_subclass(OnMps), labels.as_subclass(OnMps))
+    assert type(loss) is torch.Tensor and (loss, device) == (wanted, "mps")
+
+
 def test_ctc_loss_sums_over_paths_and_fits_says_when_there_are_none():
     head, logits = CTCHead(4, 2), torch.randn(1, 4, 3, generator=torch.Generator().manual_seed(0)).half()
     chances = logits[0].double().softmax(1)

@@ -224,6 +224,13 @@ def test_a_new_charset_and_size_keep_what_was_learned(tmp_path, head):
 
 
 def test_the_suite_runs(cli):
-    rows = cli("bench", "suite=scene_text", "quick=true", "cases=[train,infer_int8_crnn]").rows
-    assert [row["case"] for row in rows] == ["infer_int8_crnn", "train_crnn", "train_trba"]
+    rows = cli(
+        "bench", "suite=scene_text", "quick=true", "cases=[train,infer_int8_crnn,info_winograd_crnn]"
+    ).rows
+    assert [row["case"] for row in rows] == [
+        "infer_int8_crnn",
+        "info_winograd_crnn",
+        "train_crnn",
+        "train_trba",
+    ]
     assert all(row["ratio"] > 0 for row in rows)
