@@ -83,12 +83,14 @@ def trained_module(
     trust_code: bool,
 ) -> "LightningModule":
     """For scoring and predicting: `arguments` reinterpret the weights, and none may start untrained."""
-    from lightning_lm.core.plain import plain_module
+    from lightning_lm.core.plain import load_without_trainer, untrained_module
 
+    if is_plain_family(model.card.family):
+        plain_module = untrained_module(model, where, model_class, arguments, trust_code)
+        load_without_trainer(plain_module, model, where, trust_code)
+        return plain_module.eval()
     if model_class is None and trust_code:
         model_class = model.card.model_class
-    if is_plain_family(model.card.family):
-        return plain_module(model, where, model_class, arguments, trust_code)
     arguments = build(dict(arguments), "model")
     kind = pretrained_class(model.card, model_class)
     check_keywords(kind, arguments, "model.")

@@ -71,14 +71,16 @@ def _private_keys(node: object, key: str = "model") -> Iterator[str]:
         yield key
 
 
-def plain_module(
+def untrained_module(
     model: StoredModel,
     where: object,
     model_class: type | str | None,
     arguments: Mapping[str, Any],
     trust_code: bool,
 ) -> LightningModule:
-    """In eval mode. The card's arguments are config nodes, which `arguments` change key by key."""
+    """The card's arguments are config nodes, which `arguments` change key by key."""
+    if model_class is None and trust_code:
+        model_class = model.card.model_class
     if model_class is None:
         refuse_subclass(model.card, where)
     missing = {name: kind for name, kind in model.card.objects.items() if name not in arguments}
@@ -95,12 +97,35 @@ def plain_module(
     module = build(node, "model")
     if not isinstance(module, LightningModule):
         raise UserError(f"model_class={model_class} is not a LightningModule. Write it as file.Class.")
-    module.configure_model()
+    return module
+
+
+def load_trained(module: LightningModule, model: StoredModel, where: object, trust_code: bool) -> None:
     try:
         load_state(module, model, trust_code)
     except RuntimeError as error:
         raise UserError(
-            f"The weights of {where} do not fit {type(module).__name__}, as its constructor and "
+            f"The weights of {where} do not fit {type(module).__name__}, as its constructor, setup and "
             f"configure_model build it. {' '.join(str(error).split())[:400]}"
         ) from error
-    return module.eval()
+
+
+def load_without_trainer(
+    module: LightningModule, model: StoredModel, where: object, trust_code: bool
+) -> None:
+    """`setup` may read data or need a Trainer, so it runs only if the weights fit no other way."""
+    module.configure_model()
+    try:
+        load_trained(module, model, where, trust_code)
+    except UserError as error:
+        if not (isinstance(error.__cause__, RuntimeError) and is_overridden("setup", module)):
+            raise
+        try:
+            module.setup("predict")
+        except (RuntimeError, AttributeError) as failure:
+            raise UserError(
+                f"{type(module).__name__} builds layers in a setup that fails with no Trainer ({failure}). "
+                "Use evaluate or predict, or build them in the constructor."
+            ) from failure
+        module.configure_model()
+        load_trained(module, model, where, trust_code)

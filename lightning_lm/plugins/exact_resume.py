@@ -16,11 +16,16 @@ from lightning_lm.plugins.lightning_internals.resumption import (
     Resumption,
     batches_fetched,
     end_workers,
+    sampler_generators,
     unfinished_work,
 )
 
 # The second number of a place keeps the seeds of these apart. A training step has 0.
 _LOADING, _EPOCH_START, _VALIDATION, _EPOCH_END = 1, 2, 3, 4
+
+
+def _mixed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
 @runtime_checkable
@@ -47,6 +52,8 @@ class ExactResume(Callback):
             check_at_least(0, seed=seed)
         self.seed = seed
         self._replayed: list[bool] = []  # for each training loader that is being set up
+        self._set_up_in = 0  # the epoch
+        self._first_seeds: dict[torch.Generator, int] = {}  # of the samplers' own generators
         self._validated = False
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
@@ -60,15 +67,20 @@ class ExactResume(Callback):
     def _seeded(self, trainer: Trainer, loader: object) -> object:
         if not trainer.training or isinstance(loader, SeededLoader):
             return loader
+        if self._set_up_in != trainer.current_epoch:
+            self._replayed, self._set_up_in = [], trainer.current_epoch
         self._replayed.append(not isinstance(loader, Stateful))
         if isinstance(loader, Stateful):
             return loader
-        return SeededLoader(loader, trainer, partial(self._seed_host, trainer), len(self._replayed) - 1)
+        own = {
+            each: self._first_seeds.setdefault(each, each.initial_seed())
+            for each in sampler_generators(loader)
+        }
+        return SeededLoader(loader, trainer, partial(self._seed_host, trainer), len(self._replayed) - 1, own)
 
     def _seed_host(self, trainer: Trainer, *place: int) -> int:
         assert self.seed is not None
-        entropy = self.seed, trainer.global_rank, trainer.current_epoch, *place
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        seed = _mixed(self.seed, trainer.global_rank, trainer.current_epoch, *place)
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)  # torch.manual_seed would queue work for absent devices
@@ -127,8 +139,15 @@ class ExactResume(Callback):
 class SeededLoader:
     """A loader whose order and random augmentations are the same whenever an epoch is read."""
 
-    def __init__(self, loader: Any, trainer: Trainer, seed: Callable[..., int], number: int) -> None:
-        self._loader, self._trainer, self._seed = loader, trainer, seed
+    def __init__(
+        self,
+        loader: Any,
+        trainer: Trainer,
+        seed: Callable[..., int],
+        number: int,
+        generators: dict[torch.Generator, int],
+    ) -> None:
+        self._loader, self._trainer, self._seed, self._generators = loader, trainer, seed, generators
         self._kind = (_LOADING, number) if number else (_LOADING,)
 
     def __getattr__(self, name: str) -> Any:
@@ -142,6 +161,8 @@ class SeededLoader:
     def __iter__(self) -> Iterator[Any]:
         start = batches_fetched(self._trainer)  # the shorter of two loaders starts again
         seed = self._seed(start, *self._kind)
+        for own, first_seed in self._generators.items():  # Ranks that the user seeded alike stay alike.
+            own.manual_seed(_mixed(first_seed, self._trainer.current_epoch, start))
         if isinstance(generator := getattr(self._loader, "generator", None), torch.Generator):
             generator.manual_seed(seed)
         end_workers(self._loader)  # persistent ones would keep their generators

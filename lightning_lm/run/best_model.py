@@ -105,7 +105,10 @@ class BestModel(Callback):
             log.warning("%s, so the last weights are kept. %s", missing, advice)
 
     def _improves(self, scores: dict[str, Any]) -> bool:
-        if not math.isfinite(scores[self.monitor.name]):
+        if not math.isfinite(score := scores[self.monitor.name]):
+            log.warning(
+                "Validation gives a %s of %s, which cannot pick the best model.", self.monitor.name, score
+            )
             return False
         before = self.best.get("scores", {})
         return self.monitor.name not in before or self.monitor.rank(scores) > self.monitor.rank(before)

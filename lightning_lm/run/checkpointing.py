@@ -11,6 +11,7 @@ from lightning.pytorch.strategies import Strategy
 
 from lightning_lm.core.arguments import is_plain
 from lightning_lm.core.transfers import upload
+from lightning_lm.core.trust import check_trusted
 from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.plugins import ScaledPrecision
@@ -34,11 +35,20 @@ class Stopped(Exception):
         self.signal_number = signal_number
 
 
+def resume_command(run: Run) -> str:
+    command = f"lightning-lm train resume={run.folder}"
+    try:
+        check_trusted(run.config, run.folder, typed={})
+    except UserError:
+        return f"{command} trust_code=true"
+    return command
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, after a checkpoint was saved."""
 
     def __init__(self, run: Run, signal_number: int) -> None:
-        super().__init__(f"Stopped, with a checkpoint. To go on: lightning-lm train resume={run.folder}")
+        super().__init__(f"Stopped, with a checkpoint. To go on: {resume_command(run)}")
         self.signal_number = signal_number
 
 

@@ -22,7 +22,7 @@ from lightning_lm.errors import UserError
 from lightning_lm.io import storage
 from lightning_lm.paramserver import JobFailed
 from lightning_lm.plugins.checkpoint_io import AtomicCheckpointIO
-from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped
+from lightning_lm.run.checkpointing import Interrupted, ResumePoint, Stopped, resume_command
 from lightning_lm.run.compile_and_ema import add_compile_and_ema
 from lightning_lm.run.components import build_data, build_module, choose_workers
 from lightning_lm.run.hardware import (
@@ -175,16 +175,16 @@ def _way_on(run: Run) -> Iterator[None]:
         problem = str(error)
         if isinstance(error, OSError):
             problem = f"Cannot write to the disk of {run.folder}: {error.strerror}."
-        raise UserError(f"{problem} To go on: lightning-lm train resume={run.folder}") from error
+        raise UserError(f"{problem} To go on: {resume_command(run)}") from error
 
 
 def score(settings: EvaluationSettings, model: StoredModel | Graph) -> tuple[LightningModule, dict[str, Any]]:
     """Evaluate a model on its test data. The module then has the figures of its results."""
     with launching((settings, settings.checkpoint)), gpu_settings(settings.hardware):
-        module, data = module_and_data(settings, model)
+        module, data, restore = module_and_data(settings, model)
         _check_hardware(settings.hardware, module)
         with memory_advice("Lower batch_size.", Trainable(module).memory_remedies(training=False)):
-            trainer = make_trainer(settings)
+            trainer = make_trainer(settings, callbacks=[restore])
             choose_workers(settings, data, module)
             if settings.data.get("test") is not None or can_score(module, data, "test"):
                 return module, evaluate(trainer, module, data, "test")

@@ -34,6 +34,8 @@ def _as_plain(value: Any) -> Any:
 
 
 def _has_rows(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_has_rows, value.values()))
     return value.ndim > 0 if isinstance(value, torch.Tensor | np.ndarray) else isinstance(value, list | tuple)
 
 
@@ -48,6 +50,10 @@ def rows_of(output: Any) -> list[Row]:
     if not isinstance(output, Mapping):
         entries = map(_as_plain, output if _has_rows(output) else [output])
         return [entry if isinstance(entry, dict) else {"prediction": entry} for entry in entries]
+    output = {
+        name: rows_of(column) if isinstance(column, Mapping) and _has_rows(column) else column
+        for name, column in output.items()
+    }
     lengths = {name: len(column) for name, column in output.items() if _has_rows(column)}
     if len(set(lengths.values())) > 1:
         raise UserError(f"The results of predict_step differ in their numbers of rows: {lengths}.")
@@ -87,8 +93,8 @@ def predict(settings: EvaluationSettings, model: StoredModel, write: Callable[[l
     """On one device, so that the rows keep their order. Gives how many there were."""
     settings = on_one_device(settings)
     with launching(), gpu_settings(settings.hardware):
-        module, data = module_and_data(settings, model)
-        trainer = make_trainer(settings, callbacks=[writer := _RowWriter(write)])
+        module, data, restore = module_and_data(settings, model)
+        trainer = make_trainer(settings, callbacks=[restore, writer := _RowWriter(write)])
         allow_positional_batch_size(trainer)
         trainer.predict(module, datamodule=data, return_predictions=False)
     return writer.written

@@ -25,6 +25,7 @@ from lightning_lm.run.lr_scaling import scale_lr_to_rows
 from lightning_lm.run.monitor import Monitor
 from lightning_lm.run.monitoring import Throughput
 from lightning_lm.run.objects import described, moved
+from lightning_lm.run.restoring import Restore, present_weights
 from lightning_lm.run.scores import can_score, evaluate
 from lightning_lm.run.settings import RunSettings
 from lightning_lm.run.signals import shield_workers
@@ -155,7 +156,8 @@ class RunWriter(Callback):
         # These very weights, and in this process, which then has the figures.
         validated = self._trained and position.just_validated and not averaged
         if can_score(module, data, "val") and trainer.limit_val_batches and not validated:
-            scores = evaluate(trainer, module, data, "val")
+            scores = _evaluate(trainer, module, data, "val")
+            scores = {name: v for name, v in scores.items() if f"{name}/dataloader_idx_0" not in scores}
             # In fp32, as Lightning logs them, so that a resumed run has the curves of an unbroken one.
             numbers = {f"val_{k}": float(np.float32(v)) for k, v in scores.items() if isinstance(v, float)}
             self.curves.rows.setdefault(position.steps, {}).update(numbers)
@@ -171,9 +173,9 @@ class RunWriter(Callback):
             kept: Any = read_folder(self.run.model) if trainer.is_global_zero else None
             own.restore(trainer.strategy.broadcast(kept))
         if can_score(module, data, "test") and trainer.limit_test_batches:
-            results["test"] = evaluate(trainer, module, data, "test")
+            results["test"] = _evaluate(trainer, module, data, "test")
         elif went_back:
-            evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
+            _evaluate(trainer, module, data, "val")  # so that the figures show the weights that are kept
         own.card = with_hook_state(self.card, module)
         if trainer.is_global_zero:
             self._write_results(own, data, results, seconds)
@@ -218,6 +220,16 @@ class RunWriter(Callback):
         if (sample := module.sample_for_log()) is not None:
             log.info("Sample:\n%s", sample)
         self.run.sweep()  # large tables waited here between the Trainer's calls
+
+
+def _evaluate(
+    trainer: Trainer, module: LightningModule, data: LightningDataModule | None, stage: str
+) -> dict[str, Any]:
+    """The weights of now, whatever the module's `setup` does for this stage."""
+    trainer.callbacks.append(restore := Restore(present_weights(module)))  # type: ignore[attr-defined]
+    scores = evaluate(trainer, module, data, stage)
+    trainer.callbacks.remove(restore)  # type: ignore[attr-defined]
+    return scores
 
 
 def _source_name(data: LightningDataModule | None, stage: str) -> str:

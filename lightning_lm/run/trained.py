@@ -1,14 +1,17 @@
 """A trained module and the data module to run it on, for ours and for a user's alike."""
 
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
 
 from lightning_lm.core.instantiate import merged
 from lightning_lm.core.loading import TO_CHANGE_IT, trained_module
+from lightning_lm.core.plain import load_trained, untrained_module
 from lightning_lm.core.trust import check_trusted
 from lightning_lm.errors import UserError
 from lightning_lm.run.components import build_data
+from lightning_lm.run.restoring import Load, Restore, data_state, present_weights
 from lightning_lm.run.settings import EvaluationSettings
 from lightning_lm.signatures import keywords
 from lightning_lm.store.families import family_of, is_plain_family, resolve_class
@@ -22,8 +25,8 @@ BATCH_SIZE = 64
 
 def module_and_data(
     settings: EvaluationSettings, model: StoredModel | Graph
-) -> tuple[LightningModule, LightningDataModule | None]:
-    """The data is None where the module has loaders of its own.
+) -> tuple[LightningModule, LightningDataModule | None, Restore]:
+    """The data is None where the module has loaders of its own. The Trainer needs the callback.
 
     They are seeded and built as in training, so that a `random_split` is the same.
     """
@@ -46,14 +49,20 @@ def module_and_data(
         node["batch_size"] = settings.batch_size or BATCH_SIZE
     seed_everything(config["seed"], verbose=False)
     data = build_data(node, config["seed"])
+    if (state := data_state(data, settings, model.card)) is not None and data is not None:
+        data.load_state_dict(state)  # for its `setup` to read, and again after it
+    load: Load | None = None
+    where, arguments = settings.checkpoint, (settings.model_class, settings.model, settings.trust_code)
     if isinstance(model, Graph):
         module = family_of(model.card.family).part("export_module")(model, **settings.model)
+    elif is_plain:
+        module = untrained_module(model, where, *arguments)
+        load = partial(load_trained, model=model, where=where, trust_code=settings.trust_code)
     else:
-        arguments = settings.model_class, settings.model, settings.trust_code
-        module = trained_module(model, settings.checkpoint, *arguments)
+        load = present_weights(module := trained_module(model, where, *arguments))
     if config["seeded_setup"]:
         seed_everything(config["seed"], verbose=False)
-    return module, data
+    return module, data, Restore(load, state)
 
 
 def _check_export(settings: EvaluationSettings, graph: Graph) -> None:

@@ -15,6 +15,7 @@ from lightning.pytorch.cli import LightningCLI
 
 import lightning_lm
 from lightning_lm import UserError
+from lightning_lm.run.checkpointing import resume_command
 from lightning_lm.store.families import FAMILIES
 from lightning_lm.store.loader import open_model
 from lightning_lm.store.runs import Run
@@ -63,6 +64,42 @@ class Points(LightningDataModule):
 
     def val_dataloader(self):
         return DataLoader(Noisy(), self.batch_size)
+
+
+class Late(Plain):
+    def setup(self, stage):
+        self.layers = nn.Linear(1, 1)
+
+    def test_step(self, batch, index):
+        self.log("test_gap", (self.layers(batch[0]) - batch[1]).abs().mean())
+
+    def predict_step(self, batch, index):
+        return {"out": {"y": self.layers(batch[0])[:, 0], "step": 0}}
+
+
+class SizedByData(Late):
+    def setup(self, stage):
+        self.layers = nn.Linear(self.trainer.datamodule.features, 1)
+
+
+class Centred(LightningDataModule):
+    features, mean = 1, 0.0
+
+    def setup(self, stage):
+        if stage == "fit":
+            self.mean = 11.0
+        self.rows = [(torch.tensor([x - self.mean]), torch.tensor([x - 10.0])) for x in (10, 11, 12)]
+
+    def state_dict(self):
+        return {"mean": self.mean}
+
+    def load_state_dict(self, state):
+        self.mean = state["mean"]
+
+    def train_dataloader(self):
+        return DataLoader(self.rows, 3)
+
+    test_dataloader = predict_dataloader = train_dataloader
 
 
 class Reviews(LightningDataModule):
@@ -137,6 +174,30 @@ def test_a_plain_module_gets_curves_a_best_model_and_an_exact_resume(cli):
         cli("train", f"resume={part}", "trust_code=true")
         assert_same_end(part, "whole")
     assert "own.Plain" in cli("predict", "checkpoint=whole", "text=a", expect=2).err
+
+
+@pytest.mark.parametrize("kind", ["own.Late", "own.SizedByData"])
+def test_layers_that_setup_builds_and_the_datas_state_are_restored(cli, kind):
+    job = ["recipe=custom", f"model._target_={kind}", "model.width=3", "data._target_=own.Centred"]
+    trained = cli("train", *job, "trainer.max_epochs=80", "output_dir=run").json
+    assert trained["test_gap"] < 0.05
+    torch.testing.assert_close(open_model("run").weights, dict(last_weights("run")))
+    for checkpoint in ("run", Run("run").checkpoints()[-1]):
+        assert (
+            cli("evaluate", f"checkpoint={checkpoint}", "trust_code=true").json["gap"] == trained["test_gap"]
+        )
+    rows = cli("predict", "checkpoint=run", "trust_code=true").rows
+    assert [row["out"] for row in rows] == [pytest.approx({"y": y, "step": 0}, abs=0.1) for y in range(3)]
+
+    shutil.copytree("run/model", "alone")
+    alone = ["checkpoint=alone", f"model_class={kind}", "data._target_=own.Centred"]
+    assert "Centred keeps a state" in cli("evaluate", *alone, expect=2).err
+    if kind == "own.Late":
+        assert lightning_lm.load("alone", model_class=kind).layers.bias.item() == pytest.approx(1, abs=0.1)
+    else:
+        with pytest.raises(UserError, match="fails with no Trainer"):
+            lightning_lm.load("alone", model_class=kind)
+    assert resume_command(Run("run")).endswith("/run trust_code=true")
 
 
 def test_a_plain_module_is_benchmarked_and_its_mistakes_are_named(cli, same_process):

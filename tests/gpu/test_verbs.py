@@ -89,9 +89,11 @@ def test_a_gpu_gets_workers_pinned_memory_and_the_tf32_that_is_asked_for(tmp_pat
     assert seen() == (4, True, "high")
     assert seen(**{"data.num_workers": 0, "hardware.tf32": False}) == (0, True, "highest")
     assert seen(hardware="cpu") == (0, False, "highest")
-    with monkeypatch.context() as patch:  # A user's own choice stands.
-        patch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # A user's own choice stands.
+    try:
         assert seen() == (4, True, "highest")
+    finally:
+        torch.backends.cudnn.allow_tf32 = True
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint
 from plugin_toys import Regressor, quiet_trainer, rows, weights
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import ExactResume
@@ -127,6 +127,31 @@ def test_with_persistent_workers_and_a_changing_accumulation():
     whole, _ = train(data, [saver, GradientAccumulationScheduler({1: 2})], max_epochs=2)
     resumed, _ = train(data, [GradientAccumulationScheduler({1: 2})], "step=6.ckpt", max_epochs=2)
     assert torch.equal(weights(resumed), weights(whole))
+
+
+def test_with_a_samplers_own_generator_and_loaders_that_are_made_again():
+    def data():
+        class Data(L.LightningDataModule):
+            generator = torch.Generator().manual_seed(1)
+
+            def train_dataloader(self):
+                sampler = WeightedRandomSampler(torch.ones(20), 8, generator=self.generator)
+                return DataLoader(Noisy(), 4, sampler=sampler)
+
+        return Data()
+
+    def fit(callbacks=(), resume=None):
+        torch.manual_seed(5)
+        trainer = quiet_trainer(
+            callbacks=[*callbacks, ExactResume()], max_epochs=3, reload_dataloaders_every_n_epochs=1
+        )
+        trainer.fit(module := Model(), data(), ckpt_path=resume)
+        return weights(module)
+
+    whole = fit([saver := SaveEverywhere(1)])
+    assert len(saver.saved) == 5
+    for path in saver.saved:
+        assert torch.equal(fit(resume=path), whole), path
 
 
 def test_epochs_and_loaders_each_have_their_own_order():

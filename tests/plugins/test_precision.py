@@ -58,7 +58,6 @@ def test_a_bad_batch_costs_one_skip_and_changes_nothing(mode):
 
     def record(trainer, module, *_):
         state = ScaledPrecision.full_state_dict(module)
-        del state["net.1.num_batches_tracked"]
         optimizer = trainer.optimizers[0].state_dict()
         schedule = trainer.lr_scheduler_configs[0].scheduler.state_dict()
         states.append(copy.deepcopy([state, optimizer["state"], optimizer["param_groups"], schedule]))

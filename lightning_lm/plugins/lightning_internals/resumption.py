@@ -2,10 +2,12 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from lightning.pytorch.loops.fetchers import _DataFetcher
@@ -18,6 +20,18 @@ from lightning_lm.plugins.lightning_internals import replaced
 def batches_fetched(trainer: Trainer) -> int:
     fetcher = trainer.fit_loop._data_fetcher
     return 0 if fetcher is None else fetcher.fetched
+
+
+def sampler_generators(loader: object) -> Iterator[torch.Generator]:
+    """Also of the sampler that Lightning shares out among the ranks, through a data set of its own."""
+    for name in ("sampler", "batch_sampler"):
+        sampler = getattr(loader, name, None)
+        if isinstance(sampler, DistributedSamplerWrapper):
+            sampler = sampler.dataset._sampler  # type: ignore[attr-defined]
+        if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
+            yield generator
+        if sampler is not None:
+            yield from sampler_generators(sampler)
 
 
 def end_workers(loader: object) -> None:

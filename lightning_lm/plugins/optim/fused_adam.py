@@ -74,8 +74,8 @@ def _also_in_apex_order(constructor: Callable[P, None]) -> Callable[P, None]:
 class FusedAdam(Optimizer):
     """Adam with one kernel for the whole update. It takes the arguments of Apex's `FusedAdam`.
 
-    With the defaults it computes what `torch.optim.AdamW` computes, and keeps the same state. bf16 weights
-    and their moments are updated in fp32 and rounded stochastically, so small updates are not lost.
+    It computes what `torch.optim.AdamW` computes, and keeps the same state. As in Apex, `weight_decay` is 0
+    by default. bf16 weights and their moments are updated in fp32 and rounded stochastically.
 
     Args:
         lr: A number, or a tensor that may be changed in place.

@@ -55,21 +55,22 @@ class RunningStatistics:
 
     def __init__(self, module: nn.Module) -> None:
         self._layers = [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]
-        self._saved: list[Tensor] = []
+        self._saved: dict[str, list[Tensor]] = {}
         self._in_step = False
 
-    def _buffers(self) -> list[Tensor]:
+    def _buffers(self, name: str) -> list[Tensor]:
         # `.data`, so that a graph which the module has retained stays valid.
-        return [buffer.data for layer in self._layers for buffer in (layer.running_mean, layer.running_var)]  # type: ignore[misc]
+        return [getattr(layer, name).data for layer in self._layers]
 
     def begin_step(self) -> None:
         if self._layers and not self._in_step:
-            buffers = self._buffers()
-            self._saved = [torch.empty_like(buffer) for buffer in buffers]
-            copy_each(self._saved, buffers)
+            for name in ("running_mean", "running_var", "num_batches_tracked"):
+                buffers = self._buffers(name)
+                self._saved[name] = [torch.empty_like(buffer) for buffer in buffers]
+                copy_each(self._saved[name], buffers)
             self._in_step = True
 
     def end_step(self, skipped: bool) -> None:
-        if skipped and self._saved:
-            copy_each(self._buffers(), self._saved)
+        for name, saved in self._saved.items() if skipped else ():
+            copy_each(self._buffers(name), saved)
         self._in_step = False

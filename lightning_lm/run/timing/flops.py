@@ -74,7 +74,8 @@ def peak_flops(device: torch.device, precision: str, operators: Iterable[object]
     by_cudnn = any("conv" in name or "cudnn" in name for name in map(str, operators))
     with warnings.catch_warnings(action="ignore"):  # of a GPU or a dtype that Lightning does not list
         listed = [get_available_flops(device, dtype)]
-        if by_cudnn and dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32":
+        in_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+        if by_cudnn and dtype == torch.float32 and in_tf32:
             listed.append(get_available_flops(device, "tfloat32"))
     # Lightning takes some GPUs for slower ones with a like name.
     return max(_measured_peak(device, dtype), *(flops or 0 for flops in listed))

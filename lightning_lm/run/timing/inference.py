@@ -67,8 +67,8 @@ def time_steps(keys: dict[str, Any], timer: dict[str, Any]) -> dict[str, Any]:
     EvaluationSettings.check(keys)
     settings = on_one_device(EvaluationSettings.unchecked(keys))
     with launching(), gpu_settings(settings.hardware), suppress(_Timed):
-        module, data = module_and_data(settings, open_model(settings.checkpoint))
-        trainer = make_trainer(settings, callbacks=[_InferenceTimer(**timer)])
+        module, data, restore = module_and_data(settings, open_model(settings.checkpoint))
+        trainer = make_trainer(settings, callbacks=[restore, _InferenceTimer(**timer)])
         allow_positional_batch_size(trainer)
         has_loader = any(is_overridden("predict_dataloader", source) for source in (module, data))
         if has_loader and any(is_overridden(name, module) for name in ("predict_step", "forward")):
