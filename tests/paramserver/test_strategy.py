@@ -204,7 +204,9 @@ def test_the_same_module_runs_on_ray_and_goes_on_after_ctrl_c_or_a_killed_shard(
 
     mishap = ["+callbacks.mishap._target_=table_toys.Mishap", "+callbacks.mishap.step=9"]
     message = cli(*job, *mishap, "output_dir=killed", "max_restarts=0", expect=2).err.splitlines()[-1]
-    assert "has died" in message and message.endswith(f"lightning-lm train resume={tmp_path}/killed")
+    assert "has died" in message and message.endswith(
+        f"lightning-lm train resume={tmp_path}/killed trust_code=true"
+    )
     resume = ["train", "resume=killed", "trust_code=true"]
     stopped = cli(*resume, *mishap, "+callbacks.mishap.interrupt=true", expect=130)
     assert "step-00000008" in stopped.err and "Stopped, with a checkpoint" in stopped.err
