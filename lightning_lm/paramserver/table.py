@@ -118,10 +118,6 @@ class Table(torch.nn.Module):
             rows = rows if spec.sparse else rows.to_dense()
         self._writable().add(ids, rows)
 
-    def add_sparse(self, ids: np.ndarray, deltas: SparseRows) -> None:
-        """`add` for a sparse table's kernels, unchecked: ids are distinct, and rows are sorted."""
-        self._writable().add(self._ids(ids), deltas)
-
     def set(self, ids: ArrayLike | None, values: ArrayLike) -> None:
         """Replace row `ids[i]` by `values[i]`. An updater is passed over, and keeps its state.
 
@@ -287,6 +283,11 @@ def _indices(values: ArrayLike, limit: int, kind: str) -> np.ndarray:
         wrong = array[(array < 0) | (array >= limit)][0]
         raise UserError(f"The table has no {kind} {wrong}: its {kind}s are 0 to {limit - 1}.")
     return read_only(np.ascontiguousarray(array, np.int64))
+
+
+def add_sparse(table: Table, ids: np.ndarray, deltas: SparseRows) -> None:
+    """`Table.add` for a sparse table's kernels, unchecked: ids are distinct, and rows are sorted."""
+    table._writable().add(table._ids(ids), deltas)
 
 
 def blank_copy(table: Table) -> Table:

@@ -70,6 +70,13 @@ def test_a_bad_batch_costs_one_skip_and_changes_nothing(mode):
     assert trainer.lr_scheduler_configs[0].scheduler.last_epoch == states[5][1][0]["step"] == 5
 
 
+def test_a_norm_that_counts_no_batches_survives_a_skip():
+    module = Regressor(poison={1}, norm=True)
+    module.net[1].num_batches_tracked = None
+    fit(module, ScaledPrecision("bf16"), steps=3)
+    assert module.net[1].running_mean.isfinite().all()
+
+
 @each_fp16_mode
 def test_real_overflows_lower_the_scale_and_are_logged(mode):
     plugin = ScaledPrecision(mode, LossScaler(2**20, hysteresis=1))

@@ -9,6 +9,7 @@ from lightning_lm.models.lda.blocks import Index, even_edges
 from lightning_lm.models.lda.network import TopicNetwork
 from lightning_lm.models.lda.word_counts import Counts
 from lightning_lm.paramserver.sparse_rows import SparseRows, from_lengths, select
+from lightning_lm.paramserver.table import add_sparse
 from lightning_lm.tasks.words.kernels import in_threads, seed_from
 
 #: To start on a word takes a thread about as long as to sample so many tokens.
@@ -55,5 +56,5 @@ def _turn(
         return words[changed], deltas, counts.totals - totals
 
     for words, deltas, total in in_threads(sample, range(len(work))):
-        network.counts.add_sparse(words, deltas)
+        add_sparse(network.counts, words, deltas)
         network.totals.add([0], total[None])

@@ -60,14 +60,14 @@ class RunningStatistics:
 
     def _buffers(self, name: str) -> list[Tensor]:
         # `.data`, so that a graph which the module has retained stays valid.
-        return [getattr(layer, name).data for layer in self._layers]
+        return [each.data for layer in self._layers if (each := getattr(layer, name, None)) is not None]
 
     def begin_step(self) -> None:
         if self._layers and not self._in_step:
             for name in ("running_mean", "running_var", "num_batches_tracked"):
-                buffers = self._buffers(name)
-                self._saved[name] = [torch.empty_like(buffer) for buffer in buffers]
-                copy_each(self._saved[name], buffers)
+                if buffers := self._buffers(name):
+                    self._saved[name] = [torch.empty_like(buffer) for buffer in buffers]
+                    copy_each(self._saved[name], buffers)
             self._in_step = True
 
     def end_step(self, skipped: bool) -> None:
