@@ -19,7 +19,7 @@ from lightning_lm.store.readme import readme_for
 CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 #: A config's key for the arguments that transformers has no place for, so that an export comes back whole.
 OUR_KEY = "lightning_lm"
-OUR_ARGUMENTS = ("max_length", "truncation", "pairs", "thresholds", "unescape_html")
+OUR_ARGUMENTS = ("max_length", "truncation", "pairs", "thresholds", "unescape_html", "lower_capitals")
 _PROBLEMS = {"regression": "regression", "multilabel": "multi_label_classification"}
 #: By name, the bytes of a file or the object in a JSON file.
 Files = Mapping[str, bytes | Mapping[str, Any]]

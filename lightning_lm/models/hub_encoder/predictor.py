@@ -41,6 +41,9 @@ class HubPredictor(ClassifierPredictor):
         """Features [texts, F]: the top layer's state at the first token, or a sentence encoder's pooling."""
         return self.encoder.run(self.runner.features, texts, batch_size)
 
+    def _onnx_notes(self) -> dict[str, Any]:
+        return super()._onnx_notes() | {"lower_capitals": self.settings.lower_capitals}
+
     def export_huggingface(self, output: Location) -> None:
         """A folder for `AutoModelForSequenceClassification` and `AutoTokenizer`, once it is checked."""
         write_huggingface(self, output, self._huggingface_files)

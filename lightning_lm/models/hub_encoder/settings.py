@@ -17,6 +17,8 @@ class HubSettings(TransformerSettings):
     """The content of the encoder's `config.json`."""
     tokenizer: Annotated[bytes, ARCHITECTURE, File("tokenizer.json")] = b""
     """The content of its `tokenizer.json`. With both in hand, a saved model needs no Hub."""
+    lower_capitals: bool = False
+    """Read a text that is mostly capitals in lower case. A cased vocabulary cuts capitals into fragments."""
     attention_dropout: Annotated[Dropout | None, TRAINING] = None
     """By default the encoder's own. torch's fused attention on a CPU has no dropout, so it runs only at 0."""
 

@@ -8,16 +8,23 @@ from lightning_lm.tasks.classification.tokens import CONTROL, Tokenizer, Tokens
 PROMPT_KEY = "sentence_prompt"
 
 
+def _lowered(text: str) -> str:
+    return text.lower() if sum(map(str.isupper, text)) > sum(map(str.islower, text)) else text
+
+
 class HubTokenizer(Tokenizer):
     def __init__(self, settings: HubSettings) -> None:
         super().__init__(settings)
         config = settings.encoder_config
         self.pad_id, self.prompt = config["pad_token_id"], config.get(PROMPT_KEY, "")
+        self.lower_capitals = settings.lower_capitals
         self.backend = import_extra("tokenizers", "hf").Tokenizer.from_buffer(settings.tokenizer)
         self.backend.no_truncation()
         self.backend.no_padding()
 
     def tokens(self, first: str, second: str | None) -> Tokens:
+        if self.lower_capitals:
+            first, second = _lowered(first), second and _lowered(second)
         # A "[SEP]" in a user's text stays text. The flag is lost in a pickle, so it is set for each row.
         self.backend.encode_special_tokens = True
         row = self.backend.encode(self.prompt + first, second)

@@ -53,6 +53,22 @@ def test_a_classifier_predicts_as_in_transformers(tmp_path, family, limit):
         lightning_lm.load(tmp_path, max_length=limit + 1)
 
 
+def test_lower_capitals_changes_only_a_text_that_is_mostly_capitals(tmp_path):
+    saved(folder := tmp_path / "cased", initializer_range=0.5)
+    vocabulary = {word: number for number, word in enumerate(WORDS)}
+    transformers.BertTokenizer(vocabulary, do_lower_case=False).save_pretrained(folder)
+    texts = ["THE FILM was SUPERB", "the film was AWFUL"]
+    wanted = their_probabilities(folder, ["the film was superb", texts[1]])
+    assert not torch.allclose(probabilities(lightning_lm.load(folder), texts), wanted)
+
+    model = lightning_lm.load(folder, lower_capitals=True)
+    assert model.encode([("the FILM was", "AWFUL")])["ids"].tolist() == [[2, 5, 1, 7, 3, 8, 3]]
+    model.export("onnx", tmp_path / "model.onnx")
+    model.export("huggingface", tmp_path / "exported")
+    for each in (model, *map(lightning_lm.load, (tmp_path / "model.onnx", tmp_path / "exported"))):
+        torch.testing.assert_close(probabilities(each, texts), wanted, atol=1e-4, rtol=0)
+
+
 def test_the_recipe_learns_and_its_model_stands_alone(tmp_path, cli):
     saved(encoder := tmp_path / "encoder", kind="ForMaskedLM")
     assert "pretrained only" in cli("predict", f"checkpoint={encoder}", "text=x", expect=2).err
