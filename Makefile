@@ -13,7 +13,7 @@ SIMULATED = $(if $(filter torch==2.13.0,$(TORCH)),$(wildcard $(SIMULATOR)/build.
 # Modules are compiled when first imported, which saves minutes over compiling every one at installation.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-main test-ray test-slow test-simulated test-triton test-oldest test-newest test-xla gpu-report lint docs
+.PHONY: quickstart test test-main test-ray test-slow test-hub test-simulated test-triton test-oldest test-newest test-xla gpu-report lint docs
 
 quickstart: $(VENV)/.installed
 	$(BIN)/python examples/zoo_tour.py runs/tour
@@ -27,7 +27,7 @@ test: $(VENV)/.installed-dev
 # Each worker starts on one half of the tests, so a folder's fixtures and kernels are mostly built by one
 # worker only. The first to finish takes over tests from the other.
 test-main: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not ray and not wandb$(if $(SIMULATED), and not gpu)" --junitxml $(REPORTS)/main.xml
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not hub and not ray and not wandb$(if $(SIMULATED), and not gpu)" --junitxml $(REPORTS)/main.xml
 
 test-ray: $(VENV)/.installed-dev
 	$(LOOPBACK_ONLY) $(BIN)/pytest -m "(ray or wandb) and not slow" --junitxml $(REPORTS)/ray.xml
@@ -36,6 +36,9 @@ test-ray: $(VENV)/.installed-dev
 test-slow: $(VENV)/.installed-dev
 	$(LOOPBACK_ONLY) $(BIN)/pytest -n 2 --dist worksteal -m slow --junitxml $(REPORTS)/slow.xml
 	@$(BIN)/python .ci/summary.py $(REPORTS)/slow.xml
+
+test-hub: $(VENV)/.installed-dev
+	$(BIN)/pytest -m hub tests/test_zoo_adapters.py
 
 # Every process loads the device as it starts, and so does each rank that a test launches.
 test-simulated: $(VENV)/.installed-dev

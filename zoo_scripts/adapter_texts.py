@@ -1,6 +1,7 @@
 """The rows behind `roberta-sentiment`: python zoo_scripts/adapter_texts.py DATA OUTPUT_FOLDER
 
-DATA holds the public data sets that the model's card credits. This writes `train.jsonl` and `val.jsonl`.
+DATA holds the public data sets that the model's card credits. This writes `train.jsonl`, `second.jsonl`
+for the second stage of training, and `val.jsonl`.
 """
 
 import csv
@@ -41,6 +42,10 @@ def as_written(text: str) -> str:
     """Without markup, and without the spaces that a tokenizer put before punctuation."""
     text = re.sub(r"(<br ?/?>)+", "\n", html.unescape(text))
     return re.sub(r" (?=[.,!?;:)]|n't|'(s|m|re|ve|d|ll)\b)", "", text)
+
+
+def words_of(text: str) -> tuple[str, ...]:
+    return tuple(words(as_written(text)))
 
 
 def restyled(text: str, rng: random.Random) -> str:
@@ -93,10 +98,10 @@ def main(data: Path, output: Path) -> None:
     products, films = read(data / "amazon/train"), read(data / "imdb/train")
     tweets, reddit = read(data / "tweets/train"), comments(data)
     held_out = pd.concat([first_round[validates], *(read(data / name) for name in HELD_OUT)])
-    barred = {tuple(words(as_written(text))) for text in [*held_out["text"], *CHECKS]} - {()}
+    barred = {words_of(text) for text in [*held_out["text"], *CHECKS]} - {()}
 
     def allowed(rows: list[Row]) -> list[Row]:
-        return [row for row in rows if tuple(words(as_written(row[0]))) not in barred]
+        return [row for row in rows if words_of(row[0]) not in barred]
 
     tables = [critics] * 2 + [hard] * 3 + [balanced(diners, 5_400), balanced(tweets, 18_000)]
     tables += [balanced(short(products, 400), 4_600), balanced(products, 2_600), balanced(films, 2_200)]
@@ -115,11 +120,19 @@ def main(data: Path, output: Path) -> None:
     rows = [(restyled(text, rng), label) for text, label in rows + allowed(ruled)]
     rng.shuffle(rows)
 
+    # Balanced tweets teach the model to find a side in neutral ones. These come in the set's own shares.
+    unread, of_tweets = tweets.drop(balanced(tweets, 18_000).index), set(map(words_of, tweets["text"]))
+    counts = (6_500 * tweets["label"].value_counts(normalize=True)).astype(int)
+    drawn = [unread[unread["label"] == label].sample(n, random_state=0) for label, n in counts.items()]
+    second = allowed(rows_of(pd.concat(drawn)))
+    second += rng.sample([row for row in rows if words_of(row[0]) not in of_tweets], 4_000)
+
     val = [first_round[validates], read(data / "sst/val.csv")[::2], read(data / "cebab/val")[::6]]
     val += [read(data / "tweets/val")[::5], read(data / "amazon/val")[::8]]
     output.mkdir(parents=True, exist_ok=True)
     for name, table in {
         "train": pd.DataFrame(rows, columns=["text", "label"]),
+        "second": pd.DataFrame(second, columns=["text", "label"]),
         "val": pd.concat(val),
     }.items():
         table.to_json(output / f"{name}.jsonl", orient="records", lines=True)
