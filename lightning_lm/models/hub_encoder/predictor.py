@@ -9,7 +9,7 @@ from lightning_lm.io.storage import Location
 from lightning_lm.models.hub_encoder.network import HubNetwork, output_layer
 from lightning_lm.models.hub_encoder.pooling import POOLING_KEY
 from lightning_lm.models.hub_encoder.settings import HubSettings
-from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY, HubTokenizer
+from lightning_lm.models.hub_encoder.tokenizer import PROMPT_KEY, HubTokenizer, lowering_capitals
 from lightning_lm.store import huggingface
 from lightning_lm.tasks.classification.predictor import ClassifierPredictor
 from lightning_lm.tasks.classification.transformer_runner import (
@@ -58,10 +58,11 @@ class HubPredictor(ClassifierPredictor):
         if self.network.pooling.dense:
             del config[POOLING_KEY]
         config |= {"architectures": [type(model).__name__], **huggingface.task_config(self.card.arguments)}
+        vocabulary = lowering_capitals(settings.tokenizer) if settings.lower_capitals else settings.tokenizer
         return {
             huggingface.CONFIG: config,
             "model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
-            "tokenizer.json": settings.tokenizer,
+            "tokenizer.json": vocabulary,
             huggingface.TOKENIZER_CONFIG: {
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "pad_token": tokenizer.backend.id_to_token(tokenizer.pad_id),

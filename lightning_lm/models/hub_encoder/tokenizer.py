@@ -12,6 +12,21 @@ def _lowered(text: str) -> str:
     return text.lower() if sum(map(str.isupper, text)) > sum(map(str.islower, text)) else text
 
 
+def lowering_capitals(tokenizer: bytes) -> bytes:
+    """A `tokenizer.json` that itself lowers the Latin, Greek and Cyrillic of a text that is all capitals.
+
+    Its steps can neither count nor branch. So the first marks such a text at its end, with a code point that
+    Unicode keeps for this use, and each letter is lowered where the mark follows.
+    """
+    library, mark = import_extra("tokenizers", "hf"), "\uffff"
+    letters = filter(str.isupper, map(chr, range(0x500)))
+    rules = {r"\A\P{Ll}+\K\z": mark, **{f"{c}(?=[^{mark}]*+{mark})": c.lower() for c in letters}, mark: ""}
+    steps = [library.normalizers.Replace(library.Regex(old), new) for old, new in rules.items()]
+    backend = library.Tokenizer.from_buffer(tokenizer)
+    backend.normalizer = library.normalizers.Sequence([*steps, *filter(None, [backend.normalizer])])
+    return backend.to_str().encode()
+
+
 class HubTokenizer(Tokenizer):
     def __init__(self, settings: HubSettings) -> None:
         super().__init__(settings)

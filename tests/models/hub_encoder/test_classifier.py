@@ -67,6 +67,8 @@ def test_lower_capitals_changes_only_a_text_that_is_mostly_capitals(tmp_path):
     model.export("huggingface", tmp_path / "exported")
     for each in (model, *map(lightning_lm.load, (tmp_path / "model.onnx", tmp_path / "exported"))):
         torch.testing.assert_close(probabilities(each, texts), wanted, atol=1e-4, rtol=0)
+    theirs = their_probabilities(tmp_path / "exported", [texts[0].upper(), texts[1]])
+    torch.testing.assert_close(theirs, wanted, atol=1e-4, rtol=0)
 
 
 def test_the_recipe_learns_and_its_model_stands_alone(tmp_path, cli):
