@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lightning_lm.errors import UserError
 from lightning_lm.store.card import CARD, Card
@@ -41,11 +42,25 @@ def fetch_from_hub(name: str) -> str:
         ) from error
 
 
+def _late_progress_bar() -> type:
+    """The client draws its bars even for files in its cache. These appear only once it has taken a while."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options, delay=2)
+
+        def display(self, *arguments: Any, **options: Any) -> bool:
+            return self.format_dict["elapsed"] > self.delay and super().display(*arguments, **options)
+
+    return LateBar
+
+
 def _snapshot(repository: str, revision: str | None) -> str:
     """A repository may hold its weights in several formats. Only one is fetched."""
     from huggingface_hub import get_cached_repo_tree, snapshot_download
 
-    download = partial(snapshot_download, repository, revision=revision)
+    download = partial(snapshot_download, repository, revision=revision, tqdm_class=_late_progress_bar())
     patterns = [CARD, "*.json", "*.safetensors", "*.model", "*.txt"]
     folder = Path(download(allow_patterns=patterns, ignore_patterns=["*/*"]))
     if (folder / CARD).exists():

@@ -17,7 +17,7 @@ NEEDED = ["config.json", *SHARDS, "pytorch_model.bin.index.json"]
 FILES = [*NEEDED, "training_args.bin", "tf_model.h5"]
 # The client takes its address from the environment when it is imported, so it runs in a process of its own.
 CLIENT = """
-import json, os, shutil, sys
+import contextlib, io, json, os, shutil, sys
 from huggingface_hub import constants
 from lightning_lm.errors import UserError
 from lightning_lm.store.hub import fetch_from_hub
@@ -28,6 +28,9 @@ for name in sys.argv[1:]:
         results[name] = [os.path.basename(folder), sorted(os.listdir(folder))]
     except UserError as error:
         results[name] = str(error)
+with contextlib.redirect_stderr(io.StringIO()) as printed:
+    fetch_from_hub("o/open")
+results["printed"] = printed.getvalue().strip()
 constants.HF_HUB_OFFLINE = True
 results["offline"] = os.path.basename(fetch_from_hub("o/open"))
 cache, constants.HF_HUB_CACHE = constants.HF_HUB_CACHE, constants.HF_HUB_CACHE + "-of-another-library"
@@ -94,6 +97,10 @@ def results(tmp_path_factory):
 
 def test_shards_are_fetched_and_no_other_weights(results):
     assert results["o/open"] == [COMMITS["main"], NEEDED]
+
+
+def test_cached_files_get_no_progress_bar(results):
+    assert results["printed"] == ""
 
 
 def test_a_revision(results):
