@@ -2,7 +2,8 @@
 
 Usage: python zoo_scripts/multilingual_texts.py DATA SOURCES ENGLISH_ROWS OUTPUT_FOLDER
 
-ENGLISH_ROWS is the folder of `adapter_texts.py`. This writes `train.jsonl` and `val.jsonl`.
+ENGLISH_ROWS is the folder of `adapter_texts.py`. This writes `train.jsonl`, `second.jsonl` for the second
+stage of training, and `val.jsonl`.
 """
 
 import random
@@ -15,7 +16,17 @@ import pandas as pd
 from adapter_texts import as_written, restyled, rows_of
 from held_out import test_texts, without
 from sentiment_texts import Row, read, short
-from sources import SIDES, aspect_reviews, key, review_languages, table_of, treebank_sentences, tweets, write
+from sources import (
+    SIDES,
+    TWEET_LANGUAGES,
+    aspect_reviews,
+    key,
+    review_languages,
+    table_of,
+    treebank_sentences,
+    tweets,
+    write,
+)
 
 AFRICAN = ("amh", "arq", "ary", "hau", "pcm", "por", "swa")
 REQUESTS = ("ar", "da", "de", "gsw", "id", "it", "ja", "kk", "lt", "nl", "tr", "zh")
@@ -50,6 +61,11 @@ LETTERS = {
 def at_most(table: pd.DataFrame, count: int, seed: int = 0) -> pd.DataFrame:
     """Up to `count` rows of each label."""
     return table.sample(frac=1, random_state=seed).groupby("label").head(count)
+
+
+def learnable_tweets(sources: Path, split: str) -> pd.DataFrame:
+    """The Hindi labels are near chance: TF-IDF gets 36% of them, and 52% to 64% in the other languages."""
+    return pd.concat([tweets(sources, name, split) for name in TWEET_LANGUAGES if name != "hindi"])
 
 
 def native_sets(sources: Path) -> list[tuple[pd.DataFrame, int]]:
@@ -119,7 +135,8 @@ def joined(reviews: pd.DataFrame, rng: random.Random) -> Row:
 def main(data: Path, sources: Path, english: Path, output: Path) -> None:
     rng, barred = random.Random(0), set(map(key, test_texts(data, sources)))
     plain, rows = facts(sources), []
-    val = [tweets(sources, "all", "val")[::2], pd.read_json(english / "val.jsonl", lines=True)[::3]]
+    posts = learnable_tweets(sources, "train")
+    val = [learnable_tweets(sources, "val")[::2], pd.read_json(english / "val.jsonl", lines=True)[::3]]
     for table, count in native_sets(sources):
         val.append(at_most(table, 10, seed=1))
         rows += rows_of(at_most(without(table, set(map(key, val[-1]["text"]))), count))
@@ -143,13 +160,16 @@ def main(data: Path, sources: Path, english: Path, output: Path) -> None:
         (text, "neutral") for texts in plain.values() for text in rng.sample(texts, min(400, len(texts)))
     ]
 
-    rows += rows_of(tweets(sources, "all", "train")) * 2
+    rows += rows_of(posts) * 2
     rows += [(as_written(text), label) for text, label in rows_of(read(data / "sst/train.csv")[::2])]
     rows = [(restyled(text, rng), label) for text, label in rows]
     rows += rows_of(pd.read_json(english / "train.jsonl", lines=True).sample(19_000, random_state=0))
     rng.shuffle(rows)
     barred |= set(map(key, pd.concat(val)["text"]))
-    write(without(table_of(*zip(*rows, strict=True)), barred).query("text != ''"), output / "train.jsonl")
+    train = without(table_of(*zip(*rows, strict=True)), barred).query("text != ''")
+    second = [without(posts, barred), at_most(without(train, set(map(key, posts["text"]))), 1_700)]
+    write(train, output / "train.jsonl")
+    write(pd.concat(second).query("text != ''"), output / "second.jsonl")
     write(pd.concat(val), output / "val.jsonl")
 
 

@@ -1,4 +1,4 @@
-"""The last step of `roberta-sentiment`: python zoo_scripts/second_stage.py CHECKPOINT ROWS OUTPUT_FOLDER
+"""The last step of an adapter: python zoo_scripts/second_stage.py CHECKPOINT ROWS OUTPUT_FOLDER
 
 The run's last checkpoint goes on with `second.jsonl`. `init_from` would put a second adapter on the first.
 """
