@@ -48,9 +48,8 @@ def reduced(vectors: np.ndarray, size: int) -> np.ndarray:
 
 def probabilities(teacher: Any, texts: list[str], int8: bool) -> np.ndarray:
     """[texts, 3]. Batches of like length spare the padding, and small ones stay in the cache."""
-    tokenizer, result = teacher.encoder.tokenizer, np.empty((len(texts), len(SIDES)), np.float32)
-    lengths = [tokenizer.row(text).shape[1] if tokenizer else len(text) for text in texts]
-    for rows in by_length(lengths, 32, 170):
+    result = np.empty((len(texts), len(SIDES)), np.float32)
+    for rows in by_length(list(map(teacher.encoder.length, texts)), 32, 170):
         answers = teacher.predict([texts[row] for row in rows], int8=int8, any_language=True)
         result[rows] = [[answer.probabilities[side] for side in SIDES] for answer in answers]
     return result

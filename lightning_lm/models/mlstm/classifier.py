@@ -21,9 +21,10 @@ from lightning_lm.store.card import Card
 from lightning_lm.store.folder import NETWORK, StoredModel
 from lightning_lm.tasks.classification.collator import Encoder
 from lightning_lm.tasks.classification.data import TextClassificationData
+from lightning_lm.tasks.classification.encoder import BATCH_LENGTH
 from lightning_lm.tasks.classification.module import ClassificationModule
 from lightning_lm.tasks.classification.settings import listed
-from lightning_lm.tasks.classification.texts import BATCH_CHARACTERS, Text
+from lightning_lm.tasks.classification.texts import Text
 
 #: A head is of no use after a change to any of these.
 _SHAPING_THE_HEAD = ("state", "pooling", "all_layers", "head_sizes", "heads")
@@ -72,7 +73,7 @@ class MLSTMClassifier(ClassificationModule):
         words = module.network.word_network
         if words is not None and not words.keys.any() and isinstance(data, TextClassificationData):
             texts, encode = data.file("train", cls.pairs).texts, module.collator().encode
-            batches = by_length([len(text) for text in texts], 256, BATCH_CHARACTERS)
+            batches = by_length([len(text) for text in texts], 256, BATCH_LENGTH)
             words.choose_words(encode([texts[row] for row in rows]) for rows in batches)
         return module
 

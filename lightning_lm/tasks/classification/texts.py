@@ -1,17 +1,12 @@
-"""Texts and pairs of texts, and running a model over them in batches."""
+"""Texts and pairs of texts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from lightning_lm.core.batching import by_length
-from lightning_lm.errors import UserError, check_at_least
+from lightning_lm.errors import UserError
 from lightning_lm.io.entities import decode_entities
 
 #: A text, or for models that take two, a pair.
 Text = str | tuple[str, str]
-#: The most characters in a batch, padding included. A longer text is a batch of its own.
-BATCH_CHARACTERS = 1 << 21
 
 
 def text_length(text: Text) -> int:
@@ -26,18 +21,6 @@ def unescaped(text: Text) -> Text:
     if isinstance(text, str):
         return decode_entities(text)
     return decode_entities(text[0]), decode_entities(text[1])
-
-
-def in_batches(
-    compute: Callable[[Sequence[Text]], np.ndarray], texts: Sequence[Text], batch_size: int
-) -> np.ndarray:
-    """`compute` on batches of like length, with the rows back in their order."""
-    check_at_least(1, batch_size=batch_size)
-    if not texts:
-        return compute([""])[:0]
-    batches = by_length([text_length(text) for text in texts], batch_size, BATCH_CHARACTERS)
-    parts = [compute([texts[row] for row in rows]) for rows in batches]
-    return np.concatenate(parts)[np.argsort(np.concatenate(batches))]
 
 
 def check_pairs(texts: Sequence[Text], pairs: bool | None) -> None:

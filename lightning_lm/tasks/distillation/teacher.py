@@ -19,7 +19,7 @@ from lightning_lm.store.loader import open_model, refuse_subclass
 from lightning_lm.tasks.classification.labels import Labels
 from lightning_lm.tasks.classification.language import other_language
 from lightning_lm.tasks.classification.runner import TextRunner
-from lightning_lm.tasks.classification.texts import Text, text_length
+from lightning_lm.tasks.classification.texts import Text
 
 log = logging.getLogger(__name__)
 #: Rows in one file of the cache. An interruption loses at most that many.
@@ -109,19 +109,13 @@ class Teacher:
                 bar.update(len(texts))
 
     def _write_shard(self, texts: Sequence[Text]) -> None:
-        batches = by_length([self._length(text) for text in texts], self.batch_size)
+        batches = by_length(list(map(self.predictor.encoder.length, texts)), self.batch_size)
         outputs = np.concatenate([self.compute([texts[row] for row in rows]) for rows in batches])
         if not np.isfinite(outputs).all():
             raise UserError("The teacher's outputs are not finite. Try data.teacher_precision=fp32.")
         keys = np.array([_key(texts[row]) for row in np.concatenate(batches)], np.uint64)
         with storage.atomic_file(self.cache / f"{uuid.uuid4().hex}.npz") as file:
             np.savez(file, keys=keys, outputs=outputs)
-
-    def _length(self, text: Text) -> int:
-        """Batches of like length in characters would spend a quarter of a transformer's work on padding."""
-        if tokenizer := self.predictor.encoder.tokenizer:
-            return tokenizer.row(text).shape[1]
-        return text_length(text)
 
     def _check_languages(self, texts: Sequence[Text]) -> None:
         """A stray row in a hundred does no harm. More would teach the student the teacher's guesses."""

@@ -53,6 +53,16 @@ def test_a_classifier_predicts_as_in_transformers(tmp_path, family, limit):
         lightning_lm.load(tmp_path, max_length=limit + 1)
 
 
+def test_texts_are_batched_by_their_tokens_and_come_back_in_order(tmp_path):
+    saved(tmp_path, initializer_range=0.5)
+    model, masks = lightning_lm.load(tmp_path), []
+    model.network.register_forward_pre_hook(lambda _, inputs: masks.append(inputs[0]["mask"]))
+    texts = ["superb", "a a a", "unheardof", "film was awful"]  # of 1, 3, 1 and 3 words
+    found = torch.tensor([list(row.probabilities.values()) for row in model.predict(texts, batch_size=2)])
+    assert [(mask.shape[1], bool(mask.all())) for mask in masks] == [(5, True), (3, True)]
+    torch.testing.assert_close(found, their_probabilities(tmp_path, texts))
+
+
 def test_lower_capitals_changes_only_a_text_that_is_mostly_capitals(tmp_path):
     saved(folder := tmp_path / "cased", initializer_range=0.5)
     vocabulary = {word: number for number, word in enumerate(WORDS)}
