@@ -1,16 +1,19 @@
 """Train `text-detector-base`: python zoo_scripts/train_detector.py START PHOTOS FONTS WORDS END FOLDER
 
-START is the folder of `text-detector-small`, which gets a second residual block in each stage. The learning
-rate follows the clock, down to 0 at the Unix time END. FOLDER gets the last weights and their moving average.
+START is the folder of `text-detector-small`, which gets a second residual block in each stage. WORDS is the
+words.json of reader_data.py. The learning rate follows the clock, down to 0 at the Unix time END. FOLDER gets
+the last weights and their moving average.
 A GPU learns far faster than the cores draw, so it replays each crop, in other windows and in other light.
 """
 
+import json
 import mmap
 import multiprocessing
 import os
 import random
 import sys
 import time
+from collections import Counter
 from itertools import count
 from pathlib import Path
 
@@ -30,7 +33,6 @@ from lightning_lm.tasks.pictures.annotations import MarkedPicture, read_pictures
 from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
 from lightning_lm.tasks.pictures.styles import SyntheticText
-from lightning_lm.tasks.pictures.vocabulary import count_words
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DRAWN, SEEN = 320, 256  # the sides of a crop, and of the window on it
@@ -50,7 +52,8 @@ class Replay:
     def __init__(self, photos: list[MarkedPicture], fonts: str, words: str) -> None:
         self.slots = [shared(WORKERS, SLOTS, GROUP, side, side, 3) for side in (DRAWN, DRAWN // 2)]
         self.drawn, self.taken = shared(2, WORKERS, dtype=np.int64)
-        self.text = SyntheticText(Charset(LATIN), 32, "RGB", [fonts], count_words(words))
+        counts = Counter(json.loads(Path(words).read_text()))
+        self.text = SyntheticText(Charset(LATIN), 32, "RGB", [fonts], counts)
         fork = multiprocessing.get_context("fork").Process
         self.workers = [fork(target=self._draw, args=(n, photos), daemon=True) for n in range(WORKERS)]
         for worker in self.workers:
@@ -132,6 +135,7 @@ def save(network: nn.Module, file: Path) -> None:
 
 
 def main(start: Path, photos: str, fonts: str, words: str, end: float, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     replay = Replay(read_pictures(photos), fonts, words)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
