@@ -49,4 +49,28 @@ def test_roberta_reads_many_kinds_of_text(text, label):
 def test_roberta_reads_negation_and_refuses_german():
     model, texts = loaded("roberta-sentiment"), pd.read_csv(Path(__file__).with_name("negation.csv"))["text"]
     assert {row.prediction for row in model.predict(texts)} == {"negative"}
-    assert "German" in model.predict("Das Hotel war wunderbar.")[0].error
+    error = model.predict("Das Hotel war wunderbar.")[0].error
+    assert "German" in error and "multilingual-sentiment" in error
+
+
+LANGUAGES = {
+    "Das Hotel war wunderbar.": "positive",
+    "Très bon produit": "positive",
+    "Muy malo, no lo compren.": "negative",
+    "Lo schermo è bellissimo, ma si è rotto dopo una settimana.": "negative",
+    "Obsługa była niemiła, a zupa zimna.": "negative",
+    "Το δωμάτιο ήταν πεντακάθαρο και το προσωπικό ευγενέστατο.": "positive",
+    "УЖАСНЫЙ ТОВАР, НЕ ПОКУПАЙТЕ": "negative",
+    "质量太差了，不要买。": "negative",
+    "会議は三時に始まります。": "neutral",
+    "الخدمة ممتازة والتوصيل سريع": "positive",
+    "Mihin aikaan juna lähtee Tampereelle?": "neutral",
+    "Hallo,\nde lamp kwam kapot aan en niemand neemt op. Ik ben na zes uur thuis.\nGroeten,\nInkoop": (
+        "negative"
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "label"), [*LANGUAGES.items(), *ENGLISH.items()])
+def test_the_multilingual_model_reads_many_languages(text, label):
+    assert loaded("multilingual-sentiment").predict(text)[0].prediction == label

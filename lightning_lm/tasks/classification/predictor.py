@@ -213,6 +213,6 @@ def _unreadable(text: Text, languages: Sequence[str]) -> str | None:
     if language := other_language(unescaped(text), languages):
         return (
             f"The text seems to be in {language}, and the model reads only {', '.join(languages)}. "
-            "any_language=true answers anyway."
+            "For sentiment in other languages, use multilingual-sentiment. any_language=true answers anyway."
         )
     return None
