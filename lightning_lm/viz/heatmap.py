@@ -118,6 +118,8 @@ def _figure(clusters: list[tuple[str, float]], limit: float, title: str, ends: t
     from matplotlib.colors import LinearSegmentedColormap, Normalize
 
     cells = _cells(clusters)
+    if any(unicodedata.bidirectional(cell[3][0]) in ("R", "AL") for cell in cells):
+        raise UserError("A PNG would show right-to-left text backwards. Write an .html page.")
     lines = cells[-1][0] + 1
     if lines > MAX_PNG_LINES:
         raise UserError(

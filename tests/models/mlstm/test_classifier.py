@@ -135,6 +135,15 @@ def test_heatmap(cli, classifier, tmp_path):
     assert len(Image.open(tmp_path / "a.png").getcolors(1 << 20)) > 20
 
 
+@pytest.mark.parametrize("text", ["The film is מצוין", "الخدمة ممتازة"])
+def test_right_to_left_text_is_not_drawn_backwards(classifier, tmp_path, text):
+    model = lightning_lm.load(classifier)
+    with pytest.raises(lightning_lm.UserError, match="right-to-left"):
+        model.explain(tmp_path / "a.png", text=text)
+    model.explain(tmp_path / "a.html", text=text)
+    assert os.listdir(tmp_path) == ["a.html"] and 'dir="auto"' in (tmp_path / "a.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
