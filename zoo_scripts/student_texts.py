@@ -33,8 +33,10 @@ def sentences(texts: list[str] | pd.Series) -> list[str]:
 
 def phrases(sources: Path) -> pd.DataFrame:
     """Every phrase of SST's training trees, with its grade."""
-    found = {}
-    for tree in lines(sources / "munikarmanish/RNTN/trees/train.txt"):
+    found, folder = {}, sources / "munikarmanish/RNTN/trees"
+    # This copy's train.txt ends with the dev trees, and repeats a few of the test's.
+    held_out = {*lines(folder / "dev.txt"), *lines(folder / "test.txt")}
+    for tree in (tree for tree in lines(folder / "train.txt") if tree not in held_out):
         open_phrases: list[tuple[str, list[str]]] = [("", [])]
         for token in re.findall(r"\(\d|\)|[^\s()]+", tree):
             if token.startswith("("):
