@@ -1,7 +1,9 @@
 """Every use of torch's private operators. Those that only some CPUs have are tried before their first use."""
 
+import ctypes
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -18,6 +20,36 @@ add_to_each = torch._foreach_add_
 multiply_each = torch._foreach_mul_
 copy_each = torch._foreach_copy_
 check_and_unscale = torch._amp_foreach_non_finite_check_and_unscale_
+
+
+@cache
+def _openmp_parallel() -> Any:
+    """The entry to torch's team of threads. Its build for Windows has another."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def on_torch_threads(calls: Sequence[Callable[[], None]]) -> None:
+    """Run calls that free the GIL side by side, on the threads of torch's operators.
+
+    Those spin for milliseconds after an operator, and would take the cores from threads of our own.
+    """
+    waiting, errors = iter(calls), []
+
+    def work(_: object) -> None:
+        try:
+            for call in waiting:
+                call()
+        except BaseException as error:  # ctypes would swallow it, even Ctrl-C
+            errors.append(error)
+
+    if parallel := _openmp_parallel():
+        team = torch.get_num_threads() if len(calls) > 1 else 1  # Any size between ends the other threads.
+        parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(work), None, team, 0)
+    else:
+        with ThreadPoolExecutor(len(calls)) as pool:
+            pool.map(work, calls)
+    if errors:
+        raise errors[0]
 
 
 def local_shard(tensor: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """From arrays to outputs, by torch. The other runner is an export's `Graph`."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -21,6 +22,7 @@ class TorchRunner:
     def __init__(self, network: Any, module: nn.Module) -> None:
         self.network, self.module = network, module
         self.compute_dtype: torch.dtype | None = None
+        self._process = os.getpid()
 
     def __call__(self, arrays: Any) -> np.ndarray:
         return self.run(self.outputs, arrays)
@@ -31,6 +33,9 @@ class TorchRunner:
     @torch.no_grad()
     def run(self, function: Callable[[Any], Tensor], arrays: Any) -> np.ndarray:
         """`function` on the arrays as tensors. The result is in at least fp32."""
+        if os.getpid() != self._process:  # A fork has lost torch's threads, and would wait for them forever.
+            self._process = os.getpid()
+            torch.set_num_threads(1)
         with self.autocast():
             result = function(self.tensors(arrays, self.device))
         return result.to("cpu", torch.promote_types(result.dtype, torch.float32)).numpy()

@@ -231,10 +231,10 @@ class ClassifierNetwork(ByteNetwork):
     def logits(self, features: Tensor, batch: dict[str, Tensor]) -> Tensor:
         logits, values, lengths = self.classify(features), batch["bytes"], batch["lengths"]
         if self.words is not None:
-            bag = self.words(values, lengths)
-            logits = (
-                bag.where(lengths[:, None] > self.long_bytes, logits) if self.long_bytes else logits + bag
-            )
+            if self.long_bytes is None:
+                logits = logits + self.words(values, lengths)
+            elif values.shape[1] > self.long_bytes or torch.is_grad_enabled():  # DDP wants every gradient
+                logits = self.words(values, lengths).where(lengths[:, None] > self.long_bytes, logits)
         return logits if self.word_network is None else logits + self.word_network(values, lengths)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:

@@ -5,7 +5,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,6 +17,7 @@ from torch import Tensor
 from lightning_lm.models.mlstm.layer import MLSTM
 from lightning_lm.models.mlstm.tiles import LANES, ROWS, aligned, packed, write_product
 from lightning_lm.models.mlstm.vector_code import FEATURES, FLOAT, HALF, INT, INT32, Function, Value, compiled
+from lightning_lm.torch_internals import on_torch_threads
 
 #: The bytes that a thread reads in one call. Between calls, Python sees Ctrl-C and shows progress.
 BYTES_PER_CALL = 1 << 15
@@ -173,18 +173,10 @@ def features(
         return [partial(run, "read", *arrays, *numbers, part) for part in range(parts)]
 
     longest, span = int(sizes.max()), max(1, BYTES_PER_CALL // len(shares[0]))
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, longest, span):
-            first, *rest = (
-                call
-                for share in zip(shares, totals, strict=True)
-                for call in calls(*share, start, start + span)
-            )
-            others = [pool.submit(call) for call in rest]
-            first()
-            for other in others:
-                other.result()
-            progress(min(span, longest - start))
+    for start in range(0, longest, span):
+        each_share = (calls(*share, start, start + span) for share in zip(shares, totals, strict=True))
+        on_torch_threads([call for own in each_share for call in own])
+        progress(min(span, longest - start))
     for rows, (h, c, total, largest, least, *_) in zip(shares, totals, strict=True):
         mean = total / np.maximum(sizes[rows, None], 1)
         pools = {"last": c if state == "c" else h, "mean": mean, "max": largest, "min": least}
