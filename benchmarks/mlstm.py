@@ -39,13 +39,13 @@ from .harness import (
 from .mlstm_launches import launches_per_step
 
 log = logging.getLogger("lightning_lm.benchmarks")
-BATCH = 32
-FIRST_ANSWER = """
+BATCH, SENTIMENT = 32, "mlstm-sentiment-large"
+FIRST_ANSWER = f"""
 import os, tempfile, time, torch
 imported = time.process_time()
 with tempfile.TemporaryDirectory() as os.environ["LIGHTNING_LM_CACHE"]:
     import lightning_lm
-    lightning_lm.load("mlstm-sentiment-general").predict("Worth every minute.")
+    lightning_lm.load("{SENTIMENT}").predict("Worth every minute.")
     print(time.process_time(), imported)
 """
 
@@ -72,6 +72,9 @@ def run(settings: Settings) -> Iterator[Result]:
             )
     if device == "cpu" and settings.wants("predict_one", "predict_batch", "info_predict_int8"):
         yield from _predicting(settings, texts)
+    if device == "cpu" and settings.wants(case := "info_against_general"):
+        ours, peer = (partial(load(name).predict, texts) for name in (SENTIMENT, "mlstm-sentiment-general"))
+        yield from against_fastest({case: ours}, {"mlstm-sentiment-general": peer}, len(texts), "texts/s")
     if device == "cpu" and settings.wants("first_answer"):
         yield _first_answer(1 if settings.quick else 5)
 
@@ -203,7 +206,7 @@ def _featurizing(network: ByteNetwork, texts: list[str]) -> Result:
 
 def _predicting(settings: Settings, texts: list[str]) -> Iterator[Result]:
     """From texts to probabilities. The peer's batches are sorted by length, and of its best size."""
-    model: Any = load("mlstm-sentiment-general")
+    model: Any = load(SENTIMENT)
     session = stock_session(onnx_graph(model).content)
 
     def by_export(rows: list[str], size: int) -> None:

@@ -17,7 +17,7 @@ REVIEW = (
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
-    sentiment = lightning_lm.load("mlstm-sentiment-general")
+    sentiment = lightning_lm.load("mlstm-sentiment-large")
     sentiment.explain(folder / "heatmap.html", text=REVIEW)
     print(f"{REVIEW}\n  {sentiment.predict(REVIEW)[0].summary()}. Its heatmap: {folder / 'heatmap.html'}")
 

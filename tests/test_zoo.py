@@ -4,6 +4,8 @@ import html
 import random
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ from lightning_lm.tasks.classification.language import other_language
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = Path(__file__).parents[1] / "zoo_scripts"
 OURS = [name for name in zoo_names() if WEIGHTS in zoo_card(name).files]
+LARGE, GENERAL = "mlstm-sentiment-large", "mlstm-sentiment-general"
 REVIEWS = {
     "Worth every minute.": "positive",
     "A tedious mess, badly acted.": "negative",
@@ -33,8 +36,8 @@ REVIEWS = {
 
 def test_the_cards_are_complete_and_the_weights_small():
     sizes = {name: sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS}
-    limits = {"xlnet-mini": 14e6, "mlstm-sentiment-general": 4e6, "text-detector-small": 2e6}
-    assert len(OURS) == 13 and sum(sizes.values()) <= 60e6
+    limits = {"xlnet-mini": 14e6, LARGE: 14e6, GENERAL: 4e6, "text-detector-small": 2e6}
+    assert len(OURS) == 14 and sum(sizes.values()) <= 72e6
     assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
         if (card := zoo_card(name)).adapter:  # its base is a large download, pinned to a commit
@@ -48,7 +51,7 @@ def test_the_cards_are_complete_and_the_weights_small():
         assert card.scores and all(re.search(f"[ =]{name}( |$)", entry["command"]) for entry in card.scores)
 
 
-@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])
+@pytest.mark.parametrize("name", [LARGE, GENERAL, "mlstm-sentiment", "xlnet-small-imdb"])
 def test_reviews_of_films_and_other_things(name):
     assert [result.prediction for result in lightning_lm.load(name).predict(list(REVIEWS))] == list(
         REVIEWS.values()
@@ -83,7 +86,7 @@ SHORT = [
 ]
 
 
-@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment", "xlnet-small-imdb"])
+@pytest.mark.parametrize("name", [LARGE, GENERAL, "mlstm-sentiment", "xlnet-small-imdb"])
 def test_entities_are_read_and_other_languages_are_not(name):
     model = lightning_lm.load(name)
     assert model.predict(ENTITIES) == model.predict([html.unescape(html.unescape(t)) for t in ENTITIES])
@@ -102,7 +105,7 @@ def test_the_language_of_three_words(text, language):
 
 def test_every_verb_minds_entities_and_languages(cli, tmp_path):
     pytest.importorskip("onnx")
-    name, rows = "mlstm-sentiment-general", tmp_path / "rows.csv"
+    name, rows = LARGE, tmp_path / "rows.csv"
     pd.DataFrame({"text": [*ENTITIES, *FOREIGN], "label": "negative"}).to_csv(rows, index=False)
     lightning_lm.load(name).export("onnx", tmp_path / "model.onnx")
     for checkpoint in (name, tmp_path / "model.onnx"):
@@ -151,48 +154,82 @@ def test_a_near_negation_is_read():
     assert [result.prediction for result in results] == ["positive", "negative"]
 
 
-KNOWN_FAILURE = pytest.mark.xfail(
-    reason="It takes knowledge of the world, or of what a fact is.", strict=True
-)
+#: Each text's label, and the models that are known to miss it.
+SHORT_TEXTS = {
+    "I am not happy.": ("negative", []),
+    "Not bad at all.": ("positive", []),
+    "Five stars.": ("positive", []),
+    "Three stars.": ("neutral", []),
+    "😀😀😀": ("positive", []),
+    "WORST HOTEL EVER": ("negative", []),
+    "The package arrived on Tuesday.": ("neutral", []),
+    "gorgeous screen, but it died after a week": ("negative", []),
+    "The app crashes every time I open the camera. Sent from my phone.": ("negative", []),
+    "It looked great in the photos, but the seams came apart in the first wash.": ("negative", [GENERAL]),
+    "It is a chair.": ("neutral", [GENERAL]),
+    "I can't thank the staff enough.": ("positive", [LARGE]),
+    "the nurse was kind and the wait was short": ("positive", [LARGE, GENERAL]),
+    "The game is fun for ten minutes and then it's all ads.": ("negative", [LARGE, GENERAL]),
+    "Oh great, another update that breaks everything.": ("negative", [LARGE, GENERAL]),
+}
 
 
-@pytest.mark.parametrize(
-    ("text", "label"),
-    [
-        ("I am not happy.", "negative"),
-        ("Not bad at all.", "positive"),
-        ("Five stars.", "positive"),
-        ("Three stars.", "neutral"),
-        ("😀😀😀", "positive"),
-        ("WORST HOTEL EVER", "negative"),
-        ("The package arrived on Tuesday.", "neutral"),
-        pytest.param("the nurse was kind and the wait was short", "positive", marks=KNOWN_FAILURE),
-        pytest.param("It is a chair.", "neutral", marks=KNOWN_FAILURE),
-    ],
-)
-def test_short_texts_of_any_kind(text, label):
-    assert lightning_lm.load("mlstm-sentiment-general").predict(text)[0].prediction == label
+@pytest.mark.parametrize("text", SHORT_TEXTS)
+@pytest.mark.parametrize("name", [LARGE, GENERAL])
+def test_short_texts_of_any_kind(name, text, request):
+    label, missed_by = SHORT_TEXTS[text]
+    request.applymarker(pytest.mark.xfail(name in missed_by, reason="A known failure.", strict=True))
+    assert lightning_lm.load(name).predict(text)[0].prediction == label
 
 
-def test_negation_is_read():
+@pytest.mark.parametrize("name", [LARGE, GENERAL])
+def test_negation_is_read(name):
     texts = pd.read_csv(Path(__file__).with_name("negation.csv"))["text"]
-    assert {row.prediction for row in lightning_lm.load("mlstm-sentiment-general").predict(texts)} == {
-        "negative"
-    }
+    assert {row.prediction for row in lightning_lm.load(name).predict(texts)} == {"negative"}
 
 
-def test_the_colour_changes_within_the_word():
-    text, values = lightning_lm.load("mlstm-sentiment-general").trace("The kettle is terrible")
+def test_capitals_and_neighbours_in_a_batch_change_no_answer():
+    model = lightning_lm.load(LARGE)
+    texts = [*REVIEWS, *(f"{text} " * 20 for text in REVIEWS)]  # the bag of words reads the long ones
+    together = model.probabilities([text.upper() for text in texts])
+    np.testing.assert_allclose(together, [model.probabilities([text])[0] for text in texts], atol=1e-5)
+    assert [result.prediction for result in model.predict(texts)] == list(REVIEWS.values()) * 2
+
+
+FORKED = f"""
+import multiprocessing, torch, lightning_lm
+torch.set_num_threads(2)
+model = lightning_lm.load("{LARGE}")
+def answer(text):
+    return model.predict(text)[0].prediction
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(answer("It is awful."), pool.apply_async(answer, ["It is wonderful."]).get(30))
+"""
+
+
+def test_a_predictor_answers_after_a_fork():
+    assert subprocess.check_output([sys.executable, "-c", FORKED], text=True) == "negative positive\n"
+
+
+@pytest.mark.parametrize("name", [LARGE, GENERAL])
+def test_the_colour_changes_within_the_word(name):
+    text, values = lightning_lm.load(name).trace("The kettle is terrible")
     assert abs(values[text.index(" terrible")]) < 0.4 and values[-1] < -0.6
 
 
-@pytest.mark.parametrize("name", ["mlstm-sentiment-general", "mlstm-sentiment"])
-def test_the_unit_follows_the_sentiment_and_steers(name):
+TOO_WEAK = pytest.mark.xfail(reason="Its unit steers weakly, as its card says.", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "held"),
+    [(LARGE, 2), pytest.param(LARGE, 1, marks=TOO_WEAK), (GENERAL, 1), ("mlstm-sentiment", 1)],
+)
+def test_the_unit_follows_the_sentiment_and_steers(name, held):
     model, judge = lightning_lm.load(name), lightning_lm.load("xlnet-small-imdb")
     text, values = model.trace("A wonderful, funny start. Then it turns dull, stupid and simply awful.")
     assert values[text.index(".")] > 0.4 and values[-1] < -0.4
     shares = []
-    for value in (1, -1):
+    for value in (held, -held):
         texts = [
             model.generate("This film", length=250, temperature=0.7, seed=n, value=value) for n in range(8)
         ]

@@ -48,3 +48,13 @@ def test_the_student_is_made_and_ignores_capitals(script, tmp_path, monkeypatch)
     model = lightning_lm.load(tmp_path / "model")
     assert [result.prediction for result in model.predict(list(TEXTS))] == list(TEXTS.values())
     assert np.array_equal(model.logits(list(TEXTS)), model.logits([text.upper() for text in TEXTS]))
+
+
+def test_a_passage_has_the_mean_target_of_its_factual_sentences(script):
+    batches = script("student_batches")
+    targets = {"A.": (0.6, 0.4, 0), "B.": (0, 1, 0), "Horrible.": (0.95, 0.05, 0)}
+    rows = [batches.Row(text, "science", np.array(target)) for text, target in targets.items()]
+    made = batches.passages([*rows, rows[0]._replace(text="Tweet.", kind="tweets")] * 100)
+    assert len(made) == 10 and {word for row in made for word in row.text.split()} == {"A.", "B."}
+    for row in made:
+        assert row.target[0] == pytest.approx(0.6 * row.text.count("A") / row.text.count("."))

@@ -30,6 +30,8 @@ LABEL_SHARE = 0.35
 FILLER_SHARE, JOINED_SHARE = 0.07, 0.012
 #: Kinds whose rows are no whole sentences, or are mixed on purpose.
 FRAGMENTS = ("phrases", "words", "negations")
+#: Kinds that mostly report, so that a long text of them is neutral despite a few loaded words.
+FACTUAL = ("encyclopedia", "science", "politics", "prose", "programming", "web")
 
 
 class Row(NamedTuple):
@@ -49,6 +51,17 @@ def taught(rows: Path, labels: Path, name: str) -> list[Row]:
     made = map(Row, map(decode_entities, table["text"]), table["kind"], targets)
     known = table["copies"] * ~np.isnan(targets[:, 0])
     return [row for row, copies in zip(made, known, strict=True) for _ in range(copies)]
+
+
+def passages(rows: list[Row]) -> list[Row]:
+    """Runs of factual sentences, one for every 20 rows of them, with the mean of their targets."""
+    rng, made = random.Random(0), []
+    for kind in FACTUAL:
+        sentences = [row for row in rows if row.kind == kind and row.target[[0, 2]].max() < 0.9]
+        for _ in range(len(sentences) // 20):
+            texts, _, targets = zip(*rng.choices(sentences, k=rng.randint(3, 20)), strict=True)
+            made.append(Row(" ".join(texts), "passages", np.mean(targets, axis=0)))
+    return made
 
 
 def respelled(text: str, rng: random.Random) -> str:

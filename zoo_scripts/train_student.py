@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from fit_word_bag import WORD_ROWS, bag_matrix, fit_mixture, fit_table
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
-from student_batches import Batches, Row, Variants, batch_of, read_as, taught
+from student_batches import Batches, Row, Variants, batch_of, passages, read_as, taught
 
 from lightning_lm import MLSTMClassifier, UnitDistillation
 from lightning_lm.core.batching import by_length
@@ -30,6 +30,8 @@ START, LONG_BYTES, DROPOUT = "mlstm-sentiment-general", 300, 0.15
 
 
 class WordTraining(LightningModule):
+    rate = 1.0  # of the full learning rates
+
     def __init__(self, labels: Path) -> None:
         super().__init__()
         start = np.load(labels / "vectors.npz")
@@ -49,8 +51,8 @@ class WordTraining(LightningModule):
     def configure_optimizers(self) -> Any:
         table = self.network.vectors.weight
         layers = [weight for weight in self.parameters() if weight is not table]
-        groups = [{"params": [table], "lr": 4e-3}, {"params": layers, "lr": 1.5e-3, "weight_decay": 0.05}]
-        optimizer = FusedAdam(groups)
+        groups = [{"params": [table], "lr": 4e-3 * self.rate}, {"params": layers, "weight_decay": 0.05}]
+        optimizer = FusedAdam(groups, lr=1.5e-3 * self.rate)
         factor = Schedule(name="linear", warmup=0.02).factor(self.trainer.max_steps)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
@@ -135,6 +137,8 @@ def main(rows: Path, labels: Path, run: Path, word_steps: int, mlstm_steps: int)
     train = taught(rows, labels, "train")
     words = WordTraining(labels)
     fit(words, Batches(train, word_steps, 16_000), run / "words", every=1000)
+    words.rate, with_passages = 0.15, train + passages(train)
+    fit(words, Batches(with_passages, word_steps // 10 + 1, 16_000), run / "passages", every=1000)
 
     optimizer, schedule = {"name": "muon", "lr": 1.5e-3}, {"name": "linear", "warmup": 0.02}
     mlstm = MLSTMClassifier.from_pretrained(START, word_rows=0, optimizer=optimizer, schedule=schedule)
@@ -146,8 +150,9 @@ def main(rows: Path, labels: Path, run: Path, word_steps: int, mlstm_steps: int)
     network.word_network = words.network.eval()
     with torch.no_grad():
         network.embedding.weight[ord("A") : ord("Z") + 1] = network.embedding.weight[ord("a") : ord("z") + 1]
-        fit_bag(network, train)
-        weigh_members(network, with_variants(taught(rows, labels, "val")))
+        fit_bag(network, with_passages)
+        val = taught(rows, labels, "val")
+        weigh_members(network, with_variants(val + passages(val * 4)))
     student.save_pretrained(run / "model", dtype=torch.float16)
 
 

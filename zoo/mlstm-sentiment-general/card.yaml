@@ -102,6 +102,7 @@ command: python zoo_scripts/sentiment_texts.py data rows && lightning-lm train r
 training_time: 29 minutes for the teacher, 22 for its labels, 30 for the student and 1 for the bag of words, on
   one core of an AMD EPYC (Zen 4), after mlstm-sentiment
 notes:
+- mlstm-sentiment-large is more accurate on every set that both were scored on, and faster on long texts.
 - Its answer adds the logits of the mLSTM and of a linear model of words and word pairs. The unit shows only the
   mLSTM's view.
 - On long product reviews, TF-IDF that was trained on such reviews is a little better.

@@ -68,5 +68,5 @@ notes:
 - It has no neutral class and is far too sure of short texts. It calls "Five stars." and smiling emoji negative at
   over 0.99.
 - It knows other products only through the words that they share with films. On Amazon reviews it scores 81.5%,
-  and TF-IDF trained on them 90.4%. For anything but films, use mlstm-sentiment-general.
+  and TF-IDF trained on them 90.4%. For anything but films, use mlstm-sentiment-large.
 - Steered text is plainly positive or negative, and makes little sense.
