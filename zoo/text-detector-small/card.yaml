@@ -21,14 +21,14 @@ scores:
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/ic03_test.parquet
 - data: Total-Text photographs
   detection_f1: 0.5996
-  word_f1: 0.6601
-  word_precision: 0.7978
+  word_f1: 0.6595
+  word_precision: 0.7961
   word_recall: 0.5629
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
 - data: Drawn pages of eleven kinds
-  word_f1: 0.926
-  lone_digits: 0.393
+  word_f1: 0.927
+  lone_digits: 0.412
   amounts: 0.875
   pictures: 66
   command: python zoo_scripts/score_pages.py drawn/pages scene-text-base text-detector-small

@@ -144,6 +144,7 @@ class RecognizerPredictor(Predictor):
             detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
             max_pixels: How many the detector sees at once. A larger image is scaled down, or cut into tiles.
             min_confidence: A region whose characters are less sure than this on average is not text.
+                A digit that stands alone needs two thirds of it.
                 Without `detect`, an image that is as unsure and looks like a whole picture gets an `error`.
         """
         read = self.reader(batch_size, allow, rotations, int8, second_look)

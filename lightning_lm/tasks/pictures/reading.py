@@ -150,6 +150,8 @@ def _orientation(image: Image.Image, pieces: Sequence[Prediction], read: Read) -
 
 def _is_text(reading: Prediction, min_confidence: float) -> bool:
     """A recognizer that gives no confidence for each character is always believed."""
+    if len(reading.prediction) == 1 and reading.prediction.isdigit():
+        min_confidence *= 2 / 3  # With no neighbours, a clear 0 shares its probability with O and o.
     return bool(reading.prediction) and bool(np.mean(reading.character_confidences or 1) >= min_confidence)
 
 

@@ -31,6 +31,14 @@ def test_a_tall_box_is_turned_for_a_word_and_not_for_a_character(sideways, expec
     assert [line.prediction for line in read_page(PAGE, regions((50, 50, 12, 24)), read)] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("text", "sureness", "kept"), [("0", 0.5, True), ("0", 0.3, False), ("o", 0.5, False), ("10", 0.5, False)]
+)
+def test_a_lone_digit_may_be_less_sure_than_other_text(text, sureness, kept):
+    (line,) = read_page(PAGE, regions((50, 50, 20, 20)), lambda crops: [reading(text, sureness)] * len(crops))
+    assert (line.prediction, line.unreadable) == ((text, 0) if kept else ("", 1))
+
+
 def test_a_page_that_reads_well_is_read_once():
     seen = []
 
