@@ -13,7 +13,8 @@ import shapely
 from lightning_lm.tasks.pictures.components import component_labels, grouped
 
 WORD_GAP = 0.9  # Boxes that are further apart than this many heights are separate lines.
-PROSE = 9  # A column of prose has lines this many times as long as they are high.
+PROSE = 9  # A column of prose has lines this many times as long as they are high,
+PROSE_CHARACTERS = 22  # or, in a narrow font, with as many characters as such a line has in an ordinary one.
 
 
 def box_around(points: np.ndarray) -> np.ndarray:
@@ -79,17 +80,18 @@ def join_into_lines(boxes: Sequence[np.ndarray]) -> list[list[int]]:
     return [line[np.argsort(starts[line] @ along[line[0]], kind="stable")].tolist() for line in lines]
 
 
-def reading_order(boxes: Sequence[np.ndarray]) -> list[int]:
+def reading_order(boxes: Sequence[np.ndarray], characters: Sequence[int] | int = 0) -> list[int]:
     """Row by row from the top. Columns of prose are read one after the other."""
     if not len(boxes):
         return []
     left, right, y, heights = _levelled(np.array(boxes, float))
     core = np.minimum(heights, np.median(heights)) / 4
+    lengths = np.maximum((right - left) / heights / PROSE, np.divide(characters, PROSE_CHARACTERS))
 
     def is_prose(column: np.ndarray) -> bool:
         widths = (right - left)[column]
         fills = np.median(widths) > 0.7 * np.quantile(widths, 0.8)
-        return len(column) > 2 and fills and np.median(widths / heights[column]) > PROSE
+        return len(column) > 2 and fills and np.median(lengths[column]) > 1
 
     def ordered(part: np.ndarray) -> Iterator[np.ndarray]:
         blocks: list[list[np.ndarray]] = []  # rows that follow each other closely, and share a gutter

@@ -207,5 +207,5 @@ def in_reading_order(lines: Sequence[Prediction], image: Image.Image) -> list[Pr
     boxes = [np.array(line.box) for line in lines]
     return [
         replace(lines[n], box=boxes[n].clip(0, image.size).round().astype(int).tolist())
-        for n in reading_order(boxes)
+        for n in reading_order(boxes, [len(line.prediction) for line in lines])
     ]

@@ -70,6 +70,12 @@ def test_reading_order(spans, degrees):
     assert [shuffled[n] for n in order] == list(range(len(spans)))
 
 
+@pytest.mark.parametrize(("characters", "order"), [(27, [0, 1, 2, 3, 4, 5]), (15, [0, 3, 1, 4, 2, 5])])
+def test_the_text_tells_prose_in_a_narrow_font_from_a_table(characters, order):
+    boxes = [box(x, 24 * row, 150, 20) for x in (0, 190) for row in range(3)]
+    assert reading_order(boxes, [characters] * 6) == order
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_price_follows_its_item_in_perspective(seed):
     cells = ((0, 150), (260, 18), (420, 60))
