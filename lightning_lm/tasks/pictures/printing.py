@@ -38,6 +38,21 @@ def typeset(text: str, font: Font, rng: random.Random, *, bitmap: bool = False) 
     return ink, size
 
 
+def control(rng: random.Random) -> tuple[Glyph, int]:
+    """The ink and font size of a radio button, a tick box or a menu's arrow, which look like 0, D and v."""
+    side, kind = round(10 * 3 ** rng.random()), rng.choice(("radio", "radio", "box", "box", "arrow"))
+    mask, end = Image.new("L", (4 * side, 4 * side)), 4 * side - 1
+    draw, stroke, chosen = ImageDraw.Draw(mask), round(side * rng.uniform(0.15, 0.4)), rng.random() < 0.3
+    if kind == "arrow":
+        draw.regular_polygon((end / 2, end / 2, end / 2), 3, rng.choice((180, 180, 270, 0)), 255)
+    else:
+        radius = end / 2 if kind == "radio" else rng.choice((0, 0.15 * end))
+        draw.rounded_rectangle((0, 0, end, end), radius, None, 255, stroke)
+        if chosen and kind == "radio":
+            draw.ellipse((side, side, end - side, end - side), 255)
+    return Glyph(mask.reduce(4), 0, -side, side), round(1.15 * side)
+
+
 def boxed(ink: Glyph, size: int, rng: random.Random) -> Image.Image:
     """The mask of the line's box, whose edges may cut its neighbours and the rules of a table."""
     slack = size * rng.choice((0.1, 0.2, 0.3, 0.3, 0.45))

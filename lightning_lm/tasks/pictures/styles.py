@@ -15,7 +15,7 @@ from lightning_lm.tasks.pictures.backgrounds import Backgrounds
 from lightning_lm.tasks.pictures.charset import Charset
 from lightning_lm.tasks.pictures.fonts import Font, Glyph
 from lightning_lm.tasks.pictures.phrases import PhraseSampler
-from lightning_lm.tasks.pictures.printing import boxed, spread_out, typeset
+from lightning_lm.tasks.pictures.printing import boxed, control, spread_out, typeset
 from lightning_lm.tasks.pictures.synthetic import SyntheticWords
 
 Sample = tuple[Image.Image, str]
@@ -113,6 +113,8 @@ class SyntheticText(SyntheticWords):
                 return text, font
 
     def blank(self, rng: random.Random) -> Sample:
+        if rng.random() < 0.2:
+            return self._print(*control(rng), rng), ""
         size = (round(32 * 2 ** rng.uniform(0, 2.3)), 32)
         kind = rng.random()
         if kind < 0.7:
