@@ -1,11 +1,10 @@
 """Make the rows of scene-text-large: python zoo_scripts/reader_data.py DATA FONTS FOLDER
 
 DATA has words/, words_more/, photos/ and wiki/, and FONTS is from fetch_fonts.py. FOLDER gets train.parquet,
-val/, the photographs to draw on, the words to draw, and the lexicon.
+val/, and the photographs to draw on.
 """
 
 import io
-import json
 import random
 import shutil
 import sys
@@ -18,12 +17,11 @@ import pandas as pd
 from PIL import Image
 
 from lightning_lm import SceneTextData
-from lightning_lm.models.scene_text.search import make_lexicon
 from lightning_lm.tasks.pictures.annotations import read_pictures
 from lightning_lm.tasks.pictures.charset import LATIN, Charset
 from lightning_lm.tasks.pictures.sources import open_sets
 from lightning_lm.tasks.pictures.styles import Sample, SyntheticText
-from lightning_lm.tasks.pictures.vocabulary import MAX_WORDS, count_words
+from lightning_lm.tasks.pictures.vocabulary import count_words
 
 SETS = {
     "iiit5k": "words/iiit5k_{}",
@@ -32,7 +30,6 @@ SETS = {
     "ic15": "words_more/ic15_{}.parquet",
     "totaltext": "words_more/totaltext_{}.parquet",
 }
-REPEATS = 30  # A word of a training label counts as so many of Wikipedia's.
 
 
 def read(path: Path) -> list[Sample]:
@@ -96,14 +93,10 @@ def main(data: Path, fonts: Path, folder: Path) -> None:
     write(held_out, folder / "val/held_out.parquet")
     shutil.copyfile(data / "photos/totaltext_train.parquet", folder / "photos.parquet")
 
-    words = count_words(wiki := str(data / "wiki/enwiki2015_17m.txt.gz"))
+    words = count_words(str(data / "wiki/enwiki2015_17m.txt.gz"))
     text, rng = SyntheticText(Charset(LATIN), 32, "RGB", [fonts / "val"], words), random.Random(0)
     write((text.printed(rng) for _ in range(1000)), folder / "val/cells.parquet")
     write((text.line(rng, rng.uniform(5, 14), bool) for _ in range(400)), folder / "val/lines.parquet")
-
-    (folder / "lexicon.tsv").write_bytes(make_lexicon(wiki))
-    words.update(word for _, label in train for word in label.lower().split() * REPEATS if word.isalpha())
-    (folder / "words.json").write_text(json.dumps(dict(words.most_common(MAX_WORDS))))
 
 
 if __name__ == "__main__":
