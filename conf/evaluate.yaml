@@ -10,7 +10,7 @@ data:
   test: null
 batch_size: null   # by default 64, or the run's for a module of your own
 detect: false      # score a recognizer on whole pictures
-detector: null     # with this detector; by default text-detector-small
+detector: null     # with this detector; by default text-detector-base
 output: null       # .html for a text classifier's report, or .png for the picture of the results
 overwrite: false
 trainer: {}

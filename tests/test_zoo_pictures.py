@@ -54,19 +54,11 @@ def test_slanted_and_turned_text_is_cut_out_straight(base, angle):
     assert np.degrees(np.arctan2(-y, x)) == pytest.approx(angle, abs=3)
 
 
-WEIGHTS = {
-    "table.png": "The detector misses digits that stand alone.",
-    "digits.png": "The detector misses digits that stand alone.",
-}
-READ = ["list.png", "prices.png", "invoice.png", "sheet.png", "red_on_green.png", "three_pages.tif", "folder"]
-READ += ["letter.png", "upside_down.png"]
-KNOWN_FAILURES = [
-    pytest.param(name, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-    for name, reason in WEIGHTS.items()
-]
+PAGES = ["list.png", "prices.png", "invoice.png", "sheet.png", "table.png", "digits.png", "red_on_green.png"]
+PAGES += ["letter.png", "upside_down.png", "three_pages.tif", "folder"]
 
 
-@pytest.mark.parametrize("name", [*READ, *KNOWN_FAILURES])
+@pytest.mark.parametrize("name", PAGES)
 def test_clean_pages_give_every_line_in_order(base, shared, name):
     expected = json.loads((shared / "inputs/pages/expected.json").read_text("utf-8"))
     assert texts(base.predict(shared / "inputs/pages" / name, detect=True)) == expected[name]
@@ -123,7 +115,7 @@ def job(request, base, tmp_path):
         return ["checkpoint=scene-text-base", "detect=true"]
     pytest.importorskip("onnxruntime")
     base.export("onnx", tmp_path / "reader.onnx")
-    lightning_lm.load("text-detector-small").export("onnx", tmp_path / "finder.onnx")
+    lightning_lm.load("text-detector-base").export("onnx", tmp_path / "finder.onnx")
     return [f"checkpoint={tmp_path / 'reader.onnx'}", f"detector={tmp_path / 'finder.onnx'}"]
 
 

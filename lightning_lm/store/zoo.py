@@ -8,7 +8,7 @@ from lightning_lm.io.bundled import bundled
 from lightning_lm.store.card import CARD, Card
 
 #: The models that read whole pictures unless others are named.
-DETECTOR, RECOGNIZER = "text-detector-small", "scene-text-base"
+DETECTOR, RECOGNIZER = "text-detector-base", "scene-text-base"
 
 
 def zoo_names() -> list[str]:

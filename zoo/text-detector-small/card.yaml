@@ -6,7 +6,7 @@ arguments:
   recognizer: scene-text-base
 task: text detection
 description: Finds the lines of text in a photograph, a screenshot or a scan. Trained on photographs, and as much
-  on synthetic pages, screens and signs.
+  on synthetic pages, screens and signs. text-detector-base finds more.
 files:
   model.safetensors:
     sha256: 657a3fa33d0f80ad163320e38d87e43eae9c4a37970e17dc4f43eaf33c9513d5
