@@ -81,7 +81,7 @@ def test_other_tasks_score_as_their_model(settings, rows, cli, tmp_path, monkeyp
 def test_a_whole_picture(cli, slim, tmp_path):
     reader, picture = lightning_lm.load("scene-text-base"), TESTS / "pictures/screenshot.png"
     reader.export("onnx", tmp_path / "reader.onnx")
-    lightning_lm.load("text-detector-small").export("onnx", tmp_path / "finder.onnx")
+    lightning_lm.load("text-detector-base").export("onnx", tmp_path / "finder.onnx")
     wanted, job = reader.predict(picture, detect=True), f"checkpoint={tmp_path}/reader.onnx"
     rows = served(slim, job, f"detector={tmp_path}/finder.onnx", f"input={picture}")
     assert [row["prediction"] for row in rows] == [line.prediction for line in wanted]
