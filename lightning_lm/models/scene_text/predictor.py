@@ -138,7 +138,7 @@ class RecognizerPredictor(Predictor):
                 `detect` needs none.
             int8: Run in 8 bits through ONNX Runtime, on the CPU.
             second_look: Read an unsure word again as if it were slanted, bent or on its side. By default
-                only a model with `decoding="search"` does.
+                only a model with `decoding="search"` does, and not with `detect`.
             detect: Find the text first. Each line then gives a result, in reading order, with its `box`,
                 its `page` and its image's `index`. A page with no text gives one with no box.
             detector: A checkpoint, a DBNet in ONNX, or a loaded detector. It implies `detect`.
@@ -147,8 +147,11 @@ class RecognizerPredictor(Predictor):
                 A digit that stands alone needs two thirds of it.
                 Without `detect`, an image that is as unsure and looks like a whole picture gets an `error`.
         """
+        detect = detect or detector is not None
+        if second_look is None:  # On pages it triples the readings and gains no words.
+            second_look = self.decoder.search is not None and not detect
         read = self.reader(batch_size, allow, rotations, int8, second_look)
-        if detect or detector is not None:
+        if detect:
             read = self.reader(batch_size, allow, (), int8, second_look)  # It finds each line's own turn.
             return lines_of_pictures(images, self._line_reader(read, detector, max_pixels, min_confidence))
         results: list[Prediction] = []
@@ -179,11 +182,9 @@ class RecognizerPredictor(Predictor):
         allow: str | None = None,
         rotations: Sequence[int] = (),
         int8: bool = False,
-        second_look: bool | None = None,
+        second_look: bool = False,
     ) -> Read:
         """A function from a list of crops to their readings, with the options of `predict`."""
-        if second_look is None:
-            second_look = self.decoder.search is not None
         bias = self.decoder.bias(allow)
 
         def read(images: np.ndarray) -> list[Prediction]:

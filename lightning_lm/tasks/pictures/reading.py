@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageStat
 
 from lightning_lm.core.prediction import Prediction
 from lightning_lm.tasks.pictures.boxes import box_around, grown, join_into_lines, reading_order, size_of
@@ -16,10 +16,12 @@ MARGIN = 0.1  # of a line's height, on each side of its crop
 CROP_HEIGHT = 64  # at most
 MIN_CONFIDENCE = 0.6  # A region whose characters are less sure than this on average is taken for no text.
 UPRIGHT = 0.85  # A line that is less sure than this may be upside down, and is if it then ranks above.
-SURE = 0.92  # A page whose longest lines rank above this as they lie is upright.
-VOTERS = 8  # how many regions are read to find a page's orientation
+VOTERS = 8  # This many of a page's longest regions decide which way up it is,
+LEGIBLE = 0.7  # by their readings that rank above this.
 
+Find = Callable[[Image.Image], list["Region"]]
 Read = Callable[[list[Image.Image]], list[Prediction]]
+Ways = dict[int, Prediction]  # a region's readings, by the clockwise quarter turns that it was given
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,9 @@ def unbent(image: Image.Image, band: np.ndarray) -> Image.Image:
 
 def _with_contrast(crop: Image.Image) -> Image.Image:
     """Recognizers see brightness, in which red on green is blank. One channel then shows the text."""
-    spreads = np.asarray(crop).reshape(crop.width * crop.height, -1).std(0)
-    if spreads.max() > 3 * np.asarray(crop.convert("L")).std():
-        return crop.getchannel(int(spreads.argmax()))
+    variances = ImageStat.Stat(crop).var
+    if max(variances) > 9 * ImageStat.Stat(crop.convert("L")).var[0]:
+        return crop.getchannel(int(np.argmax(variances)))
     return crop
 
 
@@ -97,16 +99,13 @@ def _readings(image: Image.Image, boxes: Sequence[np.ndarray], read: Read) -> It
             yield replace(reading, box=box.tolist())
 
 
-def _directions(box: np.ndarray) -> tuple[int, int]:
-    """The clockwise quarter turns that would set the box's longer side level."""
-    width, height = size_of(box)
-    return (1, 3) if height > 1.3 * width else (0, 2)
-
-
-def _may_be_upside_down(reading: Prediction) -> bool:
-    """A table's short cells rank low however sure they are, and a square box holds no word."""
+def _turns_to_try(reading: Prediction) -> tuple[int, ...]:
+    """Clockwise quarters. A table's short cells rank low however sure, and a square box holds no word."""
     width, height = size_of(np.array(reading.box))
-    return width > 1.3 * height and bool(np.mean(reading.character_confidences or rank(reading)) < UPRIGHT)
+    if height > 1.3 * width:
+        return 1, 3
+    is_unsure = np.mean(reading.character_confidences or rank(reading)) < UPRIGHT
+    return (2,) if is_unsure and width > 1.3 * height else ()
 
 
 def _read_regions(image: Image.Image, regions: Sequence[Region], read: Read) -> list[Prediction]:
@@ -118,34 +117,49 @@ def _read_regions(image: Image.Image, regions: Sequence[Region], read: Read) -> 
     return best
 
 
-def _tried_turned(image: Image.Image, readings: Iterable[Prediction], read: Read) -> list[Prediction]:
+def _every_way(image: Image.Image, regions: Sequence[Region], read: Read) -> list[Ways]:
     """A tall or unsure box is also read turned, and its corners then start where its text does."""
-    best = list(readings)
-    boxes = [np.array(reading.box) for reading in best]
-    tried = [(n, turn) for n, box in enumerate(boxes) for turn in _directions(box) if turn]
-    tried = [(n, turn) for n, turn in tried if turn != 2 or _may_be_upside_down(best[n])]
-    turned = _readings(image, [np.roll(boxes[n], turn, axis=0) for n, turn in tried], read)
-    for (n, turn), reading in zip(tried, turned, strict=True):
-        # A character or two look like others when they are turned.
-        if len(reading.prediction) > 2 and rank(reading) > max(rank(best[n]), UPRIGHT * (turn == 2)):
-            best[n] = reading
-    return best
+    found = [{0: reading} for reading in _read_regions(image, regions, read)]
+    tried = [(ways, turn) for ways in found for turn in _turns_to_try(ways[0])]
+    boxes = [np.roll(np.array(ways[0].box), turn, axis=0) for ways, turn in tried]
+    for (ways, turn), reading in zip(tried, _readings(image, boxes, read), strict=True):
+        ways[turn] = reading
+    return found
 
 
-def _orientation(image: Image.Image, pieces: Sequence[Prediction], read: Read) -> int:
-    """The clockwise quarter turns that set the page upright. Its longest regions, read both ways, vote."""
-    boxes = [np.array(piece.box) for piece in pieces]
-    longest = np.argsort([min(size) / max(size) for size in map(size_of, boxes)], kind="stable")[:VOTERS]
-    if not pieces or np.mean([rank(pieces[n]) * (0 in _directions(boxes[n])) for n in longest]) > SURE:
-        return 0
-    tried = [(boxes[n], turn) for n in longest for turn in _directions(boxes[n])]
-    readings = list(_readings(image, [np.roll(box, turn, axis=0) for box, turn in tried], read))
+def _best_way(ways: Ways) -> Prediction:
+    """A character or two look like others when they are turned."""
+    turned = [way for turn, way in ways.items() if turn != 2 or rank(way) > UPRIGHT]
+    return max([ways[0], *(way for way in turned if len(way.prediction) > 2)], key=rank)
+
+
+def _votes(voters: Iterable[Ways]) -> np.ndarray:
+    """For each turn. A legible word votes with its length, times its lead over the opposite way."""
     votes = np.zeros(4)
-    for n, ((_, turn), reading) in enumerate(zip(tried, readings, strict=True)):
-        if len(reading.prediction) > 2 and rank(reading) > 0.7:
-            other_way = readings[n ^ 1]
-            votes[turn] += max(rank(reading) - rank(other_way), 0) * len(reading.prediction)
-    return int(votes.argmax()) if votes.max() > 2 * votes[0] + 0.5 else 0
+    for ways in voters:
+        for turn, way in ways.items():
+            if len(way.prediction) > 2 and rank(way) > LEGIBLE:
+                opposite = ways.get(turn ^ 2, Prediction(""))
+                votes[turn] += max(rank(way) - rank(opposite), 0) * len(way.prediction)
+    return votes
+
+
+def _upright(image: Image.Image, find: Find, read: Read) -> tuple[int, Image.Image, list[Ways]]:
+    """The clockwise quarter turns that set the page upright, the page so turned, and its regions."""
+
+    def sample(turns: int) -> tuple[Image.Image, list[Ways], list[Region]]:
+        """The longest regions are read, and the others wait."""
+        page = image.rotate(-90 * turns, expand=True) if turns else image
+        regions = sorted(find(page), key=lambda region: min(size := size_of(region.box)) / max(size))
+        return page, _every_way(page, regions[:VOTERS], read), regions[VOTERS:]
+
+    page, voters, others = sample(0)
+    votes = _votes(voters)
+    if not votes.any() and len(voters) > VOTERS / 2:  # On its side, close print can look like rows of noise.
+        votes = np.roll(_votes(sample(1)[1]), 1)
+    if turns := int(votes.argmax()) if votes.max() > 2 * votes[0] + 0.5 else 0:
+        page, voters, others = sample(turns)
+    return turns, page, voters + _every_way(page, others, read)
 
 
 def _is_text(reading: Prediction, min_confidence: float) -> bool:
@@ -171,20 +185,14 @@ def _joined(parts: list[Prediction]) -> Prediction:
 
 
 def read_page(
-    image: Image.Image,
-    find: Callable[[Image.Image], list[Region]],
-    read: Read,
-    min_confidence: float = MIN_CONFIDENCE,
+    image: Image.Image, find: Find, read: Read, min_confidence: float = MIN_CONFIDENCE
 ) -> list[Prediction]:
     """The lines of a page that lies any way up, with their boxes in the pixels of `image`.
 
     A page with none gives one result with no box.
     """
-    found = _read_regions(image, find(image), read)
-    if turns := _orientation(image, found, read):
-        image = image.rotate(-90 * turns, expand=True)
-        found = _read_regions(image, find(image), read)
-    pieces = [piece for piece in _tried_turned(image, found, read) if _is_text(piece, min_confidence)]
+    turns, image, found = _upright(image, find, read)
+    pieces = [piece for piece in map(_best_way, found) if _is_text(piece, min_confidence)]
     lines, (width, height) = _lines(image, pieces, read), image.size
     for _ in range(turns):
         lines = [replace(line, box=[[y, width - x] for x, y in line.box or ()]) for line in lines]

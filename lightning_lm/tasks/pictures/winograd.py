@@ -37,7 +37,9 @@ def is_faster(conv: nn.Conv2d, x: Tensor) -> bool:
     plain = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     wide = min(conv.in_channels, conv.out_channels) >= LEAST_CHANNELS[torch.is_grad_enabled()]
-    return plain and in_fp32 and wide and len(x) * (x.shape[2] // 4) * (x.shape[3] // 4) >= LEAST_TILES
+    # To read a small batch, torch's own convolution makes better use of a second thread.
+    least = LEAST_TILES if torch.is_grad_enabled() or torch.get_num_threads() == 1 else 4 * LEAST_TILES
+    return plain and in_fp32 and wide and len(x) * (x.shape[2] // 4) * (x.shape[3] // 4) >= least
 
 
 def _spectra(maps: Tensor, matrix: Tensor) -> Tensor:
