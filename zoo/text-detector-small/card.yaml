@@ -14,16 +14,16 @@ files:
 scores:
 - data: IC03 photographs
   detection_f1: 0.7885
-  word_f1: 0.8769
-  word_precision: 0.95
-  word_recall: 0.8143
+  word_f1: 0.8706
+  word_precision: 0.9652
+  word_recall: 0.7929
   pictures: 38
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/ic03_test.parquet
 - data: Total-Text photographs
   detection_f1: 0.5996
-  word_f1: 0.6595
-  word_precision: 0.7961
-  word_recall: 0.5629
+  word_f1: 0.6655
+  word_precision: 0.817
+  word_recall: 0.5613
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
 - data: Drawn pages of eleven kinds
