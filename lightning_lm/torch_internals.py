@@ -160,6 +160,13 @@ def has_onednn_linear(dtype: torch.dtype = torch.float32) -> bool:
     return supported and _passes("_linear_pointwise", exact)
 
 
+@cache
+def blas_lacks_avx512() -> bool:
+    """MKL leaves the AVX-512 of AMD's CPUs unused, so that `onednn_linear` is twice as fast there."""
+    is_amd = _passes("get_capabilities", lambda: torch.cpu.get_capabilities()["cpu_name"].startswith("AMD"))
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn_linear()
+
+
 def uncounted_operators() -> dict[str, list[Any]]:
     """The products for which torch's FLOP counter has no formula, by the kind of formula that they need."""
     aten = torch.ops.aten

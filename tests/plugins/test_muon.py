@@ -5,7 +5,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import Muon
+from lightning_lm.plugins.optim import muon
 from lightning_lm.plugins.optim.muon import orthogonalized
+from lightning_lm.torch_internals import has_onednn_linear
 
 
 def by_svd(matrix):
@@ -30,6 +32,15 @@ def test_a_matrix_follows_the_equations_beside_others_of_its_shape(shape, device
         direction = by_svd((0.05 * grad + 0.95 * mean).flatten(1))
         expected = 0.99 * expected - 0.1 * 0.2 * max(direction.shape) ** 0.5 * direction.view(shape)
     assert_close(weights[1].cpu().double(), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.skipif(not has_onednn_linear(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [(100, 300), (300, 100)])
+def test_onednn_follows_the_equations(shape, monkeypatch):
+    monkeypatch.setattr(muon, "blas_lacks_avx512", lambda: True)
+    torch.manual_seed(0)
+    matrix = torch.randn(shape)
+    assert_close(orthogonalized(matrix[None])[0].double(), by_svd(matrix), rtol=0, atol=1e-4)
 
 
 def test_a_vector_gets_adamw():

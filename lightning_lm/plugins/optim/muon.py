@@ -14,15 +14,19 @@ from lightning_lm.plugins.optim.fused_adam import check_betas
 from lightning_lm.plugins.optim.rounding import fp32_copies, rounding_bits
 from lightning_lm.torch_internals import (
     add_to_each,
+    blas_lacks_avx512,
     gathered_like,
     layout_of,
     local_shard,
     multiply_each,
+    onednn_linear,
     shard_like,
 )
 
 #: On a GPU, so many values of like matrices are updated at once, since a small product costs only its launch.
 _BATCHED_VALUES = 2**23
+#: A product of fewer rows does not repay the call to oneDNN.
+_ONEDNN_ROWS = 96
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
@@ -40,14 +44,20 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 def _newton_schulz(x: Tensor, steps: int) -> Tensor:
     """Each step is x ← P x with P a polynomial in x xᵀ, so the steps need only the small side."""
-    gram, eye = x @ x.mT, torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+    gram, eye = _product(x, x.mT), torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
     total = eye
     for step in range(steps):
-        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(eye, alpha=3.4445)
-        total = factor @ total if step else factor
+        factor = _product(gram, gram).mul_(2.0315).add_(gram, alpha=-4.775).add_(eye, alpha=3.4445)
+        total = _product(factor, total) if step else factor
         if step < steps - 1:
-            gram = factor @ gram @ factor
-    return total @ x
+            gram = _product(_product(factor, gram), factor)
+    return _product(total, x)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if a.is_cpu and len(a) == 1 and a.shape[1] >= _ONEDNN_ROWS and blas_lacks_avx512():
+        return onednn_linear(a[0], b[0].T)[None]
+    return a @ b
 
 
 class Muon(torch.optim.Optimizer):
