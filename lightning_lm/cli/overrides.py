@@ -9,7 +9,17 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from lightning_lm.errors import UserError
 
 #: The keys under `data` that hold paths, which a run saves as absolute ones.
-DATA_PATHS = ("train", "val", "test", "exclude", "fonts", "words", "vocabulary", "image_folder")
+DATA_PATHS = (
+    "train",
+    "val",
+    "test",
+    "exclude",
+    "fonts",
+    "words",
+    "backgrounds",
+    "vocabulary",
+    "image_folder",
+)
 #: Taken as typed, whatever they hold.
 TEXT_KEYS = {"text", "pair", "prompt", "word", "allow", "charset", "model.charset"}
 #: The same, except that `null` is none.

@@ -138,6 +138,23 @@ def test_a_resumed_mix_ends_on_the_same_weights(cli, make_set, tmp_path, mine, m
     torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"), rtol=0, atol=0)
 
 
+def test_a_resume_finds_its_backgrounds_from_any_folder_and_refuses_others(cli, tmp_path, draw, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (photos := tmp_path / "photos").mkdir()
+    draw("     ").resize((200, 200)).save(photos / "wall.png")
+    drawn = [
+        f"data.fonts={FONT}",
+        "data.backgrounds=photos",
+        "model.charset=abcd",
+        "trainer.limit_val_batches=1",
+    ]
+    cli("train", "recipe=scene_text", *TINY, *drawn, "trainer.max_steps=1", "output_dir=run")
+    monkeypatch.chdir("run")
+    assert cli("train", "resume=.", "trainer.max_steps=2").json["steps"] == 2
+    draw("     ").resize((300, 200)).save(photos / "wall.png")
+    assert "data.backgrounds is not what it was" in cli("train", "resume=.", expect=2).err
+
+
 def test_with_no_data_a_users_stage_trains_on_synthetic_words(cli, tmp_path, mine, draw):
     stage = ["model.extractor._target_=mine.Strips", "model.extractor.channels=6"]
     run = tmp_path / "run"
