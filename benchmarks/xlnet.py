@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from lightning_lm.core.export.exportable import int8_graph
 from lightning_lm.core.export.int8 import quiet
+from lightning_lm.core.runner import TorchRunner
 from lightning_lm.errors import import_extra
 from lightning_lm.io.texts import read_texts
 from lightning_lm.models.xlnet.convert import from_transformers
@@ -105,11 +106,13 @@ def _inference(case: str, ours: XLNet, peer: Peer, batch: Batch, precision: str)
     expected, peers = _infer(ours, batch), _in_engines(_exported(peer, batch), batch, precision)
     peers["transformers"] = partial(_infer, peer, batch)
     with torch.autocast("cpu", torch.bfloat16, enabled=(half := precision == "bf16")):
-        for work in (own := partial(_infer, ours, batch), *peers.values()):  # which is also the warm-up
+        runner = TorchRunner(ours, ours)
+        runner.to(dtype=torch.bfloat16 if half else None)
+        for work in (own := partial(runner, batch), *peers.values()):  # which is also the warm-up
             torch.testing.assert_close(
                 torch.as_tensor(work()).float(), expected, rtol=0, atol=0.1 if half else 1e-4
             )
-        return against_fastest({case: own}, peers, BATCH, "texts/s", warm_up=0)
+        return against_fastest({case: own}, peers, BATCH, "texts/s", rounds=9, warm_up=0)
 
 
 def _on_gpu(settings: Settings, ours: XLNet, peer: Peer) -> Iterator[Result]:

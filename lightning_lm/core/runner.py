@@ -23,6 +23,9 @@ class TorchRunner:
         self.network, self.module = network, module
         self.compute_dtype: torch.dtype | None = None
         self._process = os.getpid()
+        # Once glibc has freed a block of nearly 32 MB, it keeps up to 64 MB for reuse. Until then it may
+        # hand each layer's outputs back to the system, and the next layer faults on every page.
+        np.empty(2**25 - 2**16, np.uint8)
 
     def __call__(self, arrays: Any) -> np.ndarray:
         return self.run(self.outputs, arrays)
@@ -64,7 +67,10 @@ class TorchRunner:
         return next((weight.device for weight in self.network.parameters()), torch.device("cpu"))
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.compute_dtype) if self.compute_dtype else nullcontext()
+        """Its cache would hold a copy of every weight, and most are used once."""
+        if not self.compute_dtype:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.compute_dtype, cache_enabled=False)
 
     @contextmanager
     def exporting(self) -> Iterator[None]:

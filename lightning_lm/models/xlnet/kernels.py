@@ -91,7 +91,8 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float) -> Tensor:
     """softmax(query . key / sqrt(D) + bias) . value, with dropout at `rate` on the weights."""
-    if not (_eager_on_cpu(query) and (rate or bias.requires_grad)):
+    in_bf16 = query.dtype == torch.bfloat16 and ONEDNN_TRAINING  # The fused kernel multiplies with MKL.
+    if not (_eager_on_cpu(query) and (rate or bias.requires_grad or in_bf16)):
         return F.scaled_dot_product_attention(query, key, value, bias, rate)
     # torch's fused CPU kernel has no dropout and no gradient for a bias, and its fallback makes more passes.
     q, k, v, b = (tensor.flatten(0, 1) for tensor in (query, key, value, bias))

@@ -62,10 +62,11 @@ class RelativeAttention(nn.Module):
         _, batch, queries, size = query.shape
         query, scale, length = query.flatten(1, 2), size**-0.5, relations.different_segment.shape[-1]
         keys = self._split(self.position(relations.distances[: length + queries])) * scale
-        by_distance = ((query + self.position_bias[:, None]) @ keys.mT).unflatten(1, (batch, queries))
+        v, b = (bias[:, None].to(query.dtype) for bias in (self.position_bias, self.segment_bias))
+        by_distance = ((query + v) @ keys.mT).unflatten(1, (batch, queries))
         # A softmax ignores what is added to a whole row, so the two segment scores matter by their gap alone.
         contrast = (self.segments[1] - self.segments[0])[..., None] * scale
-        gap = ((query + self.segment_bias[:, None]) @ contrast).unflatten(1, (batch, queries))
+        gap = ((query + b) @ contrast).unflatten(1, (batch, queries))
         bias = torch.addcmul(
             by_key(by_distance), gap, relations.different_segment[:, -queries:].to(gap.dtype)
         )

@@ -70,7 +70,9 @@ def test_onednn_matches_transformers(activation, monkeypatch):
     ours, peer = twins(activation=activation)
     batch = batch_of((30, 9), (5,))
     with torch.no_grad():
-        torch.testing.assert_close(ours(batch), peer_logits(peer, batch), rtol=0, atol=2e-5)
+        torch.testing.assert_close(ours(batch), expected := peer_logits(peer, batch), rtol=0, atol=2e-5)
+        with torch.autocast("cpu", torch.bfloat16):
+            assert (ours(batch) - expected).norm() < 0.05 * expected.norm()
     (ours(batch).sum() + peer_logits(peer, batch).sum()).backward()
     expected = from_transformers({name: p.grad for name, p in peer.named_parameters()}, 3)
     torch.testing.assert_close(
