@@ -5,7 +5,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_lm.errors import UserError
 from lightning_lm.plugins import Muon
-from lightning_lm.plugins.optim import muon
 from lightning_lm.plugins.optim.muon import orthogonalized
 from lightning_lm.torch_internals import has_onednn_linear
 
@@ -35,9 +34,9 @@ def test_a_matrix_follows_the_equations_beside_others_of_its_shape(shape, device
 
 
 @pytest.mark.skipif(not has_onednn_linear(), reason="needs oneDNN")
-@pytest.mark.parametrize("shape", [(100, 300), (300, 100)])
+@pytest.mark.parametrize("shape", [(110, 300), (300, 110)])
 def test_onednn_follows_the_equations(shape, monkeypatch):
-    monkeypatch.setattr(muon, "blas_lacks_avx512", lambda: True)
+    monkeypatch.setattr("lightning_lm.torch_internals.blas_lacks_avx512", lambda: True)
     torch.manual_seed(0)
     matrix = torch.randn(shape)
     assert_close(orthogonalized(matrix[None])[0].double(), by_svd(matrix), rtol=0, atol=1e-4)
@@ -57,7 +56,7 @@ class TF32(TorchDispatchMode):
     """The factors of a matrix product keep 10 bits of their mantissa."""
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator in (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default):
+        if operator == torch.ops.aten.bmm.default:
             rounded = [((x.view(torch.int32) + 2**12) & -(2**13)).view(torch.float32) for x in args[-2:]]
             args = (*args[:-2], *rounded)
         return operator(*args, **(kwargs or {}))
@@ -69,7 +68,7 @@ def test_singular_values_stay_bounded_in_tf32(rank):
     torch.manual_seed(0)
     matrix = torch.randn(64, rank) / torch.arange(1, rank + 1) ** 2 @ torch.randn(rank, 256)
     with TF32():
-        (update,) = orthogonalized(matrix[None])
+        update, _ = orthogonalized(torch.stack([matrix, matrix]))  # batched, as on a GPU
     assert 0.6 < torch.linalg.matrix_norm(update, 2) < 1.25
 
 

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from lightning_lm.torch_internals import (
+    blas_lacks_avx512,
     has_onednn_linear,
+    matmul,
     onednn_linear,
     onednn_packed,
     operators_are_watched,
@@ -22,6 +24,11 @@ def _operand(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def add_product(total: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     """total += a @ b, with the product computed in `dtype`."""
+    if dtype == total.dtype == torch.float32 and total.is_cpu and blas_lacks_avx512():
+        # Transposed and in parts, so that what oneDNN copies is small.
+        for part, columns in zip(total.split(256, 1), b.split(256, 1), strict=True):
+            part.add_(matmul(columns.T, a.T).T)
+        return total
     if dtype == total.dtype:
         return total.addmm_(a, b)
     return total.add_((_operand(a, dtype) @ _operand(b, dtype)).to(dtype))

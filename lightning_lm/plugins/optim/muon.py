@@ -14,19 +14,16 @@ from lightning_lm.plugins.optim.fused_adam import check_betas
 from lightning_lm.plugins.optim.rounding import fp32_copies, rounding_bits
 from lightning_lm.torch_internals import (
     add_to_each,
-    blas_lacks_avx512,
     gathered_like,
     layout_of,
     local_shard,
+    matmul,
     multiply_each,
-    onednn_linear,
     shard_like,
 )
 
 #: On a GPU, so many values of like matrices are updated at once, since a small product costs only its launch.
 _BATCHED_VALUES = 2**23
-#: A product of fewer rows does not repay the call to oneDNN.
-_ONEDNN_ROWS = 96
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
@@ -55,9 +52,7 @@ def _newton_schulz(x: Tensor, steps: int) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_cpu and len(a) == 1 and a.shape[1] >= _ONEDNN_ROWS and blas_lacks_avx512():
-        return onednn_linear(a[0], b[0].T)[None]
-    return a @ b
+    return matmul(a[0], b[0])[None] if a.is_cpu and len(a) == 1 else a @ b
 
 
 class Muon(torch.optim.Optimizer):

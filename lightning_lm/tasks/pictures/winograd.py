@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.core.buffers import large_empty
+from lightning_lm.torch_internals import matmul
 
 # By interpolation at 0, 1, -1, 1/2, -2 and infinity, which rounds less than the usual points do.
 _POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
@@ -68,7 +69,7 @@ def _products(spectra: Tensor, kernels: Tensor) -> Tensor:
     """`spectra @ kernels`, with each tile's 36 rows together in memory."""
     products = large_empty(spectra, spectra.shape[1], 36, kernels.shape[2]).transpose(0, 1)
     for spectrum, kernel, product in zip(spectra, kernels, products, strict=True):
-        torch.mm(spectrum, kernel, out=product)
+        matmul(spectrum, kernel, out=product)
     return products
 
 

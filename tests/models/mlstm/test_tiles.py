@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from lightning_lm.models.mlstm import products, tiles
 from lightning_lm.run.timing.flops import counting
+from lightning_lm.torch_internals import has_onednn_linear
 
 pytestmark = pytest.mark.skipif(not tiles.HAS_OPENMP, reason="needs torch's OpenMP")
 
@@ -25,6 +26,17 @@ def test_a_repeated_product_is_that_of_float64_in_both_directions(lanes, rows, p
             torch.set_num_threads(before)
     for result in results:
         torch.testing.assert_close(result.double(), x.double() @ weight.double().T, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("on_amd", [False, has_onednn_linear()])
+def test_a_weights_gradient_is_that_of_float64_by_either_library(on_amd, monkeypatch):
+    for module in ("torch_internals", "models.mlstm.products"):
+        monkeypatch.setattr(f"lightning_lm.{module}.blas_lacks_avx512", lambda: on_amd)
+    torch.manual_seed(0)
+    total, a, b = torch.randn(90, 300), torch.randn(70, 90).T, torch.randn(70, 300)
+    expected = total.double() + a.double() @ b.double()
+    products.add_product(total, a, b, torch.float32)
+    torch.testing.assert_close(total.double(), expected, rtol=0, atol=5e-5)
 
 
 def test_a_counter_of_flops_sees_the_product():
