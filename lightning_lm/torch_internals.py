@@ -167,13 +167,13 @@ def blas_lacks_avx512() -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn_linear()
 
 
-def matmul(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """`torch.mm` by the faster library, without autograd. oneDNN copies `a` unless it is contiguous."""
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` by the faster library, without autograd. oneDNN copies `a` unless it is contiguous."""
     repays_the_call = a.numel() * b.shape[1] >= 2**20
     if not (a.is_cpu and a.dtype == torch.float32 and repays_the_call and blas_lacks_avx512()):
-        return torch.mm(a, b, out=out)
-    product = onednn_linear(a, b.T)
-    return product if out is None else out.copy_(product)
+        return a @ b
+    # With gaps between the rows of `b`, oneDNN is hundreds of times slower.
+    return onednn_linear(a, b.T if b.T.is_contiguous() else b.contiguous().T)
 
 
 def uncounted_operators() -> dict[str, list[Any]]:

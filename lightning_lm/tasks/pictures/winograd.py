@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_lm.core.buffers import large_empty
-from lightning_lm.torch_internals import matmul
+from lightning_lm.torch_internals import blas_lacks_avx512
 
 # By interpolation at 0, 1, -1, 1/2, -2 and infinity, which rounds less than the usual points do.
 _POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
@@ -34,6 +34,8 @@ _G = torch.kron(_powers(3), _powers(3)).float()
 
 def is_faster(conv: nn.Conv2d, x: Tensor) -> bool:
     if x.device.type != "cpu" or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    if blas_lacks_avx512():  # Torch's own convolution has it, and so makes up for the extra work.
         return False
     plain = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
@@ -69,7 +71,7 @@ def _products(spectra: Tensor, kernels: Tensor) -> Tensor:
     """`spectra @ kernels`, with each tile's 36 rows together in memory."""
     products = large_empty(spectra, spectra.shape[1], 36, kernels.shape[2]).transpose(0, 1)
     for spectrum, kernel, product in zip(spectra, kernels, products, strict=True):
-        matmul(spectrum, kernel, out=product)
+        torch.mm(spectrum, kernel, out=product)
     return products
 
 

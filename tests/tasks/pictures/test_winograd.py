@@ -4,7 +4,6 @@ import torch.nn.functional as F
 
 from lightning_lm.tasks.pictures import winograd
 from lightning_lm.tasks.pictures.layers import ConvUnit
-from lightning_lm.torch_internals import has_onednn_linear
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 4, 26), (1, 3, 8, 8), (3, 4, 5, 7), (2, 2, 1, 1)])
@@ -20,10 +19,8 @@ def test_it_is_the_plain_convolution_in_float64(shape):
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_a_unit_that_uses_it_is_its_layers_in_turn(fixed, monkeypatch):
-    monkeypatch.setattr(
-        "lightning_lm.torch_internals.blas_lacks_avx512", lambda: fixed and has_onednn_linear()
-    )
-    unit, x = ConvUnit(64, 64).train(not fixed), torch.randn(32, 64, 8, 16)
+    monkeypatch.setattr(winograd, "blas_lacks_avx512", lambda: False)
+    unit, x = ConvUnit(64, 64).train(not fixed), torch.randn(4, 64, 8, 16)
     unit.fixed_statistics = fixed
     unit.norm.running_mean.normal_()
     assert winograd.is_faster(unit.conv, x)
