@@ -1,6 +1,7 @@
 """CTC's likeliest text by beam search, with a lexicon's help, and confidences that hold at any length."""
 
 import math
+import re
 import string
 import unicodedata
 from collections import defaultdict
@@ -15,6 +16,7 @@ from lightning_lm.tasks.pictures.vocabulary import count_words
 BEAM = 16
 RAREST = 2e-3  # A frame's classes that are less likely are not tried.
 LEXICON_WORDS = 60_000
+SPACE_BY_SIGN = re.compile(r"(?<=\W) | (?=\W)")
 
 
 def _letters(word: str) -> str:
@@ -59,10 +61,14 @@ class Search:
         likeliest = max(chances, key=chances.__getitem__)
         is_code = any(map(str.isdigit, likeliest))
         foreign = {text: sum(c in self._foreign for c in text) for text in chances}
+        # The network alone decides on a space beside a sign, or "mail.example" would lose to two known words.
+        bonuses: dict[str, float] = defaultdict(float)
+        closed = {text: SPACE_BY_SIGN.sub("", text) for text in chances}
+        for text in () if is_code else chances:
+            bonuses[closed[text]] = max(bonuses[closed[text]], self._bonus(text))
         weighed = {}
         for text, chance in chances.items():
-            bonus = 0 if is_code else self._bonus(text)
-            bonus -= self.foreign_letter * (foreign[text] - foreign[likeliest])
+            bonus = bonuses[closed[text]] - self.foreign_letter * (foreign[text] - foreign[likeliest])
             weighed[text] = chance * math.exp(min(bonus, 50))
         return weighed
 

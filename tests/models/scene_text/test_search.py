@@ -66,6 +66,12 @@ def test_a_lexicon_does_not_bend_what_the_network_takes_for_a_code(code):
     assert Search(letters, b"bolts\t9\nsale\t9\nloo\t9\nsoo\t9\n")(doubtful).prediction == code
 
 
+@pytest.mark.parametrize(("chance", "expected"), [(0.3, "mail.example"), (0.7, "mail. example")])
+def test_a_lexicon_does_not_decide_on_a_space_beside_a_sign(chance, expected):
+    doubtful = frames("mailexp. ", *"mail.", {" ": chance}, *"example")
+    assert Search("mailexp. ", b"mail\t9\nexample\t9\n")(doubtful).prediction == expected
+
+
 @pytest.mark.parametrize(
     ("lexicon", "chance", "expected"),
     [(b"tea\t1\n", 0.8, "North"), (b"tea\t1\n", 0.98, "Norťh"), ("ťuk\t1\n".encode(), 0.6, "Norťh")],
