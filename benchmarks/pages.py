@@ -2,7 +2,7 @@
 
 The peer runs PP-OCRv6 small in OpenVINO, with no upscaling and no angle classifier. It needs the packages
 `rapidocr` and `openvino`. Ours takes the precision that OpenVINO picks for the CPU. `data.train` names marked
-pictures, and both sides' `word_f1` on them is the second case.
+pictures, and both sides' `word_f1` on them follows each speed.
 """
 
 import io
@@ -22,7 +22,7 @@ from lightning_lm.core.prediction import Prediction
 from lightning_lm.errors import UserError
 from lightning_lm.models.text_detector.pages import draw_page
 from lightning_lm.models.text_detector.scores import summary, word_counts
-from lightning_lm.store.zoo import DETECTOR, RECOGNIZER
+from lightning_lm.store.zoo import DETECTOR
 from lightning_lm.tasks.pictures.annotations import MarkedPicture, read_pictures
 from lightning_lm.tasks.pictures.charset import PRINTABLE, Charset
 from lightning_lm.tasks.pictures.fonts import bundled_fonts
@@ -32,6 +32,7 @@ from lightning_lm.tasks.pictures.vocabulary import manual_words
 from .harness import Result, Settings, median_seconds, result
 
 PAGES = 22
+CASES = {"scene-text-large": ("read_pages", "info_word_f1"), "scene-text-base": ("info_base", "info_base_f1")}
 
 
 class RapidOcr:
@@ -61,17 +62,18 @@ class RapidOcr:
 def run(settings: Settings) -> Iterator[Result]:
     peer, pictures = RapidOcr(), _pictures(settings, 1 if settings.quick else PAGES)
     files = [_jpeg(picture) for picture in pictures]
-    ours = partial(load(RECOGNIZER, dtype=peer.dtype).predict, detector=DETECTOR)
+    readers = {name: partial(load(name, dtype=peer.dtype).predict, detector=DETECTOR) for name in CASES}
     lines: dict[str, list[list[Prediction]]] = {}
 
     def read_all(name: str, read: Callable[[bytes], list[Prediction]]) -> None:
         lines[name] = [[line for line in read(file) if line.box] for file in files]
 
-    work = {"ours": partial(read_all, "ours", ours), "peer": partial(read_all, "peer", peer)}
+    work = {name: partial(read_all, name, read) for name, read in {**readers, "peer": peer}.items()}
     seconds = median_seconds(work, 1 if settings.quick else 3)
-    speeds = len(files) / seconds["ours"], len(files) / seconds["peer"]
-    yield result("read_pages", *speeds, "pages/s", precision=str(peer.dtype))
-    yield result("info_word_f1", _word_f1(lines["ours"], pictures), _word_f1(lines["peer"], pictures), "F1")
+    for name, (speed, quality) in CASES.items():
+        speeds = len(files) / seconds[name], len(files) / seconds["peer"]
+        yield result(speed, *speeds, "pages/s", precision=str(peer.dtype))
+        yield result(quality, _word_f1(lines[name], pictures), _word_f1(lines["peer"], pictures), "F1")
 
 
 def _word_f1(pages: list[list[Prediction]], pictures: list[MarkedPicture]) -> float:

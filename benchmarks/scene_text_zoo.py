@@ -31,6 +31,7 @@ def run(settings: Settings) -> Iterator[Result]:
     files = [_jpeg(image) for image in _crops(settings, 4 if settings.quick else 256)]
     base = load("scene-text-base")
     work: dict[str, Callable[[], object]] = {
+        "read_large": partial(load("scene-text-large").predict, files),
         "read_base": partial(base.predict, files),
         "info_base_one_look": partial(base.predict, files, second_look=False),
         "info_small": partial(load("scene-text-small").predict, files),

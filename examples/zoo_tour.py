@@ -30,7 +30,7 @@ def main(folder: Path) -> None:
         ImageDraw.Draw(notice).text((210, y), text, "ivory", ImageFont.load_default(size), "mm")
     picture = folder / "sign.png"
     notice.rotate(8, Image.Resampling.BICUBIC, expand=True, fillcolor="grey").save(picture)
-    reader = lightning_lm.load("scene-text-base")
+    reader = lightning_lm.load("scene-text-large")
     reader.explain(folder / "boxes.png", input=str(picture), detect=True)
     print(f"{picture}, with its lines marked in {folder / 'boxes.png'}")
     for line in reader.predict(picture, detect=True):

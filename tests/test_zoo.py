@@ -37,8 +37,8 @@ REVIEWS = {
 def test_the_cards_are_complete_and_the_weights_small():
     sizes = {name: sum(path.stat().st_size for path in zoo_folder(name).iterdir()) for name in OURS}
     limits = {"xlnet-mini": 14e6, LARGE: 14e6, GENERAL: 4e6}
-    limits |= {"text-detector-small": 2e6, "text-detector-base": 4e6}
-    assert len(OURS) == 15 and sum(sizes.values()) <= 76e6
+    limits |= {"text-detector-small": 2e6, "text-detector-base": 4e6, "scene-text-large": 12e6}
+    assert len(OURS) == 16 and sum(sizes.values()) <= 86e6
     assert all(size <= limits.get(name, 8e6) for name, size in sizes.items())
     for name in OURS:
         if (card := zoo_card(name)).adapter:  # its base is a large download, pinned to a commit

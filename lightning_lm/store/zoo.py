@@ -7,7 +7,7 @@ from lightning_lm.errors import check_choice
 from lightning_lm.io.bundled import bundled
 from lightning_lm.store.card import CARD, Card
 
-#: The models that read whole pictures unless others are named.
+#: The detector that a recognizer takes, and the recognizer that scores a detector, unless others are named.
 DETECTOR, RECOGNIZER = "text-detector-base", "scene-text-base"
 
 

@@ -31,7 +31,7 @@ files:
 scores:
 - data: IIIT5K
   word_accuracy: 0.8933
-  exact_accuracy: 0.8423
+  exact_accuracy: 0.843
   images: 3000
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words/iiit5k_test
 - data: SVT
@@ -51,7 +51,7 @@ scores:
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=data/words_more/totaltext_test.parquet
 - data: Drawn lines of 40 characters
   word_accuracy: 0.968
-  exact_accuracy: 0.91
+  exact_accuracy: 0.914
   images: 500
   command: lightning-lm evaluate checkpoint=scene-text-base data.test=drawn/lines
 license: Apache-2.0, and CC BY-SA for lexicon.tsv; the data has its own terms
@@ -68,6 +68,7 @@ command: lightning-lm train recipe=scene_text_base init_from=scene-text-small mo
   data.fonts=fonts/train data.backgrounds=data/photos/totaltext_train.parquet checkpointing.every_steps=250 hardware.precision=bf16
 training_time: 65 minutes on one core of an AMD EPYC (Zen 5), after those of scene-text-small
 notes:
+- scene-text-large is more accurate, and slower.
 - word_accuracy ignores case and punctuation, as is the custom. exact_accuracy does not.
 - It saw the training parts of all four test sets, so other photographs will score lower. Do not score it on IC13,
   which reuses the photographs of IC03.

@@ -47,5 +47,5 @@ training_time: 130 minutes on one shared core of an AMD EPYC (Zen 5)
 notes:
 - The scores ignore case and punctuation, as is the custom.
 - It saw real crops only of these two sets' training parts, so other photographs will score lower.
-- It is weak on strongly curved or vertical words, handwriting, and accents. For lines, prefer scene-text-base.
+- It is weak on strongly curved or vertical words, handwriting, and accents. For lines, prefer scene-text-large.
 - It often misses a narrow space, and joins the two words.

@@ -22,13 +22,13 @@ scores:
   command: lightning-lm evaluate checkpoint=text-detector-base data.test=data/photos/ic03_test.parquet
 - data: Total-Text photographs
   detection_f1: 0.7258
-  word_f1: 0.6859
-  word_precision: 0.8301
-  word_recall: 0.5844
+  word_f1: 0.6883
+  word_precision: 0.8341
+  word_recall: 0.5859
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-base data.test=data/photos/totaltext_test.parquet
 - data: Drawn pages of eleven kinds
-  word_f1: 0.961
+  word_f1: 0.964
   lone_digits: 0.857
   amounts: 0.887
   pictures: 66
@@ -50,7 +50,7 @@ command: python zoo_scripts/marked_photos.py total_text SceneTrialTrain data pho
 training_time: 4 hours of one core of an AMD EPYC (Zen 3)
 notes:
 - The word scores are end to end, with scene-text-base. Neither F1 is that of the ICDAR competitions.
-- Read end to end, 42% of the words in the Total-Text photographs are missed.
+- Read end to end, 41% of the words in the Total-Text photographs are missed.
 - It has seen no real scan or screenshot, only drawn ones. Text must be about 10 pixels high.
 - It takes a radio button or a pattern of stars for text, and the recognizer may then read a letter there.
 - The weights are those of the last step, which scored best on 100 held-out photographs. No photograph by the photographer

@@ -27,7 +27,7 @@ scores:
   pictures: 98
   command: lightning-lm evaluate checkpoint=text-detector-small data.test=data/photos/totaltext_test.parquet
 - data: Drawn pages of eleven kinds
-  word_f1: 0.927
+  word_f1: 0.931
   lone_digits: 0.412
   amounts: 0.875
   pictures: 66
