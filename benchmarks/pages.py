@@ -68,7 +68,8 @@ def run(settings: Settings) -> Iterator[Result]:
     def read_all(name: str, read: Callable[[bytes], list[Prediction]]) -> None:
         lines[name] = [[line for line in read(file) if line.box] for file in files]
 
-    work = {name: partial(read_all, name, read) for name, read in {**readers, "peer": peer}.items()}
+    work = {name: partial(read_all, name, read) for name, read in readers.items()}
+    work["peer"] = partial(read_all, "peer", peer)
     seconds = median_seconds(work, 1 if settings.quick else 3)
     for name, (speed, quality) in CASES.items():
         speeds = len(files) / seconds[name], len(files) / seconds["peer"]
